@@ -1,0 +1,1 @@
+//! Benchmarks of router-core and of the whole router.

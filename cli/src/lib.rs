@@ -1,0 +1,1 @@
+//! A fast function platform that runs Fission's functions unchanged.

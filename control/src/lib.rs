@@ -1,0 +1,1 @@
+//! Fissile's control daemon: resource API, feed server and executor.

@@ -1,0 +1,1 @@
+//! Fissile's bundled language runtimes.

@@ -1,0 +1,1 @@
+//! Decides how many instances of a function to run, and runs them.

@@ -1,0 +1,1 @@
+//! What Fissile's processes say to each other: the feed and request signing.

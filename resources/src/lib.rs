@@ -1,0 +1,1 @@
+//! The fission.io/v1 kinds, their validation, and the stores that keep them.

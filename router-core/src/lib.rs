@@ -1,0 +1,1 @@
+//! Lock-free routing and request holding for proxies that scale from zero.

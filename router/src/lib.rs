@@ -1,0 +1,1 @@
+//! Fissile's router: listeners and workers around router-core.

@@ -1,0 +1,1 @@
+//! Function archives: pack, unpack, keep, serve and prune.
