@@ -1,1 +1,5 @@
-//! What Fissile's processes say to each other: the feed and request signing.
+//! What Fissile's processes say to each other: the [`feed`] between daemon and routers, and the
+//! [`signing`] of internal requests.
+
+pub mod feed;
+pub mod signing;

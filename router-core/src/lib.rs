@@ -1,1 +1,5 @@
-//! Lock-free routing and request holding for proxies that scale from zero.
+//! Routing.
+
+mod template;
+
+pub use template::{Template, TemplateError};
