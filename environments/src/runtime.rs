@@ -1,0 +1,120 @@
+//! The bundled runtimes, and the image names that select them.
+
+use std::fmt;
+
+/// A runtime that ships inside the binary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Runtime {
+    /// Python, with Flask.
+    Python,
+    /// Node.js, with Express.
+    Node,
+    /// Go plugins.
+    Go,
+    /// Scripts and native executables, run once per request.
+    Binary,
+}
+
+impl Runtime {
+    /// The runtime that stands in for a stock image, such as `ghcr.io/fission/node-env-22:tag`, or
+    /// for one of Fissile's own. Other images give `None`, since they may hold anything.
+    pub fn for_image(image: &str) -> Option<Self> {
+        Self::for_role(image, "-env")
+    }
+
+    /// The runtime whose build script stands in for a builder image, such as `fission/go-builder`.
+    pub fn for_builder_image(image: &str) -> Option<Self> {
+        Self::for_role(image, "-builder")
+    }
+
+    /// The first word of its image names: `python`, `node`, `go` or `binary`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Python => "python",
+            Self::Node => "node",
+            Self::Go => "go",
+            Self::Binary => "binary",
+        }
+    }
+
+    fn for_role(image: &str, role: &str) -> Option<Self> {
+        let without_digest = image.trim().split('@').next()?.to_ascii_lowercase();
+        let mut segments = without_digest.rsplit('/');
+        let repository = segments.next()?.split(':').next()?;
+        if !matches!(segments.next()?, "fission" | "fissile") {
+            return None;
+        }
+        let (language, suffix) = repository.split_once(role)?;
+        let variant = if suffix.is_empty() { suffix } else { suffix.strip_prefix('-')? };
+        if !variant.split_terminator('-').all(is_version_or_base) {
+            return None;
+        }
+        match language.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.' || c == '-') {
+            // Python 2 code would fail on Python 3 in ways that don't name the cause.
+            "python" if language.starts_with("python2") || variant.starts_with('2') => None,
+            "python" => Some(Self::Python),
+            "node" | "nodejs" => Some(Self::Node),
+            "go" | "golang" => Some(Self::Go),
+            "binary" => Some(Self::Binary),
+            _ => None,
+        }
+    }
+}
+
+fn is_version_or_base(word: &str) -> bool {
+    const BASES: [&str; 8] =
+        ["alpine", "bookworm", "bullseye", "buster", "debian", "slim", "trixie", "ubuntu"];
+    BASES.contains(&word) || word.trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit())
+}
+
+impl fmt::Display for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Python => "Python",
+            Self::Node => "Node.js",
+            Self::Go => "Go",
+            Self::Binary => "binary",
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Runtime::{self, Binary, Go, Node, Python};
+
+    #[test]
+    fn stock_names_select_a_runtime() {
+        for (image, runtime) in [
+            ("fission/python-env", Python),
+            ("fission/python3-env:0.4.0", Python),
+            ("docker.io/fission/python-env-3.11", Python),
+            ("localhost:5000/fissile/python-env:test", Python),
+            ("ghcr.io/fission/node-env-22:1.32.5", Node),
+            ("ghcr.io/fission/node-env-debian@sha256:0a1b", Node),
+            ("mirror.test/hub/fission/nodejs-env:v1@sha256:0a1b", Node),
+            ("fission/go-env-1.12:1.5.0", Go),
+            ("fission/binary-env:latest", Binary),
+        ] {
+            assert_eq!(Runtime::for_image(image), Some(runtime), "{image}");
+            assert_eq!(Runtime::for_builder_image(image), None, "{image}");
+            assert_eq!(Runtime::for_builder_image(&image.replace("-env", "-builder")), Some(runtime));
+        }
+    }
+
+    #[test]
+    fn other_images_select_none() {
+        for image in [
+            "",
+            "python-env",
+            "acme/python-env",
+            "fission/python-fastapi-env",
+            "fission/python-env-2.7",
+            "fission/python-env-tensorflow",
+            "fission/python-environment",
+            "fission/jvm-env",
+        ] {
+            assert_eq!(Runtime::for_image(image), None, "{image}");
+        }
+    }
+}
