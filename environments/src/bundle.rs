@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 
+use crate::Runtime;
 use crate::error::{InstallError, at};
 
 /// Files that are installed together: each one's relative path and text.
@@ -16,10 +17,28 @@ macro_rules! bundle {
 }
 
 pub(crate) const PYTHON_PINS: Bundle = bundle!("python": "requirements.txt", "requirements-native.txt");
-pub(crate) const PYTHON: Bundle = bundle!("python":);
+pub(crate) const PYTHON: Bundle = bundle!("python":
+    "server.py", "fissile_runtime/__init__.py", "fissile_runtime/app.py",
+    "fissile_runtime/connection.py", "fissile_runtime/host.py", "fissile_runtime/isolation.py",
+    "fissile_runtime/loader.py", "fissile_runtime/main.py", "fissile_runtime/poller.py",
+    "fissile_runtime/rehearsal.py", "fissile_runtime/response.py", "fissile_runtime/server.py",
+    "fissile_runtime/websocket.py", "sample/sample.py",
+);
 pub(crate) const NODE_PINS: Bundle = bundle!("node": "package.json", "package-lock.json");
-pub(crate) const NODE: Bundle = bundle!("node":);
-pub(crate) const GO: Bundle = bundle!("go":);
+pub(crate) const NODE: Bundle = bundle!("node":
+    "package.json", "express.js", "host.js", "invoke.js", "loader.js", "modules.js", "rehearsal.js",
+    "server.js", "websocket.js", "hooks.mjs", "sample/module.mjs", "sample/sample.js",
+);
+pub(crate) const GO: Bundle = bundle!("go": "go.mod", "host.go", "load.go", "main.go");
+
+pub(crate) fn build_script(runtime: Runtime) -> &'static str {
+    match runtime {
+        Runtime::Python => include_str!("../build/python.sh"),
+        Runtime::Node => include_str!("../build/node.sh"),
+        Runtime::Go => include_str!("../build/go.sh"),
+        Runtime::Binary => include_str!("../build/binary.sh"),
+    }
+}
 
 impl Bundle {
     /// Every name and text, for a hash.

@@ -77,9 +77,15 @@ impl Installer {
                 attempt.publish()?
             }
         };
-        let source = match self.entry("python", bundle::PYTHON, "", progress).await? {
+        let source = match self.entry("python", bundle::PYTHON, &python.identity, progress).await? {
             Entry::Complete(folder) => folder,
-            Entry::Missing(attempt) => attempt.publish()?,
+            Entry::Missing(attempt) => {
+                // An instance in a sandbox couldn't save what it compiled.
+                let mut compile = Command::new(&python.location);
+                compile.args(["-I", "-m", "compileall", "-q"]).arg(attempt.folder());
+                step::run("compiling the Python runtime", compile, progress).await?;
+                attempt.publish()?
+            }
         };
         Ok(Installed {
             runtime: Runtime::Python,

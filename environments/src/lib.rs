@@ -23,9 +23,11 @@ mod interpreter;
 mod launch;
 mod runtime;
 mod step;
+mod toolchain;
 
 pub use cache::default_cache_dir;
 pub use error::InstallError;
 pub use install::Installer;
 pub use launch::{Installed, Launch};
 pub use runtime::Runtime;
+pub use toolchain::Toolchain;

@@ -1,0 +1,3 @@
+module fissile/go-env
+
+go 1.21

@@ -1,0 +1,79 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"sync"
+)
+
+const maxOrderBytes = 1 << 20
+
+// host speaks the environment protocol. A host of one function keeps it under the empty selector.
+type host struct {
+	many     bool
+	changing sync.Mutex
+	handlers sync.Map
+}
+
+// order is the body of /v2/specialize or /v2/unload.
+type order struct {
+	Filepath         string
+	FunctionName     string
+	Selector         string
+	FunctionMetadata struct{ UID string }
+}
+
+func (h *host) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	switch path, post := r.URL.Path, r.Method == http.MethodPost; {
+	case post && (path == "/specialize" || path == "/v2/specialize" || path == "/v2/unload" && h.many):
+		if status, err := h.obey(r); err != nil {
+			http.Error(w, err.Error(), status)
+		}
+	case path == "/healthz" && r.Method == http.MethodGet:
+	default:
+		selector := ""
+		if h.many {
+			selector = firstOf(r.Header.Get("X-Fission-Function-Selector"), r.Header.Get("X-Fission-Function-Uid"))
+		}
+		if handler, found := h.handlers.Load(selector); found {
+			handler.(http.Handler).ServeHTTP(w, r)
+		} else {
+			http.Error(w, "the function is not loaded", http.StatusInternalServerError)
+		}
+	}
+}
+
+func (h *host) obey(r *http.Request) (int, error) {
+	var o order
+	if r.URL.Path != "/specialize" {
+		if err := json.NewDecoder(io.LimitReader(r.Body, maxOrderBytes)).Decode(&o); err != nil {
+			return http.StatusBadRequest, fmt.Errorf("invalid request body: %w", err)
+		}
+	}
+	selector := ""
+	if h.many {
+		selector = firstOf(o.Selector, o.FunctionMetadata.UID)
+	}
+
+	h.changing.Lock()
+	defer h.changing.Unlock()
+	if r.URL.Path == "/v2/unload" {
+		h.handlers.Delete(selector)
+		return http.StatusOK, nil
+	}
+	if _, loaded := h.handlers.Load(selector); loaded {
+		return http.StatusBadRequest, fmt.Errorf("a function is already loaded")
+	}
+	path := firstOf(o.Filepath, filepath.Join(setting("USERFUNCVOL", "/userfunc"), "user"))
+	handler, err := load(path, firstOf(o.FunctionName, "Handler"))
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return http.StatusInternalServerError, err
+	}
+	h.handlers.Store(selector, handler)
+	return http.StatusOK, nil
+}

@@ -1,0 +1,37 @@
+// Module hooks for a package that imports the runtime's modules without declaring them, or that
+// has ES modules in `.js` files on a Node.js too old to notice.
+//
+// Node.js remembers that the package's modules failed, so this second try adds a query to their
+// URLs: `?package=<length of the package folder's URL>`.
+import { readFileSync } from "node:fs";
+
+const MARK = /\?package=(\d+)$/;
+const MODULE_SYNTAX = /^\s*(import\s*[\w{*"']|export\b)/m;
+
+/** @type {import("node:module").ResolveHook} */
+export async function resolve(specifier, context, next) {
+  const parent = context.parentURL ?? "";
+  const mark = MARK.exec(parent);
+  if (!mark) return next(specifier, context);
+  try {
+    const resolved = await next(specifier, context);
+    const inside = resolved.url.startsWith(parent.slice(0, Number(mark[1])));
+    return inside && !resolved.url.includes("?") ? { ...resolved, url: resolved.url + mark[0] } : resolved;
+  } catch (error) {
+    if (!/^[\w@]/.test(specifier)) throw error;
+    try {
+      return await next(specifier, { ...context, parentURL: import.meta.url });
+    } catch {
+      throw error;
+    }
+  }
+}
+
+/** @type {import("node:module").LoadHook} */
+export function load(url, context, next) {
+  const own = MARK.test(url) && url.includes(".js?") && !url.includes("/node_modules/");
+  if (own && MODULE_SYNTAX.test(readFileSync(new URL(url), "utf8"))) {
+    return next(url, { ...context, format: "module" });
+  }
+  return next(url, context);
+}

@@ -1,0 +1,132 @@
+// The environment protocol: loads functions, and picks the one that a request is for.
+"use strict";
+
+const { sendText } = require("./express");
+const { invoke } = require("./invoke");
+const loader = require("./loader");
+const { Room } = require("./websocket");
+
+const MAX_ORDER_LENGTH = 1 << 20;
+
+/**
+ * @typedef {import("node:http").IncomingMessage} IncomingMessage
+ * @typedef {{handler: import("./invoke").Handler, filepath: string, room?: Room}} Loaded
+ * @typedef {{filepath?: string, functionName?: string, selector?: string, FunctionMetadata?: {uid?: string}}} Order
+ * @typedef {[status: number, text?: string]} Outcome
+ */
+
+class Host {
+  /**
+   * By selector; null while loading. A host of one function keeps it under the empty selector.
+   * @type {Map<string, Loaded | null>}
+   */
+  #functions = new Map();
+  #many;
+  #codePath;
+
+  /**
+   * @param {boolean} many Whether it holds many functions.
+   * @param {string} codePath Where version 1 of the protocol puts the code.
+   */
+  constructor(many, codePath) {
+    this.#many = many;
+    this.#codePath = codePath;
+  }
+
+  /**
+   * @param {import("express").Request} request
+   * @param {import("express").Response} response
+   */
+  answer(request, response) {
+    const { method, url } = request;
+    const loading = url === "/v2/specialize" || url === "/specialize";
+    if (method === "POST" && (loading || (this.#many && url === "/v2/unload"))) {
+      let body = "";
+      request.setEncoding("utf8");
+      request.on("data", (text) => (body += body.length < MAX_ORDER_LENGTH ? text : ""));
+      request.on("end", async () => sendText(response, ...(await this.#obey(url, body))));
+      return;
+    }
+    const loaded = this.#find(request);
+    if (loaded) invoke(loaded.handler, request, response);
+    else if (url === "/healthz") sendText(response, 200);
+    else sendText(response, 500, "the function is not loaded");
+  }
+
+  /**
+   * @param {IncomingMessage} request
+   * @param {import("node:stream").Duplex} socket
+   * @param {Buffer} head
+   */
+  upgrade(request, socket, head) {
+    const loaded = this.#find(request);
+    if (loaded) {
+      (loaded.room ??= new Room(loaded.handler)).admit(request, socket, head);
+    } else {
+      socket.on("error", () => socket.destroy());
+      socket.end("HTTP/1.1 500 Internal Server Error\r\nConnection: close\r\n\r\nthe function is not loaded");
+    }
+  }
+
+  /** @param {IncomingMessage} request */
+  #find({ headers }) {
+    if (!this.#many) return this.#functions.get("");
+    return this.#functions.get(String(headers["x-fission-function-selector"] ?? headers["x-fission-function-uid"] ?? ""));
+  }
+
+  /**
+   * @param {string} url
+   * @param {string} body
+   * @returns {Promise<Outcome>}
+   */
+  async #obey(url, body) {
+    /** @type {Order} */
+    let order;
+    let selector;
+    try {
+      order = url === "/specialize" ? {} : JSON.parse(body);
+      selector = String(order.selector || order.FunctionMetadata?.uid || "");
+    } catch (error) {
+      return [400, `invalid request body: ${error}`];
+    }
+    return url === "/v2/unload" ? this.#unload(selector) : this.#load(this.#many ? selector : "", order);
+  }
+
+  /**
+   * @param {string} selector
+   * @param {Order} order
+   * @returns {Promise<Outcome>}
+   */
+  async #load(selector, order) {
+    if (this.#functions.has(selector)) return [400, "a function is already loaded"];
+    this.#functions.set(selector, null);
+    const filepath = String(order.filepath || this.#codePath);
+    try {
+      const handler = await loader.load(filepath, String(order.functionName ?? ""));
+      if (this.#functions.has(selector)) this.#functions.set(selector, { handler, filepath });
+      return [202];
+    } catch (error) {
+      this.#functions.delete(selector);
+      const message = loader.describe(error, filepath);
+      console.error(message);
+      return [500, message];
+    }
+  }
+
+  /**
+   * @param {string} selector
+   * @returns {Outcome}
+   */
+  #unload(selector) {
+    const loaded = this.#functions.get(selector);
+    this.#functions.delete(selector);
+    if (loaded) {
+      loaded.room?.close();
+      const shared = [...this.#functions.values()].some((other) => other?.filepath === loaded.filepath);
+      if (!shared) loader.forget(loaded.filepath);
+    }
+    return [200];
+  }
+}
+
+module.exports = { Host };

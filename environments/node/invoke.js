@@ -1,0 +1,89 @@
+// Calls a function for one request, in whichever form it is written.
+"use strict";
+
+const { parseBody, sendText } = require("./express");
+
+/**
+ * @typedef {import("express").Request} Request
+ * @typedef {import("express").Response} Response
+ * @typedef {{request: Request, response: Response}} Context
+ * @typedef {(status?: number, body?: unknown, headers?: Record<string, string | string[]>) => void} Callback
+ * @typedef {(...args: any[]) => any} Handler
+ */
+
+/**
+ * @param {Handler} handler
+ * @param {Request} request
+ * @param {Response} response
+ */
+function invoke(handler, request, response) {
+  request.originalUrl = request.url;
+  request.res = response;
+  // Express reports the errors of `sendFile`, `format` and `render` here.
+  request.next = (/** @type {any} */ error) => fail(response, error, error?.status);
+  const { headers } = request;
+  if (headers["content-length"] === undefined && headers["transfer-encoding"] === undefined) {
+    call(handler, request, response);
+    return;
+  }
+  parseBody(request, response, (error) => {
+    if (error) sendText(response, error.status ?? 400, `invalid request body: ${error.message}`);
+    else call(handler, request, response);
+  });
+}
+
+/**
+ * @param {Handler} handler
+ * @param {Request} request
+ * @param {Response} response
+ */
+async function call(handler, request, response) {
+  try {
+    if (handler.length > 1) {
+      /** @type {Callback} */
+      const callback = (status, body, headers) => reply(response, status, body, headers);
+      await handler({ request, response }, callback);
+      return;
+    }
+    const result = await handler({ request, response });
+    if (result?.status && result !== response) {
+      reply(response, result.status, result.body, result.headers);
+    } else if (typeof result === "string" && !response.headersSent) {
+      fail(response, "it returned a string, where {status, body, headers} is expected");
+    }
+    // With no status, the function answers through `context.response`, now or later.
+  } catch (error) {
+    fail(response, error);
+  }
+}
+
+/**
+ * @param {Response} response
+ * @param {Parameters<Callback>} answer
+ */
+function reply(response, ...[status, body, headers]) {
+  if (!status) return;
+  try {
+    if (headers) response.set(headers);
+    response.status(Number(status)).send(body);
+  } catch (error) {
+    fail(response, error);
+  }
+}
+
+/**
+ * @param {Response} response
+ * @param {unknown} error
+ */
+function fail(response, error, status = 500) {
+  console.error("Function error:", error);
+  if (!response.headersSent) {
+    for (const name of response.getHeaderNames()) response.removeHeader(name);
+    sendText(response, status, status === 500 ? "Internal server error" : "");
+  } else if (!response.writableEnded) {
+    // A body that was cut short must not look complete.
+    response.destroy();
+  }
+}
+
+module.exports = { invoke };

@@ -1,0 +1,4 @@
+// The ES module that the runtime rehearses with while it waits in the pool.
+import path from "node:path";
+
+export default async () => ({ status: 200, body: path.sep });

@@ -1,0 +1,42 @@
+"""Waits for sockets. Each arming yields one event, so whoever gets it owns the socket."""
+
+from __future__ import annotations
+
+import select
+import sys
+
+if sys.platform == "linux":
+    _ONCE = select.EPOLLIN | select.EPOLLONESHOT
+
+    class Poller:
+        def __init__(self) -> None:
+            self._epoll = select.epoll()
+            self.fd = self._epoll.fileno()
+
+        def add(self, fd: int) -> None:
+            self._epoll.register(fd, _ONCE)
+
+        def rearm(self, fd: int) -> None:
+            self._epoll.modify(fd, _ONCE)
+
+        def take(self, timeout: float | None) -> int | None:
+            events = self._epoll.poll(timeout, 1)
+            return events[0][0] if events else None
+
+else:
+    from select import kevent
+
+    class Poller:
+        def __init__(self) -> None:
+            self._queue = select.kqueue()
+            self.fd = self._queue.fileno()
+
+        def add(self, fd: int) -> None:
+            once = select.KQ_EV_ADD | select.KQ_EV_ONESHOT
+            self._queue.control([kevent(fd, select.KQ_FILTER_READ, once)], 0)
+
+        rearm = add
+
+        def take(self, timeout: float | None) -> int | None:
+            events = self._queue.control(None, 1, timeout)
+            return events[0].ident if events else None

@@ -1,0 +1,117 @@
+"""Runs a WSGI application for one request, and writes its response."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from werkzeug.exceptions import HTTPException
+
+from .connection import READ_BYTES, Connection
+
+if TYPE_CHECKING:
+    from _typeshed.wsgi import WSGIApplication
+
+BODILESS_STATUSES = ("204", "304")
+
+
+def exchange(connection: Connection, app: WSGIApplication, finishing: Callable[[], None]) -> bool:
+    """Serves one request, and says whether the connection can take another.
+
+    `finishing` is called just before the response's last bytes are sent.
+    """
+    try:
+        environ = connection.read_request()
+    except HTTPException as refusal:
+        connection.send(
+            f"HTTP/1.1 {refusal.code} {refusal.name}\r\nConnection: close\r\n\r\n{refusal.description}\n".encode()
+        )
+        return False
+    if environ is None:
+        finishing()
+        return False
+
+    response = _Response(connection, environ, finishing)
+    body = app(environ, response.start)
+    try:
+        if "wsgi.websocket" in environ:
+            return False
+        response.send(body)
+    finally:
+        if hasattr(body, "close"):
+            body.close()
+    # Closing a socket that has unread data would discard the response too.
+    for _ in connection.body or ():
+        pass
+    return response.keep_alive and not connection.broken
+
+
+class _Response:
+    __slots__ = ("_chunked", "_connection", "_environ", "_finishing", "_head", "_left", "keep_alive")
+
+    def __init__(self, connection: Connection, environ: dict[str, Any], finishing: Callable[[], None]) -> None:
+        self._connection = connection
+        self._environ = environ
+        self._finishing = finishing
+        self._head = b""
+        self._chunked = False
+        # How many bytes of the body are still to be sent, if that is known.
+        self._left: int | None = None
+        self.keep_alive = (
+            environ["SERVER_PROTOCOL"] == "HTTP/1.1" and "close" not in environ.get("HTTP_CONNECTION", "").lower()
+        )
+
+    def start(self, status: str, headers: list[tuple[str, str]], _error: object = None) -> Callable[[bytes], None]:
+        lines = ["HTTP/1.1 " + status]
+        self._left = None
+        for name, value in headers:
+            lowered = name.lower()
+            if lowered == "content-length":
+                self._left = int(value)
+            elif lowered in ("connection", "transfer-encoding"):
+                continue  # A function that relays another server's headers doesn't mean these.
+            lines.append(f"{name}: {value}")
+        if self._environ["REQUEST_METHOD"] == "HEAD" or status.startswith(BODILESS_STATUSES):
+            self._left = 0
+        self._chunked = self._left is None and self._environ["SERVER_PROTOCOL"] == "HTTP/1.1"
+        if self._chunked:
+            lines.append("Transfer-Encoding: chunked")
+        if not self.keep_alive:
+            lines.append("Connection: close")
+
+        head = "\r\n".join(lines) + "\r\n\r\n"
+        if head.count("\n") + head.count("\r") != 2 * len(lines) + 2:
+            raise ValueError("a response header holds a line break")
+        try:
+            self._head = head.encode("latin-1")
+        except UnicodeEncodeError:
+            self._head = head.encode()
+        return self._write
+
+    def send(self, body: Iterable[bytes]) -> None:
+        if self._left is None and self._head:
+            self._flush(b"")  # A stream's first item may be a long time coming.
+        for data in body:
+            self._write(data)
+        if self._left:
+            raise ValueError("the response is shorter than its Content-Length")
+        if self._chunked or self._head:
+            self._finishing()
+            self._flush(b"0\r\n\r\n" if self._chunked else b"")
+
+    def _write(self, data: bytes) -> None:
+        if self._left is not None:
+            data = data[: self._left]
+            self._left -= len(data)
+            if not self._left:
+                self._finishing()
+        if data:
+            self._flush(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
+
+    def _flush(self, data: bytes) -> None:
+        head, self._head = self._head, b""
+        if len(data) <= READ_BYTES:
+            self._connection.send(head + data)
+        else:
+            self._connection.send(head)
+            self._connection.send(data)

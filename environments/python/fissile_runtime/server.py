@@ -1,0 +1,132 @@
+"""Decides which thread serves a request.
+
+Fission's server has one thread, and functions rely on it: they open an SQLite connection while
+being imported, or set signal handlers. So the main thread loads the function and serves every
+request that it can, which is also the cheapest way. A second thread stands by, and passes to
+workers the requests that arrive while the main thread is inside another.
+"""
+
+from __future__ import annotations
+
+import threading
+import traceback
+from collections.abc import Callable
+from math import inf
+
+# Bound by name, so that a function that calls gevent's `patch_all` doesn't change them here.
+from queue import SimpleQueue
+from select import select
+from socket import AF_UNIX, IPPROTO_TCP, TCP_NODELAY, socket
+from time import monotonic, sleep
+from typing import TYPE_CHECKING
+
+from .connection import Connection
+from .poller import Poller
+from .response import exchange
+
+if TYPE_CHECKING:
+    from _typeshed.wsgi import WSGIApplication
+
+STANDBY_PAUSE = 0.001
+ACCEPT_PAUSE = 0.05
+# Once a reply is complete its caller may send the next request, before the main thread has got
+# back to waiting. That request is left for it this long.
+FINISHING_TIME = 0.1
+SPARE_WORKERS = 64
+
+
+class Server:
+    def __init__(self) -> None:
+        self._poller = Poller()
+        self._connections: dict[int, Connection] = {}
+        self._listener: socket | None = None
+        self._spare_workers: list[SimpleQueue[Connection]] = []
+        # From this time on, the main thread counts as occupied.
+        self._occupied_from = inf
+
+    def serve(self, listener: socket, app: WSGIApplication) -> None:
+        listener.setblocking(False)
+        self._listener = listener
+        self._poller.add(listener.fileno())
+        threading.Thread(target=self._stand_by, args=(app,), name="standby", daemon=True).start()
+        while True:
+            self.turn(app)
+
+    def adopt(self, accepted: socket, peer: str) -> None:
+        stream = socket(fileno=accepted.detach())
+        stream.setblocking(True)
+        if stream.family != AF_UNIX:
+            stream.setsockopt(IPPROTO_TCP, TCP_NODELAY, 1)
+        self._connections[stream.fileno()] = Connection(stream, peer)
+        self._poller.add(stream.fileno())
+
+    def turn(self, app: WSGIApplication) -> None:
+        """Waits for one event, and handles it on this thread."""
+        connection = self._take(None)
+        if connection is not None:
+            self._occupied_from = 0.0
+            self._attend(connection, app, self._finishing)
+            self._occupied_from = inf
+
+    def _finishing(self) -> None:
+        self._occupied_from = monotonic() + FINISHING_TIME
+
+    def _take(self, timeout: float | None) -> Connection | None:
+        fd = self._poller.take(timeout)
+        if fd is None:
+            return None
+        connection = self._connections.get(fd)
+        if connection is None and self._listener is not None and fd == self._listener.fileno():
+            try:
+                accepted, address = self._listener.accept()
+                self.adopt(accepted, address[0].removeprefix("::ffff:") if address else "127.0.0.1")
+            except BlockingIOError:
+                pass
+            except OSError:
+                sleep(ACCEPT_PAUSE)  # Most likely out of descriptors, until a request ends.
+            self._poller.rearm(fd)
+        return connection
+
+    def _attend(self, connection: Connection, app: WSGIApplication, finishing: Callable[[], None]) -> None:
+        fd = connection.socket.fileno()
+        try:
+            while exchange(connection, app, finishing):
+                if not connection.unread:
+                    self._poller.rearm(fd)
+                    return
+        except BaseException:
+            if not connection.broken:
+                traceback.print_exc()
+        # Forgotten first, since the number can be given to a new connection once it is closed.
+        del self._connections[fd]
+        connection.close()
+
+    def _stand_by(self, app: WSGIApplication) -> None:
+        while True:
+            select([self._poller.fd], [], [])
+            if monotonic() < self._occupied_from:
+                sleep(STANDBY_PAUSE)
+            elif (connection := self._take(0)) is not None:
+                # The main thread may have finished since, and this may be its caller's next request.
+                if monotonic() < self._occupied_from or not self._delegate(connection, app):
+                    self._poller.rearm(connection.socket.fileno())
+
+    def _delegate(self, connection: Connection, app: WSGIApplication) -> bool:
+        if self._spare_workers:
+            self._spare_workers.pop().put(connection)
+            return True
+        try:
+            threading.Thread(target=self._work, args=(connection, app), daemon=True).start()
+        except RuntimeError:
+            sleep(ACCEPT_PAUSE)  # The system has no thread to give, until a request ends.
+            return False
+        return True
+
+    def _work(self, connection: Connection, app: WSGIApplication) -> None:
+        inbox: SimpleQueue[Connection] = SimpleQueue()
+        while True:
+            self._attend(connection, app, lambda: None)
+            if len(self._spare_workers) >= SPARE_WORKERS:
+                return
+            self._spare_workers.append(inbox)
+            connection = inbox.get()

@@ -1,0 +1,153 @@
+"""WebSocket functions, `f(ws, clients)`, with the socket interface of Fission's runtime."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import hashlib
+import inspect
+import threading
+from collections.abc import Callable
+from queue import Full, Queue
+from typing import Any
+
+from werkzeug.exceptions import BadRequest
+from wsproto import events
+from wsproto.connection import Connection as Protocol
+from wsproto.connection import ConnectionType
+from wsproto.frame_protocol import CloseReason
+from wsproto.utilities import ACCEPT_GUID, LocalProtocolError
+
+from .connection import Connection
+
+MAX_MESSAGE_BYTES = 10 << 20
+MESSAGES_QUEUED = 32
+CLOSING_SECONDS = 2
+
+
+def serve(
+    environ: dict[str, Any], handler: Callable[..., Any], declared: Callable[..., Any], clients: list[WebSocket]
+) -> bool:
+    """Runs the function on a WebSocket, if the request asks for one and the function takes one."""
+    count = next((count for count in (2, 1) if _takes(declared, count)), 0)
+    if environ["HTTP_UPGRADE"].lower() != "websocket" or not count:
+        return False
+    ws = environ["wsgi.websocket"] = WebSocket(environ)
+    clients.append(ws)
+    reader = threading.Thread(target=ws._read, args=(clients,), daemon=True)
+    status = CloseReason.INTERNAL_ERROR
+    try:
+        reader.start()
+        with contextlib.suppress(EOFError):
+            handler(*(ws, clients)[:count])
+        status = CloseReason.NORMAL_CLOSURE
+    finally:
+        ws.close(status)
+        reader.join(CLOSING_SECONDS)
+        environ["fissile.connection"].shut_down()
+        reader.join()
+    return True
+
+
+def _takes(function: Callable[..., Any], count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+class WebSocket:
+    """One client. A thread of its own reads from it, so that pings are answered while the function is busy."""
+
+    def __init__(self, environ: dict[str, Any]) -> None:
+        self.version = environ.get("HTTP_SEC_WEBSOCKET_VERSION")
+        self.path = environ["PATH_INFO"]
+        self.origin = environ.get("HTTP_ORIGIN")
+        self.protocol = environ.get("HTTP_SEC_WEBSOCKET_PROTOCOL", "").partition(",")[0].strip() or None
+        self.closed = False
+        self.status: int | None = None
+        self.max_length = MAX_MESSAGE_BYTES
+        self._connection: Connection = environ["fissile.connection"]
+        self._protocol = Protocol(ConnectionType.SERVER)
+        self._messages: Queue[str | bytes | None] = Queue(MESSAGES_QUEUED)
+        self._sending = threading.Lock()
+
+        key = environ.get("HTTP_SEC_WEBSOCKET_KEY")
+        if not key or self.version != "13":
+            raise BadRequest("This is not a WebSocket handshake of version 13.")
+        proof = base64.b64encode(hashlib.sha1(key.encode() + ACCEPT_GUID, usedforsecurity=False).digest())
+        head = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
+        if self.protocol:
+            head += f"Sec-WebSocket-Protocol: {self.protocol}\r\n"
+        self._connection.send(f"{head}Sec-WebSocket-Accept: {proof.decode()}\r\n\r\n".encode("latin-1"))
+
+    def set_max_message_length(self, length: int) -> None:
+        self.max_length = length
+
+    def receive(self) -> str | bytes | None:
+        """The next message, or None once the socket is closed."""
+        return None if self.closed and self._messages.empty() else self._messages.get()
+
+    def receive_nowait(self) -> str | bytes | None:
+        return None if self._messages.empty() else self._messages.get()
+
+    def send(self, data: str | bytes) -> None:
+        """Sends text or binary data. Raises EOFError once the socket is closed."""
+        if self.closed:
+            raise EOFError("the WebSocket is closed")
+        if not isinstance(data, (str, bytes, bytearray)):
+            raise TypeError(f"a message is str or bytes, not {type(data).__name__}")
+        if not self._send(events.TextMessage(data) if isinstance(data, str) else events.BytesMessage(data)):
+            raise EOFError("the WebSocket is closed")
+
+    def close(self, status: int = CloseReason.NORMAL_CLOSURE) -> None:
+        self.closed = True
+        self._send(events.CloseConnection(status))
+        # If the queue is full, nobody is waiting on it.
+        with contextlib.suppress(Full):
+            self._messages.put_nowait(None)
+
+    def _send(self, event: events.Event) -> bool:
+        try:
+            with self._sending:
+                self._connection.send(self._protocol.send(event))
+        except (OSError, LocalProtocolError):
+            return False
+        return True
+
+    def _read(self, clients: list[WebSocket]) -> None:
+        status: int = CloseReason.INTERNAL_ERROR
+        try:
+            status = self.status = self._read_messages()
+        finally:
+            clients.remove(self)
+            self.close(status)
+
+    def _read_messages(self) -> int:
+        """Queues messages until the end, and returns the closing status."""
+        parts: list[Any] = []
+        length = 0
+        while data := self._connection.receive():
+            self._protocol.receive_data(data)
+            for event in self._protocol.events():
+                if isinstance(event, events.CloseConnection):
+                    return event.code
+                if isinstance(event, events.Ping):
+                    self._send(event.response())
+                elif isinstance(event, events.Message):
+                    parts.append(event.data)
+                    length += len(event.data)
+                    if length > self.max_length:
+                        return CloseReason.MESSAGE_TOO_BIG
+                    if event.message_finished:
+                        self._deliver(("" if isinstance(event.data, str) else b"").join(parts))
+                        parts, length = [], 0
+        return CloseReason.ABNORMAL_CLOSURE
+
+    def _deliver(self, message: str | bytes) -> None:
+        """Waits for room, which slows the client down, unless the function has closed the socket."""
+        while not self.closed:
+            with contextlib.suppress(Full):
+                return self._messages.put(message, timeout=0.2)
+        return None
