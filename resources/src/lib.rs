@@ -1,1 +1,41 @@
 //! The fission.io/v1 kinds, their validation, and the stores that keep them.
+//!
+//! ```
+//! use fissile_resources::{Environment, Query, Resource, Store};
+//!
+//! # tokio::runtime::Runtime::new().unwrap().block_on(async {
+//! let store = Store::in_memory();
+//! let mut environment = Environment::named("default", "python");
+//! environment.spec.version = 3;
+//! environment.spec.runtime.image = "fission/python-env".into();
+//! store.create(&environment).await?;
+//!
+//! store.update("default", "python", |it: &mut Environment| it.spec.pool_size = 2).await?;
+//! let all = store.list::<Environment>(&Query::all()).await?;
+//! assert_eq!(all[0].spec.effective_pool_size(), 2);
+//! # Ok::<(), fissile_resources::Error>(()) }).unwrap();
+//! ```
+
+#[macro_use]
+mod record;
+
+mod duration;
+mod error;
+mod kind;
+mod kinds;
+mod resource;
+mod selector;
+pub mod store;
+
+pub use duration::parse_duration;
+pub use error::{Error, Fault, Faults};
+pub use k8s_openapi::{
+    ByteString,
+    api::core::v1::{ConfigMap, Secret},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+pub use kind::Kind;
+pub use kinds::*;
+pub use resource::Resource;
+pub use selector::{Query, Selector};
+pub use store::{Event, Store};

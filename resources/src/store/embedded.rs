@@ -1,0 +1,266 @@
+//! The store of the local platform: one redb file.
+
+use std::{
+    fs::OpenOptions,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use async_trait::async_trait;
+use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, backends::InMemoryBackend};
+use serde_json::Value;
+
+use super::{
+    Backend, Changes, Deletion, Listing, Mode,
+    history::{Entry, History},
+    rules,
+};
+use crate::{Error, Faults, Kind, Query, Selector, resource::meta_text};
+
+/// Plural, namespace and name to JSON.
+const OBJECTS: TableDefinition<(&str, &str, &str), &[u8]> = TableDefinition::new("objects");
+/// `format`, and `revision`: the count of writes, which gives each its `resourceVersion`.
+const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
+const FORMAT: u64 = 1;
+const CACHE_BYTES: usize = 4 << 20;
+/// The same as etcd's, so that what fits here fits in a cluster.
+const MAX_OBJECT_BYTES: usize = 1536 << 10;
+/// Leaves room for a list around the object within the 128 levels that serde_json reads.
+const MAX_DEPTH: usize = 64;
+
+/// Why the embedded store could not be opened.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum OpenError {
+    /// Another process has it open.
+    #[error("the store {0} is in use by another Fissile daemon")]
+    InUse(PathBuf),
+    /// A newer version wrote it.
+    #[error("the store {0} has format {1}, but this version of Fissile reads only {FORMAT}; upgrade Fissile")]
+    NewerFormat(PathBuf, u64),
+    /// The file is unreadable, or not a store.
+    #[error("can't open the store {0}: {1}")]
+    Unreadable(PathBuf, String),
+}
+
+pub(super) struct Embedded(Arc<Inner>);
+
+struct Inner {
+    database: Database,
+    history: History,
+    /// Held from a write's start until it is in the history, so that the two have one order.
+    writing: Mutex<()>,
+}
+
+impl Embedded {
+    pub(super) fn open(path: &Path) -> Result<Self, OpenError> {
+        let failed = |error: redb::Error| match error {
+            redb::Error::DatabaseAlreadyOpen => OpenError::InUse(path.to_owned()),
+            other => OpenError::Unreadable(path.to_owned(), other.to_string()),
+        };
+        let mut options = OpenOptions::new();
+        options.read(true).write(true).create(true).truncate(false).mode(0o600);
+        options.open(path).map_err(|error| failed(error.into()))?;
+        let database = Database::builder().set_cache_size(CACHE_BYTES).create(path);
+        let database = database.map_err(|error| failed(error.into()))?;
+        match prepare(&database).map_err(failed)? {
+            (FORMAT, revision) => Ok(Self::new(database, revision)),
+            (format, _) => Err(OpenError::NewerFormat(path.to_owned(), format)),
+        }
+    }
+
+    pub(super) fn in_memory() -> Self {
+        let database = Database::builder().create_with_backend(InMemoryBackend::new());
+        let database = database.expect("a database in memory does no I/O");
+        let (_, revision) = prepare(&database).expect("a database in memory does no I/O");
+        Self::new(database, revision)
+    }
+
+    fn new(database: Database, revision: u64) -> Self {
+        Self(Arc::new(Inner {
+            database,
+            history: History::starting_after(revision),
+            writing: Mutex::new(()),
+        }))
+    }
+
+    /// Runs `job` off the async threads. It runs to its end even if the caller goes away.
+    async fn run<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Inner) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let inner = self.0.clone();
+        tokio::task::spawn_blocking(move || job(&inner)).await.map_err(unavailable)?
+    }
+
+    async fn put(&self, kind: Kind, object: Value, mode: Mode, rule: Rule) -> Result<Value, Error> {
+        let object = rules::normalize(kind, object)?;
+        let (namespace, name) =
+            (meta_text(&object, "namespace").to_owned(), meta_text(&object, "name").to_owned());
+        if !within_depth(&object, MAX_DEPTH) {
+            return Err(
+                Faults::one(".", format!("is nested more than {MAX_DEPTH} levels deep")).of(kind, &name)
+            );
+        }
+        self.run(move |inner| inner.write(kind, &namespace, &name, mode, |old| rule(kind, old, object))).await
+    }
+}
+
+type Rule = fn(Kind, Option<&Value>, Value) -> Result<Value, Error>;
+
+/// Sets up a new database. Returns the format and the revision.
+fn prepare(database: &Database) -> Result<(u64, u64), redb::Error> {
+    let transaction = database.begin_write()?;
+    let mut meta = transaction.open_table(META)?;
+    let format = meta.get("format")?.map(|it| it.value());
+    if let Some(format) = format {
+        return Ok((format, meta.get("revision")?.map_or(1, |it| it.value())));
+    }
+    meta.insert("format", FORMAT)?;
+    // Not 0, which to Kubernetes clients means "any version".
+    meta.insert("revision", 1)?;
+    drop(meta);
+    transaction.open_table(OBJECTS)?;
+    transaction.commit()?;
+    Ok((FORMAT, 1))
+}
+
+impl Inner {
+    /// The store's revision, and the text of one object.
+    fn read(&self, key: (&str, &str, &str)) -> Result<(u64, Option<Vec<u8>>), redb::Error> {
+        let transaction = self.database.begin_read()?;
+        let text = transaction.open_table(OBJECTS)?.get(key)?.map(|it| it.value().to_vec());
+        Ok((revision(&transaction)?, text))
+    }
+
+    fn scan(&self, kind: Kind, namespace: Option<&str>, selector: &Selector) -> Result<Listing, redb::Error> {
+        let transaction = self.database.begin_read()?;
+        let mut items = Vec::new();
+        for row in transaction.open_table(OBJECTS)?.range((kind.plural, namespace.unwrap_or(""), "")..)? {
+            let (key, text) = row?;
+            let (plural, found_in, name) = key.value();
+            if plural != kind.plural || namespace.is_some_and(|wanted| wanted != found_in) {
+                break;
+            }
+            match serde_json::from_slice(text.value()) {
+                Ok(object) if selector.matches(&object) => items.push(object),
+                Ok(_) => {}
+                Err(error) => tracing::error!("{kind} {found_in}/{name} is damaged: {error}"),
+            }
+        }
+        Ok(Listing { items, resource_version: revision(&transaction)?.to_string() })
+    }
+
+    /// Stores what `change` makes of the present object. `null` deletes it.
+    fn write(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        name: &str,
+        mode: Mode,
+        change: impl FnOnce(Option<&Value>) -> Result<Value, Error>,
+    ) -> Result<Value, Error> {
+        let key = (kind.plural, namespace, name);
+        let _writing = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
+        let (revision, before) = self.read(key).map_err(unavailable)?;
+        let old: Option<Value> =
+            before.as_deref().map(serde_json::from_slice).transpose().map_err(unavailable)?;
+        let mut new = change(old.as_ref())?;
+        if old.as_ref() == Some(&new) {
+            return Ok(new);
+        }
+        if mode == Mode::Commit && !new.is_null() {
+            new["metadata"]["resourceVersion"] = (revision + 1).to_string().into();
+        }
+        let after = (!new.is_null()).then(|| new.to_string().into_bytes());
+        if after.as_ref().is_some_and(|text| text.len() > MAX_OBJECT_BYTES) {
+            let message = format!("{kind} {name:?} is larger than the limit of {MAX_OBJECT_BYTES} bytes");
+            return Err(Error::Refused { status: 413, message });
+        }
+        if mode == Mode::Commit {
+            self.commit(key, after.as_deref(), revision + 1).map_err(unavailable)?;
+            self.history.push(Entry { kind, before, after });
+        }
+        Ok(new)
+    }
+
+    /// Returns once the write is on disk.
+    fn commit(&self, key: (&str, &str, &str), text: Option<&[u8]>, revision: u64) -> Result<(), redb::Error> {
+        let transaction = self.database.begin_write()?;
+        match text {
+            Some(text) => drop(transaction.open_table(OBJECTS)?.insert(key, text)?),
+            None => drop(transaction.open_table(OBJECTS)?.remove(key)?),
+        }
+        transaction.open_table(META)?.insert("revision", revision)?;
+        Ok(transaction.commit()?)
+    }
+}
+
+fn revision(transaction: &redb::ReadTransaction) -> Result<u64, redb::Error> {
+    Ok(transaction.open_table(META)?.get("revision")?.map_or(1, |it| it.value()))
+}
+
+fn within_depth(value: &Value, levels: usize) -> bool {
+    match value {
+        Value::Array(items) => levels > 0 && items.iter().all(|it| within_depth(it, levels - 1)),
+        Value::Object(fields) => levels > 0 && fields.values().all(|it| within_depth(it, levels - 1)),
+        _ => true,
+    }
+}
+
+fn unavailable(error: impl std::fmt::Display) -> Error {
+    Error::Unavailable(format!("the store failed: {error}"))
+}
+
+#[async_trait]
+impl Backend for Embedded {
+    async fn get(&self, kind: Kind, namespace: &str, name: &str) -> Result<Value, Error> {
+        let (namespace, name) = (namespace.to_owned(), name.to_owned());
+        self.run(move |inner| {
+            let (_, text) = inner.read((kind.plural, &namespace, &name)).map_err(unavailable)?;
+            serde_json::from_slice(&text.ok_or(Error::NotFound { kind, name })?).map_err(unavailable)
+        })
+        .await
+    }
+
+    async fn list(&self, kind: Kind, query: &Query) -> Result<Listing, Error> {
+        let (selector, namespace) = (Selector::new(query)?, query.namespace.clone());
+        self.run(move |inner| inner.scan(kind, namespace.as_deref(), &selector).map_err(unavailable)).await
+    }
+
+    async fn watch(&self, kind: Kind, query: &Query, after: &str) -> Result<Changes, Error> {
+        let selector = Selector::new(query)?;
+        let after =
+            after.parse().map_err(|_| Error::bad_request(format!("invalid resourceVersion {after:?}")))?;
+        let now = self
+            .run(|inner| revision(&inner.database.begin_read().map_err(unavailable)?).map_err(unavailable));
+        // A version from the future belongs to a store that has since been removed or restored.
+        if after > now.await? {
+            return Err(Error::Expired);
+        }
+        Ok(self.0.history.follow(kind, selector, after))
+    }
+
+    async fn create(&self, kind: Kind, object: Value, mode: Mode) -> Result<Value, Error> {
+        self.put(kind, object, mode, rules::create).await
+    }
+
+    async fn replace(&self, kind: Kind, object: Value, mode: Mode) -> Result<Value, Error> {
+        self.put(kind, object, mode, rules::replace).await
+    }
+
+    async fn replace_status(&self, kind: Kind, object: Value, mode: Mode) -> Result<Value, Error> {
+        self.put(kind, object, mode, rules::replace_status).await
+    }
+
+    async fn delete(&self, kind: Kind, namespace: &str, name: &str, options: &Deletion) -> Result<(), Error> {
+        let (namespace, name, options) = (namespace.to_owned(), name.to_owned(), options.clone());
+        self.run(move |inner| {
+            let remove =
+                |old: Option<&Value>| rules::delete(kind, &name, old, &options).map(|()| Value::Null);
+            inner.write(kind, &namespace, &name, options.mode, remove).map(drop)
+        })
+        .await
+    }
+}
