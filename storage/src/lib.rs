@@ -1,1 +1,34 @@
 //! Function archives: pack, unpack, keep, serve and prune.
+//!
+//! - [`Pack`] turns files into an archive, the same bytes every time.
+//! - [`Store`] keeps archives by checksum, in a folder or on S3.
+//! - [`routes`] serves a store as Fission's `/v1/archive`, and [`Client`] calls that.
+//! - [`Loader`] lays a package's archive out on disk, wherever it is kept.
+//! - [`prune`] removes the archives that no package refers to.
+//!
+//! Nothing here holds an archive in memory, unless it is a package's literal.
+
+mod client;
+mod digest;
+mod error;
+pub mod limits;
+mod links;
+mod load;
+mod pack;
+mod prune;
+mod server;
+mod spool;
+mod store;
+mod unpack;
+mod url;
+
+pub use client::{Client, Credential, http_client};
+pub use digest::Digest;
+pub use error::Error;
+pub use load::{Layout, Loader};
+pub use pack::{Pack, Packed};
+pub use prune::{prune, prune_forever};
+pub use server::{Access, routes};
+pub use store::{Store, Stored};
+pub use unpack::unzip;
+pub use url::{archive_url, stored_digest};
