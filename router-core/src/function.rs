@@ -54,7 +54,7 @@ pub(crate) struct Function {
     /// When the latest ejection ends.
     recheck_at: AtomicU64,
     #[cfg(feature = "service")]
-    pub(crate) metrics: crate::service::HoldMetrics,
+    pub(crate) hold_seconds: once_cell::race::OnceBox<metrics::Histogram>,
 }
 
 /// The part of a function that updates replace.
@@ -81,7 +81,7 @@ impl Function {
             busy_micros: AtomicU64::new(0),
             recheck_at: AtomicU64::new(0),
             #[cfg(feature = "service")]
-            metrics: Default::default(),
+            hold_seconds: Default::default(),
         }
     }
 

@@ -11,7 +11,7 @@ use std::{
 use http::request::Parts;
 
 use crate::{
-    change::{Change, Refusal},
+    change::{Change, FunctionName, Refusal},
     cors,
     edits::request_host,
     index::Miss,
@@ -94,6 +94,12 @@ impl Router {
     /// How many requests are being held, for all functions together.
     pub fn held(&self) -> usize {
         self.0.registry.shared.held.load(Relaxed)
+    }
+
+    /// How many requests each function is holding, for the functions that have ever held one.
+    pub fn queue_depths(&self) -> Vec<(FunctionName, usize)> {
+        let functions = self.0.registry.functions.iter().filter(|function| function.queue.was_ever_used());
+        functions.map(|function| (function.name.clone(), function.queue.held())).collect()
     }
 
     /// Waits until there is something to tell the control plane. Cancel-safe.

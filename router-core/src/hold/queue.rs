@@ -49,6 +49,10 @@ impl<G> Queue<G> {
         self.held.load(SeqCst)
     }
 
+    pub(crate) fn was_ever_used(&self) -> bool {
+        self.line.get().is_some()
+    }
+
     /// A time, as given to [`Self::join`], that is no later than the oldest waiter's.
     pub(crate) fn oldest(&self) -> Option<u64> {
         self.line.get().filter(|_| self.held() > 0).map(|line| line.oldest.load(Relaxed))
