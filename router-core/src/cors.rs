@@ -44,7 +44,8 @@ pub(crate) fn preflight_method(request: &Parts) -> Option<&str> {
 
 impl Policy {
     pub(crate) fn new(cors: &Cors, route_methods: &[String]) -> Result<Self, Fault> {
-        let list = |items: &[String]| (!items.is_empty()).then(|| header_value(&items.join(", "))).transpose();
+        let list =
+            |items: &[String]| (!items.is_empty()).then(|| header_value(&items.join(", "))).transpose();
         let methods = if cors.allow_methods.is_empty() { route_methods } else { &cors.allow_methods };
         let preflight = [
             (header::ACCESS_CONTROL_ALLOW_METHODS, list(methods)?),
@@ -53,7 +54,9 @@ impl Policy {
         ];
         let origins = match cors.allow_origins.iter().any(|origin| origin == "*") {
             true => None,
-            false => Some(cors.allow_origins.iter().map(|origin| header_value(origin)).collect::<Result<_, _>>()?),
+            false => {
+                Some(cors.allow_origins.iter().map(|origin| header_value(origin)).collect::<Result<_, _>>()?)
+            }
         };
         Ok(Self {
             credentials: cors.allow_credentials && origins.is_some(),

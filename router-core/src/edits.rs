@@ -89,7 +89,12 @@ pub(crate) fn is_routers_own(name: &str) -> bool {
 }
 
 impl<'a> Edits<'a> {
-    pub(crate) fn new(lease: &'a Lease, request: &'a Parts, peer: Option<&'a Peer>, id: &'a RequestId) -> Self {
+    pub(crate) fn new(
+        lease: &'a Lease,
+        request: &'a Parts,
+        peer: Option<&'a Peer>,
+        id: &'a RequestId,
+    ) -> Self {
         let (mut names_hop_headers, mut proxied) = (false, false);
         for (name, value) in &request.headers {
             match name.as_str() {
@@ -126,7 +131,12 @@ impl<'a> Edits<'a> {
                 is_hop_by_hop(name)
                     || is_routers_own(name)
                     || self.names_hop_headers
-                        && self.request.headers.get_all(header::CONNECTION).iter().any(|v| lists(v, name.as_bytes()))
+                        && self
+                            .request
+                            .headers
+                            .get_all(header::CONNECTION)
+                            .iter()
+                            .any(|v| lists(v, name.as_bytes()))
             }
         }
     }
@@ -144,7 +154,8 @@ impl<'a> Edits<'a> {
     /// All the headers that the function is to see.
     pub fn headers(&self) -> HeaderMap {
         let kept = self.request.headers.iter().filter(|(name, _)| !self.removes(name));
-        let added = self.added_headers().into_iter().filter_map(|(name, value)| Some((name.parse().ok()?, value)));
+        let added =
+            self.added_headers().into_iter().filter_map(|(name, value)| Some((name.parse().ok()?, value)));
         let mut headers = HeaderMap::new();
         for (name, value) in kept.map(|(name, value)| (name.clone(), value.clone())).chain(added) {
             _ = headers.try_append(name, value);
@@ -174,7 +185,9 @@ impl<'a> Edits<'a> {
             let path = path::normalize(uri.path());
             let mut names = route.parameters.iter();
             if let Some(pattern) = route.patterns.iter().find(|pattern| pattern.matches(&path)) {
-                pattern.captures(&path, |value| names.next().into_iter().for_each(|name| add(name, &[&path::header_text(value)])));
+                pattern.captures(&path, |value| {
+                    names.next().into_iter().for_each(|name| add(name, &[&path::header_text(value)]))
+                });
             }
         }
     }
@@ -184,17 +197,25 @@ impl<'a> Edits<'a> {
         let headers = &self.request.headers;
         // What earlier proxies wrote, with a separator for our own entry.
         let earlier = |name: &str| match self.proxied {
-            true => headers.get_all(name).iter().flat_map(|value| [value.as_bytes(), b", "]).collect::<Vec<_>>().concat(),
+            true => headers
+                .get_all(name)
+                .iter()
+                .flat_map(|value| [value.as_bytes(), b", "])
+                .collect::<Vec<_>>()
+                .concat(),
             false => Vec::new(),
         };
         let host = request_host(self.request);
-        if host.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b':' | b'_')) {
+        if host.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b':' | b'_'))
+        {
             add("Forwarded", &[&earlier("forwarded"), b"host=", host.as_bytes(), b";"]);
         } else {
             let escaped = host.replace('\\', "\\\\").replace('"', "\\\"");
             add("Forwarded", &[&earlier("forwarded"), b"host=\"", escaped.as_bytes(), b"\";"]);
         }
-        if !(self.proxied && (headers.contains_key("x-forwarded-host") || headers.contains_key(header::FORWARDED))) {
+        if !(self.proxied
+            && (headers.contains_key("x-forwarded-host") || headers.contains_key(header::FORWARDED)))
+        {
             add("X-Forwarded-Host", &[host.as_bytes()]);
         }
         let chain = earlier("x-forwarded-for");

@@ -158,7 +158,8 @@ impl Index {
 
     pub(crate) fn remove_internal(&self, books: &mut Bookkeeping, name: &FunctionName) {
         for (key, _) in self.internal_keys(name) {
-            let is_it = |e: &Entry| matches!(e, Entry::Internal(route) if route.targets[0].function.name == *name);
+            let is_it =
+                |e: &Entry| matches!(e, Entry::Internal(route) if route.targets[0].function.name == *name);
             self.table.remove(key, is_it);
             books.routes -= 1;
         }
@@ -192,11 +193,14 @@ impl Index {
                 Some(users @ 2..) => *users -= 1,
                 _ => {
                     books.edges.remove(&(node, wild));
-                    let is_it = |e: &Entry| matches!((e, wild), (Entry::WildChild, true) | (Entry::LiteralChild, false));
+                    let is_it = |e: &Entry| {
+                        matches!((e, wild), (Entry::WildChild, true) | (Entry::LiteralChild, false))
+                    };
                     self.table.remove(node, is_it);
                 }
             });
-            self.table.remove(key, |entry| matches!(entry, Entry::Pattern(its, _) if Arc::ptr_eq(its, route)));
+            self.table
+                .remove(key, |entry| matches!(entry, Entry::Pattern(its, _) if Arc::ptr_eq(its, route)));
             books.routes -= 1;
         }
     }

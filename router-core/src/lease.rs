@@ -139,7 +139,9 @@ impl Lease {
                 .filter(|endpoint| endpoint.slots.state().is_open() && endpoint.slots.state().limit() > 0)
                 .min_by_key(|endpoint| (endpoint.tunnels.load(Relaxed) == 0, &endpoint.id))
                 .cloned();
-            let Some(place) = meeting_place.filter(|place| !Arc::ptr_eq(place, &self.endpoint)) else { break };
+            let Some(place) = meeting_place.filter(|place| !Arc::ptr_eq(place, &self.endpoint)) else {
+                break;
+            };
             if place.take(&function.shared) {
                 self.mark_unused();
                 return Self::new(self.matched.clone(), place, self.held);

@@ -131,7 +131,9 @@ impl Match {
 
 fn vary_by_origin(headers: &mut HeaderMap) {
     let for_everyone = headers.get(header::ACCESS_CONTROL_ALLOW_ORIGIN).is_some_and(|origin| origin == "*");
-    if !for_everyone && !headers.get_all(header::VARY).iter().any(|value| crate::edits::lists(value, b"origin")) {
+    if !for_everyone
+        && !headers.get_all(header::VARY).iter().any(|value| crate::edits::lists(value, b"origin"))
+    {
         _ = headers.try_append(header::VARY, const { HeaderValue::from_static("Origin") });
     }
 }

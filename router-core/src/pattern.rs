@@ -158,7 +158,8 @@ impl Regexes {
         if let Some(known) = self.0.get(&source).and_then(Weak::upgrade) {
             return Ok(known);
         }
-        let regex = RegexBuilder::new(&source).size_limit(MAX_COMPILED_REGEX_BYTES).build().map_err(invalid)?;
+        let regex =
+            RegexBuilder::new(&source).size_limit(MAX_COMPILED_REGEX_BYTES).build().map_err(invalid)?;
         let is_parameter = |name: Option<&str>| name.is_some_and(|name| name.starts_with(GROUP));
         let groups = regex.capture_names().enumerate();
         let parameters = groups.filter_map(|(group, name)| is_parameter(name).then_some(group)).collect();

@@ -64,8 +64,12 @@ impl Registry {
     /// Puts come before removals, so whatever is in both states is served throughout.
     pub(crate) fn replace(&self, snapshot: Vec<Change>) -> Vec<Refusal> {
         let mut routes = self.lock();
-        let (mut functions, mut route_ids, mut endpoints, mut failing): (HashSet<_>, HashSet<&str>, HashSet<_>, HashSet<_>) =
-            Default::default();
+        let (mut functions, mut route_ids, mut endpoints, mut failing): (
+            HashSet<_>,
+            HashSet<&str>,
+            HashSet<_>,
+            HashSet<_>,
+        ) = Default::default();
         for change in &snapshot {
             match change {
                 Change::PutFunction(spec) => functions.insert(&spec.name),
@@ -106,7 +110,9 @@ impl Registry {
             Change::PutRoute(spec) => {
                 let id = spec.id.clone();
                 // A refused update must not leave the route's old version in service.
-                self.put_route(routes, spec).inspect_err(|_| self.remove_route(routes, &id)).map_err(refuse(id))?;
+                self.put_route(routes, spec)
+                    .inspect_err(|_| self.remove_route(routes, &id))
+                    .map_err(refuse(id))?;
             }
             Change::RemoveRoute(id) => self.remove_route(routes, &id),
             Change::PutEndpoint(spec) => self.put_endpoint(&spec).map_err(refuse(spec.id))?,
@@ -190,7 +196,8 @@ impl Registry {
     }
 
     fn put_endpoint(&self, spec: &EndpointSpec) -> Result<(), Fault> {
-        let function = self.existing(&spec.function).ok_or_else(|| Fault::UnknownFunction(spec.function.clone()))?;
+        let function =
+            self.existing(&spec.function).ok_or_else(|| Fault::UnknownFunction(spec.function.clone()))?;
         let endpoint = match self.endpoint(&spec.id) {
             Some((known, _)) if known.address != spec.address || known.function != spec.function => {
                 return Err(Fault::IdReused);
@@ -228,7 +235,9 @@ impl Registry {
         let _turn = self.lock();
         let state = endpoint.slots.state();
         let known = self.endpoint(&endpoint.id).filter(|(known, _)| Arc::ptr_eq(known, endpoint));
-        let Some((_, function)) = known.filter(|_| !state.is_open() && endpoint.is_idle()) else { return false };
+        let Some((_, function)) = known.filter(|_| !state.is_open() && endpoint.is_idle()) else {
+            return false;
+        };
         if state.is_closed() {
             self.endpoints.remove(&endpoint.id);
             function.edit(|view| view.endpoints.retain(|listed| !Arc::ptr_eq(listed, endpoint)));

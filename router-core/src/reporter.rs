@@ -66,7 +66,9 @@ impl Reporter {
         let notices = &registry.shared.notices;
         for notice in (0..notices.len()).map_while(|_| notices.pop()) {
             match notice {
-                Notice::Function(function) => function.upgrade().into_iter().for_each(|f| self.follow(f, now, now)),
+                Notice::Function(function) => {
+                    function.upgrade().into_iter().for_each(|f| self.follow(f, now, now))
+                }
                 Notice::Route(route) => {
                     self.routes.extend(route.upgrade());
                     self.routes_due.get_or_insert(now + WHILE_RUNNING);
@@ -146,8 +148,13 @@ fn measure_endpoint(endpoint: &Endpoint) -> Option<EndpointLoad> {
     let (running, tunnels) = (state.running(), endpoint.tunnels.load(SeqCst));
     let completed = state.completed_since(endpoint.reported.swap(state.completed(), Relaxed));
     let connect_failures = endpoint.connect_failures.swap(0, Relaxed);
-    (running | tunnels | completed | connect_failures != 0)
-        .then(|| EndpointLoad { id: endpoint.id.clone(), running, tunnels, completed, connect_failures })
+    (running | tunnels | completed | connect_failures != 0).then(|| EndpointLoad {
+        id: endpoint.id.clone(),
+        running,
+        tunnels,
+        completed,
+        connect_failures,
+    })
 }
 
 fn acknowledge(registry: &Registry, endpoint: &Arc<Endpoint>, report: &mut Report) {

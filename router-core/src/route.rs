@@ -162,7 +162,9 @@ impl Route {
             let shortness = if extent == Extent::Whole { 0 } else { usize::MAX - prefix_length };
             (route.host.is_empty(), shortness, route.created)
         };
-        key(self, extent).cmp(&key(other, other_extent)).then_with(|| self.id.split('/').cmp(other.id.split('/')))
+        key(self, extent)
+            .cmp(&key(other, other_extent))
+            .then_with(|| self.id.split('/').cmp(other.id.split('/')))
     }
 
     /// Draws a target in proportion to the weights.
@@ -173,11 +175,12 @@ impl Route {
         let weights = self.targets.iter().map(|target| u64::from(target.weight));
         let point = fastrand::u64(..weights.clone().sum::<u64>());
         let mut sum = 0;
-        weights.take_while(|weight| {
-            sum += weight;
-            sum <= point
-        })
-        .count()
+        weights
+            .take_while(|weight| {
+                sum += weight;
+                sum <= point
+            })
+            .count()
     }
 
     /// The path that the function sees, still encoded as the caller sent it.

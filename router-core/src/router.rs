@@ -125,6 +125,9 @@ impl Default for Router {
 
 impl fmt::Debug for Router {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Router").field("ready", &self.is_ready()).field("held", &self.held()).finish_non_exhaustive()
+        f.debug_struct("Router")
+            .field("ready", &self.is_ready())
+            .field("held", &self.held())
+            .finish_non_exhaustive()
     }
 }

@@ -29,7 +29,9 @@ impl<T> Reader<'_, T> {
 
 impl<T: Clone> Table<T> {
     pub(crate) fn new() -> Self {
-        Self { buckets: ArcSwap::from_pointee((0..INITIAL_BUCKETS).map(|_| ArcSwapOption::empty()).collect()) }
+        Self {
+            buckets: ArcSwap::from_pointee((0..INITIAL_BUCKETS).map(|_| ArcSwapOption::empty()).collect()),
+        }
     }
 
     pub(crate) fn read<R>(&self, read: impl FnOnce(&Reader<'_, T>) -> R) -> R {
@@ -63,7 +65,8 @@ impl<T: Clone> Table<T> {
         for bucket in old.iter().filter_map(ArcSwapOption::load_full) {
             bucket.iter().for_each(|entry| buckets[entry.0 as usize & (size - 1)].push(entry.clone()));
         }
-        self.buckets.store(Arc::new(buckets.into_iter().map(|bucket| ArcSwapOption::new(seal(bucket))).collect()));
+        self.buckets
+            .store(Arc::new(buckets.into_iter().map(|bucket| ArcSwapOption::new(seal(bucket))).collect()));
     }
 }
 

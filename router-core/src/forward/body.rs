@@ -55,9 +55,14 @@ impl Body for ResponseBody {
     type Data = Bytes;
     type Error = ForwardError;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, ForwardError>>> {
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, ForwardError>>> {
         match &mut self.get_mut().0 {
-            Kind::Whole(bytes) => Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes))))),
+            Kind::Whole(bytes) => {
+                Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes)))))
+            }
             Kind::Http1(download) => download.poll_frame(cx),
             Kind::Http2(download) => download.poll_frame(cx),
         }

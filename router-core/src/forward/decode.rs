@@ -42,7 +42,11 @@ impl Decoder {
                     let line = &input[..input.len().min(MAX_CHUNK_LINE)];
                     let (used, size) = match httparse::parse_chunk_size(line) {
                         _ if !line[0].is_ascii_hexdigit() => return invalid,
-                        Ok(httparse::Status::Complete((used, size))) if !line[..used - 1].contains(&b'\n') => (used, size),
+                        Ok(httparse::Status::Complete((used, size)))
+                            if !line[..used - 1].contains(&b'\n') =>
+                        {
+                            (used, size)
+                        }
                         Ok(httparse::Status::Partial) if line.len() < MAX_CHUNK_LINE => break,
                         _ => return invalid,
                     };
@@ -76,7 +80,9 @@ impl Decoder {
             };
             for field in fields {
                 let name = HeaderName::from_bytes(field.name.as_bytes()).ok();
-                let (name, value) = name.zip(HeaderValue::from_bytes(field.value).ok()).ok_or(Malformed::Invalid("trailer"))?;
+                let (name, value) = name
+                    .zip(HeaderValue::from_bytes(field.value).ok())
+                    .ok_or(Malformed::Invalid("trailer"))?;
                 trailers.append(name, value);
             }
         }

@@ -65,7 +65,11 @@ async fn read_with_hyper(wire: Vec<u8>, method: Method) -> Option<Reading> {
     tokio::spawn(connection);
     let request = Request::builder().method(method).body(Empty::<Bytes>::new()).ok()?;
     let (head, body) = sender.send_request(request).await.ok()?.into_parts();
-    Some(Reading { status: head.status, headers: head.headers, body: body.collect().await.ok()?.to_bytes().into() })
+    Some(Reading {
+        status: head.status,
+        headers: head.headers,
+        body: body.collect().await.ok()?.to_bytes().into(),
+    })
 }
 
 #[cfg(test)]
@@ -126,7 +130,8 @@ mod tests {
                 1 => wire.insert(at, byte),
                 _ => _ = wire.remove(at),
             }
-            accepted += usize::from(compare_with_hyper(&wire, rng.usize(1..9), rng.u8(..8) == 0) == (true, true));
+            accepted +=
+                usize::from(compare_with_hyper(&wire, rng.usize(1..9), rng.u8(..8) == 0) == (true, true));
         }
         assert!(accepted > 500, "only {accepted} mutants were compared");
     }

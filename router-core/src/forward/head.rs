@@ -29,7 +29,13 @@ pub(super) enum Malformed {
     Truncated,
 }
 
-pub(super) fn write_request(out: &mut Vec<u8>, request: &Parts, edits: &Edits<'_>, framing: Framing, upgrade: bool) {
+pub(super) fn write_request(
+    out: &mut Vec<u8>,
+    request: &Parts,
+    edits: &Edits<'_>,
+    framing: Framing,
+    upgrade: bool,
+) {
     out.clear();
     extend(out, &[request.method.as_str().as_bytes(), b" ", edits.path().as_bytes()]);
     if let Some(query) = request.uri.query() {
@@ -49,7 +55,9 @@ pub(super) fn write_request(out: &mut Vec<u8>, request: &Parts, edits: &Edits<'_
             // The caller's side answers this when the body is first read.
             "expect" => {}
             "te" if lists(value, b"trailers") => out.extend_from_slice(b"Te: trailers\r\n"),
-            "upgrade" if upgrade => extend(out, &[b"Connection: Upgrade\r\nUpgrade: ", value.as_bytes(), b"\r\n"]),
+            "upgrade" if upgrade => {
+                extend(out, &[b"Connection: Upgrade\r\nUpgrade: ", value.as_bytes(), b"\r\n"])
+            }
             _ if edits.removes(name) => {}
             // HTTP/2 callers split the cookie, and HTTP/1.1 allows one line of it.
             "cookie" if std::mem::replace(&mut in_cookie, true) => {
@@ -111,11 +119,12 @@ impl ResponseHead {
             let mut storage = [const { MaybeUninit::uninit() }; MAX_HEADERS];
             let mut response = httparse::Response::new(&mut []);
             let config = httparse::ParserConfig::default();
-            let length = match config.parse_response_with_uninit_headers(&mut response, input, &mut storage)? {
-                httparse::Status::Complete(length) if length <= MAX_HEAD_BYTES => length,
-                httparse::Status::Partial if input.len() < MAX_HEAD_BYTES => return Ok(None),
-                _ => return Err(Malformed::TooLarge),
-            };
+            let length =
+                match config.parse_response_with_uninit_headers(&mut response, input, &mut storage)? {
+                    httparse::Status::Complete(length) if length <= MAX_HEAD_BYTES => length,
+                    httparse::Status::Partial if input.len() < MAX_HEAD_BYTES => return Ok(None),
+                    _ => return Err(Malformed::TooLarge),
+                };
             let mut head = Self::interpret(&response, input, method)?;
             head.bytes = input.split_to(length).freeze();
             if !head.status.is_informational() || head.status == StatusCode::SWITCHING_PROTOCOLS {
@@ -124,11 +133,19 @@ impl ResponseHead {
         }
     }
 
-    fn interpret(response: &httparse::Response<'_, '_>, input: &[u8], method: &Method) -> Result<Self, Malformed> {
-        let status = response.code.and_then(|code| StatusCode::from_u16(code).ok()).ok_or(Malformed::Invalid("status"))?;
+    fn interpret(
+        response: &httparse::Response<'_, '_>,
+        input: &[u8],
+        method: &Method,
+    ) -> Result<Self, Malformed> {
+        let status = response
+            .code
+            .and_then(|code| StatusCode::from_u16(code).ok())
+            .ok_or(Malformed::Invalid("status"))?;
         let switching = status == StatusCode::SWITCHING_PROTOCOLS;
         let describes_other_body = method == Method::HEAD || status == StatusCode::NOT_MODIFIED;
-        let (mut length, mut chunked, mut close, mut keep_alive) = (None, false, false, response.version == Some(1));
+        let (mut length, mut chunked, mut close, mut keep_alive) =
+            (None, false, false, response.version == Some(1));
         let mut named: SmallVec<[&[u8]; 1]> = SmallVec::new();
         let mut fields = SmallVec::new();
         let place = |piece: &[u8]| {
@@ -138,9 +155,11 @@ impl ResponseHead {
         for &httparse::Header { name, value } in response.headers.iter() {
             let is = |other: &str| name.eq_ignore_ascii_case(other);
             let passes = if is("content-length") {
-                let declared = parse_length(value).filter(|declared| length.is_none_or(|earlier| earlier == *declared));
+                let declared =
+                    parse_length(value).filter(|declared| length.is_none_or(|earlier| earlier == *declared));
                 // A body states its own length to the caller's side.
-                length.replace(declared.ok_or(Malformed::Invalid("Content-Length"))?).is_none() && describes_other_body
+                length.replace(declared.ok_or(Malformed::Invalid("Content-Length"))?).is_none()
+                    && describes_other_body
             } else if is("transfer-encoding") {
                 if chunked || response.version != Some(1) || !value.eq_ignore_ascii_case(b"chunked") {
                     return Err(Malformed::Invalid("Transfer-Encoding"));
@@ -164,10 +183,14 @@ impl ResponseHead {
             }
         }
         if !named.is_empty() {
-            fields.retain(|(name, _): &mut (Range<u32>, _)| !named.iter().any(|list| lists(list, &input[widen(name)])));
+            fields.retain(|(name, _): &mut (Range<u32>, _)| {
+                !named.iter().any(|list| lists(list, &input[widen(name)]))
+            });
         }
         let decoder = match length {
-            _ if describes_other_body || status.is_informational() || status == StatusCode::NO_CONTENT => Decoder::Done,
+            _ if describes_other_body || status.is_informational() || status == StatusCode::NO_CONTENT => {
+                Decoder::Done
+            }
             _ if chunked => Decoder::ChunkSize,
             Some(0) => Decoder::Done,
             Some(length) => Decoder::Length(length),
@@ -181,7 +204,8 @@ impl ResponseHead {
     /// Fills `headers` without copying the values.
     pub(super) fn copy_headers(&self, headers: &mut HeaderMap) -> Result<(), Malformed> {
         for (name, value) in &self.fields {
-            let name = HeaderName::from_bytes(&self.bytes[widen(name)]).map_err(|_| Malformed::Invalid("header name"))?;
+            let name = HeaderName::from_bytes(&self.bytes[widen(name)])
+                .map_err(|_| Malformed::Invalid("header name"))?;
             let value = HeaderValue::from_maybe_shared(self.bytes.slice(widen(value)));
             if name != header::PROXY_AUTHENTICATE && name != header::TE {
                 headers.append(name, value.map_err(|_| Malformed::Invalid("header value"))?);

@@ -63,12 +63,15 @@ pub(super) async fn exchange<B: RequestBody>(
         connection.timer.as_mut().reset(deadline.at(call.granted));
 
         let mut progress = Progress::Sending;
-        let head = poll_fn(|cx| poll_head(&mut connection, upload, &mut progress, &request.method, deadline, cx));
+        let head =
+            poll_fn(|cx| poll_head(&mut connection, upload, &mut progress, &request.method, deadline, cx));
         return match head.await {
             Ok(head) => Ok((Answer { head, upload: progress }, connection)),
             // The instance may have closed an idle connection just as we used it.
             Err(Stumble::Silent(_)) if reused && upload.rewind(request.method.is_idempotent()) => continue,
-            Err(Stumble::Silent(error)) if upload.is_unwritten() => Err(Setback::Unreachable(std::io::Error::other(error))),
+            Err(Stumble::Silent(error)) if upload.is_unwritten() => {
+                Err(Setback::Unreachable(std::io::Error::other(error)))
+            }
             Err(Stumble::Silent(error)) => Err(Setback::Fatal(ForwardError::Broken(error))),
             Err(Stumble::Fatal(error)) => Err(Setback::Fatal(error)),
         };
@@ -89,13 +92,19 @@ fn poll_head(
         let error: BoxError = match read {
             Ok(0) => Malformed::Truncated.into(),
             Err(error) => error.into(),
-            Ok(_) => match ResponseHead::parse(&mut connection.input, method).map_err(|error| broken(error.into()))? {
+            Ok(_) => match ResponseHead::parse(&mut connection.input, method)
+                .map_err(|error| broken(error.into()))?
+            {
                 Some(head) => return Poll::Ready(Ok(head)),
                 None if connection.timer.is_elapsed() => break,
                 None => continue,
             },
         };
-        return Poll::Ready(Err(if connection.input.is_empty() { Stumble::Silent(error) } else { broken(error) }));
+        return Poll::Ready(Err(if connection.input.is_empty() {
+            Stumble::Silent(error)
+        } else {
+            broken(error)
+        }));
     }
     if !connection.timer.is_elapsed() {
         ready!(connection.timer.as_mut().poll(cx));
@@ -139,7 +148,8 @@ pub(super) fn respond<B: RequestBody>(
     let mut headers = std::mem::take(&mut call.request.headers);
     headers.clear();
     let switching = head.status == StatusCode::SWITCHING_PROTOCOLS;
-    let unasked = if switching && !call.wants_upgrade { Err(Malformed::Invalid("status 101")) } else { Ok(()) };
+    let unasked =
+        if switching && !call.wants_upgrade { Err(Malformed::Invalid("status 101")) } else { Ok(()) };
     if let Err(error) = unasked.and_then(|()| head.copy_headers(&mut headers)) {
         lease.record(Outcome::Failed);
         return Err(ForwardError::Broken(error.into()));
@@ -187,7 +197,10 @@ pub(super) struct Download {
 }
 
 impl Download {
-    pub(super) fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, ForwardError>>> {
+    pub(super) fn poll_frame(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, ForwardError>>> {
         let frame = ready!(self.poll_next(cx));
         if frame.is_err() {
             self.live = None;

@@ -14,7 +14,9 @@ use hyper::{body::Incoming, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::time::{Instant, Sleep};
 
-use super::{BoxError, Call, ForwardError, RequestBody, ResponseBody, Setback, connect, deadline::Deadline, pool::Pool};
+use super::{
+    BoxError, Call, ForwardError, RequestBody, ResponseBody, Setback, connect, deadline::Deadline, pool::Pool,
+};
 use crate::{
     Lease,
     edits::{is_routers_own, lists},
@@ -55,14 +57,21 @@ pub(super) async fn exchange<B: RequestBody>(
 async fn open(pool: &Arc<Pool>, lease: &Lease) -> Result<Sender, Setback> {
     let socket = TokioIo::new(connect(lease).await?.socket);
     let handshake = http2::handshake(TokioExecutor::new(), socket).await;
-    let (sender, connection) = handshake.map_err(|error| Setback::Unreachable(std::io::Error::other(error)))?;
+    let (sender, connection) =
+        handshake.map_err(|error| Setback::Unreachable(std::io::Error::other(error)))?;
     tokio::spawn(connection);
     pool.put_multiplexed(&lease.endpoint, sender.clone());
     Ok(sender)
 }
 
-fn build_request<B: RequestBody>(lease: &Lease, call: &mut Call<'_, B>) -> Result<Request<Outgoing>, BoxError> {
-    let body = call.upload.take_body()?.map(|body| body.map_frame(scrub_trailers).map_err(Into::into).boxed_unsync());
+fn build_request<B: RequestBody>(
+    lease: &Lease,
+    call: &mut Call<'_, B>,
+) -> Result<Request<Outgoing>, BoxError> {
+    let body = call
+        .upload
+        .take_body()?
+        .map(|body| body.map_frame(scrub_trailers).map_err(Into::into).boxed_unsync());
     let edits = lease.edits(&call.request, call.peer, call.id);
     let mut request = Request::new(body.unwrap_or_default());
     *request.method_mut() = call.request.method.clone();
@@ -107,7 +116,10 @@ pub(super) struct Download {
 }
 
 impl Download {
-    pub(super) fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, ForwardError>>> {
+    pub(super) fn poll_frame(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, ForwardError>>> {
         let frame = match self.timer.as_mut().poll(cx) {
             Poll::Ready(()) => Some(Err(self.deadline.error())),
             Poll::Pending => ready!(Pin::new(&mut self.body).poll_frame(cx))

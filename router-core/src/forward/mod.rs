@@ -147,7 +147,9 @@ impl Forwarder {
                 }
             } else {
                 match http1::exchange(&self.pool, &lease, call, deadline).await {
-                    Ok((head, connection)) => return http1::respond(head, connection, lease, call, deadline, &self.pool),
+                    Ok((head, connection)) => {
+                        return http1::respond(head, connection, lease, call, deadline, &self.pool);
+                    }
                     Err(setback) => setback,
                 }
             };

@@ -66,7 +66,12 @@ impl Pool {
         None
     }
 
-    pub(super) fn put(self: &Arc<Self>, endpoint: &Arc<Endpoint>, mut connection: Box<Connection>, now: Instant) {
+    pub(super) fn put(
+        self: &Arc<Self>,
+        endpoint: &Arc<Endpoint>,
+        mut connection: Box<Connection>,
+        now: Instant,
+    ) {
         connection.shrink();
         connection.idle_since = now;
         self.with_idle(endpoint, |idle| {
@@ -110,7 +115,8 @@ async fn sweep(pool: Weak<Pool>) {
         state.endpoints.retain(|_, idle| {
             idle.connections.retain(|connection| connection.idle_since.elapsed() < idle.longest_idle);
             idle.multiplexed.take_if(|sender| sender.is_closed());
-            let in_use = !idle.connections.is_empty() || idle.multiplexed.is_some() || !idle.endpoint.is_idle();
+            let in_use =
+                !idle.connections.is_empty() || idle.multiplexed.is_some() || !idle.endpoint.is_idle();
             in_use && idle.endpoint.slots.state().is_open()
         });
         if state.endpoints.is_empty() {

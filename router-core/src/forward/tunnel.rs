@@ -23,9 +23,11 @@ pub(super) fn is_wanted(request: &Parts) -> bool {
     let values = |name| request.headers.get_all(name).into_iter();
     // Inside a tunnel that spoke HTTP/2, callers could send the instance any path and header.
     let names_http = |value: &http::HeaderValue| {
-        value.as_bytes().split(|&byte| byte == b',').map(|name| name.trim_ascii().to_ascii_lowercase()).any(|name| {
-            name.starts_with(b"h2") || name.starts_with(b"http") || name.starts_with(b"tls")
-        })
+        value
+            .as_bytes()
+            .split(|&byte| byte == b',')
+            .map(|name| name.trim_ascii().to_ascii_lowercase())
+            .any(|name| name.starts_with(b"h2") || name.starts_with(b"http") || name.starts_with(b"tls"))
     };
     request.extensions.get::<OnUpgrade>().is_some()
         && request.headers.contains_key(header::UPGRADE)
@@ -44,7 +46,8 @@ pub(super) fn open(request: &mut Parts, connection: Box<Connection>, mut lease: 
         let _lease = lease;
         let last_progress = Mutex::new(Instant::now());
         let copy = async {
-            let (from_caller, to_caller) = tokio::io::split(TokioIo::new(upgrade.await.map_err(io::Error::other)?));
+            let (from_caller, to_caller) =
+                tokio::io::split(TokioIo::new(upgrade.await.map_err(io::Error::other)?));
             let (from_instance, to_instance) = tokio::io::split(socket);
             tokio::try_join!(
                 relay(from_caller, to_instance, BytesMut::new(), &last_progress),

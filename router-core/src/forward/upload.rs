@@ -45,7 +45,11 @@ pub(super) enum UploadError {
 
 /// An [`Upload`] of any body, for when it outlasts the response's head.
 pub(super) trait Sending: Send {
-    fn poll_send(&mut self, connection: &mut Connection, cx: &mut Context<'_>) -> Poll<Result<(), UploadError>>;
+    fn poll_send(
+        &mut self,
+        connection: &mut Connection,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), UploadError>>;
 
     /// A number that changes whenever the upload makes progress.
     fn progress(&self) -> u64;
@@ -81,7 +85,11 @@ impl<B: RequestBody> Upload<B> {
 
     /// The body itself, or `Err` if some of it has been taken already.
     pub(super) fn take_body(&mut self) -> Result<Option<B>, BoxError> {
-        if self.batch.is_empty() && self.intact { Ok(self.body.take()) } else { Err("the body is gone".into()) }
+        if self.batch.is_empty() && self.intact {
+            Ok(self.body.take())
+        } else {
+            Err("the body is gone".into())
+        }
     }
 
     fn is_full(&self) -> bool {
@@ -132,7 +140,9 @@ impl<B: RequestBody> Upload<B> {
     fn finish(&mut self, trailers: Option<&HeaderMap>) -> Result<(), BoxError> {
         self.body = None;
         match self.framing {
-            Framing::Length(length) if self.taken < length => return Err("it is shorter than declared".into()),
+            Framing::Length(length) if self.taken < length => {
+                return Err("it is shorter than declared".into());
+            }
             Framing::Length(_) => {}
             Framing::Chunked => self.push(head::last_chunk(trailers).into()),
         }
@@ -141,7 +151,11 @@ impl<B: RequestBody> Upload<B> {
 }
 
 impl<B: RequestBody> Sending for Upload<B> {
-    fn poll_send(&mut self, connection: &mut Connection, cx: &mut Context<'_>) -> Poll<Result<(), UploadError>> {
+    fn poll_send(
+        &mut self,
+        connection: &mut Connection,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), UploadError>> {
         let Connection { socket, head, .. } = connection;
         loop {
             self.fill(cx).map_err(UploadError::Caller)?;
@@ -150,8 +164,8 @@ impl<B: RequestBody> Sending for Upload<B> {
                 let mut slices: SmallVec<[_; 4]> = pieces.map(IoSlice::new).collect();
                 let mut unwritten = &mut slices[..];
                 IoSlice::advance_slices(&mut unwritten, self.written);
-                self.written +=
-                    ready!(Connection::poll_write(&mut **socket, cx, unwritten)).map_err(|_| UploadError::Instance)?;
+                self.written += ready!(Connection::poll_write(&mut **socket, cx, unwritten))
+                    .map_err(|_| UploadError::Instance)?;
             } else if self.body.is_none() {
                 return Poll::Ready(Ok(()));
             } else if self.is_full() {

@@ -60,7 +60,12 @@ impl<G> Queue<G> {
 
     /// Joins the line unless it holds `bound` waiters already. Unless it yields its grant, the
     /// ticket must be passed to [`Self::leave`].
-    pub(crate) fn join(&self, bound: usize, now: u64, supply: &impl Supply<G>) -> Option<oneshot::Receiver<G>> {
+    pub(crate) fn join(
+        &self,
+        bound: usize,
+        now: u64,
+        supply: &impl Supply<G>,
+    ) -> Option<oneshot::Receiver<G>> {
         let line = self.line.get_or_init(|| Box::new(Line::new()));
         let ahead = self.held.fetch_update(SeqCst, SeqCst, |held| (held < bound).then_some(held + 1)).ok()?;
         if ahead == 0 {
@@ -95,7 +100,8 @@ impl<G> Queue<G> {
                 return;
             }
             // During a sweep the order is in the sweeper's hands, and it hands over afterwards.
-            let Some(line) = self.line.get().filter(|line| !line.sweeping.load(SeqCst) && !line.is_empty()) else {
+            let Some(line) = self.line.get().filter(|line| !line.sweeping.load(SeqCst) && !line.is_empty())
+            else {
                 return;
             };
             let Some(grant) = supply.take() else { return };

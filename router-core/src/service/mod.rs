@@ -100,7 +100,11 @@ impl RouterService {
     }
 
     /// Serves one request. Unlike the tower call, this doesn't box its future.
-    pub async fn handle<B: RequestBody>(&self, request: Request<B>, peer: Option<&Peer>) -> Response<ResponseBody> {
+    pub async fn handle<B: RequestBody>(
+        &self,
+        request: Request<B>,
+        peer: Option<&Peer>,
+    ) -> Response<ResponseBody> {
         let (start, (request, body)) = (Instant::now(), request.into_parts());
         let id = RequestId::of(&request.headers);
         let matched = match self.internal {
@@ -122,7 +126,8 @@ impl RouterService {
             Some(lease) => (Ok(lease), start),
             None => {
                 let lease = matched.hold(start, None).await;
-                let granted = lease.as_ref().map_or_else(|_| Instant::now(), |lease| start + lease.time_held());
+                let granted =
+                    lease.as_ref().map_or_else(|_| Instant::now(), |lease| start + lease.time_held());
                 metrics::record_hold(&matched, granted - start);
                 (lease, granted)
             }
@@ -139,7 +144,8 @@ impl RouterService {
 
         matched.edit_response(origin.as_ref(), response.headers_mut());
         if self.server_timing {
-            let [held, function] = [granted - start, answered - granted].map(|time| time.as_secs_f64() * 1000.0);
+            let [held, function] =
+                [granted - start, answered - granted].map(|time| time.as_secs_f64() * 1000.0);
             let timing = HeaderValue::try_from(format!("held;dur={held:.3}, function;dur={function:.3}"));
             timing.into_iter().for_each(|timing| _ = response.headers_mut().append("server-timing", timing));
         }

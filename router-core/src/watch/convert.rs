@@ -5,8 +5,8 @@ use std::time::Duration;
 use fissile_protocol::feed::{self, change::Kind};
 
 use crate::{
-    Change, Cors, EndpointSpec, FailureReason, FunctionName, FunctionSpec, Load, Report, RouteSpec, StartFailure,
-    Streaming,
+    Change, Cors, EndpointSpec, FailureReason, FunctionName, FunctionSpec, Load, Report, RouteSpec,
+    StartFailure, Streaming,
 };
 
 /// Keeps each message well under gRPC's usual limit of 4 MiB.
@@ -21,7 +21,9 @@ pub(super) fn change(change: feed::Change) -> Option<Change> {
         Kind::RemoveRoute(id) => Change::RemoveRoute(id),
         Kind::PutEndpoint(message) => Change::PutEndpoint(endpoint(message)?),
         Kind::DrainEndpoint(id) => Change::DrainEndpoint(id),
-        Kind::SetAvailability(message) => Change::SetFailure(name(&message.function?), message.failure.map(failure)),
+        Kind::SetAvailability(message) => {
+            Change::SetFailure(name(&message.function?), message.failure.map(failure))
+        }
     })
 }
 
@@ -59,7 +61,11 @@ fn route(message: feed::Route) -> RouteSpec {
         prefix: message.prefix,
         keep_prefix: message.keep_prefix,
         created: message.created,
-        targets: message.targets.into_iter().filter_map(|to| Some((name(&to.function?), to.weight))).collect(),
+        targets: message
+            .targets
+            .into_iter()
+            .filter_map(|to| Some((name(&to.function?), to.weight)))
+            .collect(),
         cors: message.cors.map(|cors| Cors {
             allow_origins: cors.allow_origins,
             allow_methods: cors.allow_methods,

@@ -79,13 +79,16 @@ impl Watch {
     /// A client of the feed at `url`. Space around the token is ignored.
     pub fn new(url: &str, token: &str) -> Result<Self, WatchError> {
         let endpoint = Endpoint::from_shared(url.to_owned()).ok();
-        let endpoint = endpoint.filter(|endpoint| matches!(endpoint.uri().scheme_str(), Some("http" | "https")));
+        let endpoint =
+            endpoint.filter(|endpoint| matches!(endpoint.uri().scheme_str(), Some("http" | "https")));
         let token = token.trim_start_matches('\u{feff}').trim();
         let mut authorization: MetadataValue<Ascii> =
             format!("Bearer {token}").parse().ok().filter(|_| !token.is_empty()).ok_or(WatchError::Token)?;
         authorization.set_sensitive(true);
         Ok(Self {
-            endpoint: endpoint.ok_or_else(|| WatchError::Url(url.to_owned()))?.connect_timeout(CONNECT_TIMEOUT),
+            endpoint: endpoint
+                .ok_or_else(|| WatchError::Url(url.to_owned()))?
+                .connect_timeout(CONNECT_TIMEOUT),
             authorization,
             name: format!("router-{:016x}", fastrand::u64(..)),
         })
@@ -96,7 +99,8 @@ impl Watch {
     pub fn trust(mut self, authority_pem: &[u8]) -> Result<Self, WatchError> {
         use tonic::transport::{Certificate, ClientTlsConfig};
         let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority_pem));
-        self.endpoint = self.endpoint.tls_config(tls).map_err(|error| WatchError::Authority(causes(&error)))?;
+        self.endpoint =
+            self.endpoint.tls_config(tls).map_err(|error| WatchError::Authority(causes(&error)))?;
         Ok(self)
     }
 
@@ -129,7 +133,8 @@ impl Watch {
         request.metadata_mut().insert("authorization", self.authorization.clone());
         // A new connection each time, so that a load balancer can pick the other daemon.
         let open = async {
-            let mut client = FeedClient::new(self.endpoint.connect().await?).max_decoding_message_size(MAX_UPDATE_BYTES);
+            let mut client =
+                FeedClient::new(self.endpoint.connect().await?).max_decoding_message_size(MAX_UPDATE_BYTES);
             Ok::<_, Break>(client.watch(request).await?.into_inner())
         };
         let updates = timeout(SILENCE_LIMIT, open).await.map_err(|_| Break::Silent)??;
@@ -189,7 +194,9 @@ impl Session<'_> {
                 self.router.replace(std::mem::take(&mut self.snapshot).into_iter().chain(changes))
             }
         };
-        refusals.iter().for_each(|refusal| tracing::warn!(refusal = ?refusal.to_string(), "refused a change"));
+        refusals
+            .iter()
+            .for_each(|refusal| tracing::warn!(refusal = ?refusal.to_string(), "refused a change"));
         Ok(())
     }
 }
@@ -208,6 +215,9 @@ pub fn apply_updates(router: &Router, updates: Vec<feed::Update>) {
 
 impl fmt::Debug for Watch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Watch").field("url", self.endpoint.uri()).field("name", &self.name).finish_non_exhaustive()
+        f.debug_struct("Watch")
+            .field("url", self.endpoint.uri())
+            .field("name", &self.name)
+            .finish_non_exhaustive()
     }
 }
