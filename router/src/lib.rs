@@ -1,1 +1,30 @@
-//! Fissile's router: listeners and workers around router-core.
+//! Fissile's router: listeners, TLS, login, workers and shutdown around [`router_core`].
+//!
+//! The `fissile-router` binary is [`main`]. `fissile up` starts the same [`Server`] beside its daemon.
+
+mod accept;
+mod activity;
+mod command;
+mod connection;
+mod edge;
+mod error;
+mod exchange;
+mod framing;
+mod internal;
+mod login;
+mod observe;
+mod options;
+mod patience;
+mod prometheus;
+mod reply;
+mod server;
+mod signals;
+mod tls;
+
+pub use command::main;
+pub use error::Error;
+pub use options::Options;
+pub use prometheus::Metrics;
+pub use router_core::watch::Watch;
+pub use server::{Addresses, Server};
+pub use signals::Signals;

@@ -1,0 +1,8 @@
+//! `fissile-router`.
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    fissile_router::main()
+}

@@ -1,0 +1,188 @@
+//! A running router: its listeners, its workers, and the order in which they stop.
+
+use std::{
+    net::SocketAddr,
+    num::NonZeroUsize,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use router_core::{Router, watch::Watch};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::{sync::Semaphore, task::JoinSet};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::{
+    Error, Metrics, Options,
+    accept::{self, Door, Worker},
+    internal::Verifier,
+    login::Login,
+    observe::Observer,
+    tls::Certificates,
+};
+
+/// Connections that the metrics listener has to itself, so that probes pass under overload.
+const METRICS_CONNECTIONS: usize = 64;
+
+/// Where a [`Server`] listens.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Addresses {
+    /// For callers.
+    pub public: SocketAddr,
+    /// For callers over TLS.
+    pub tls: Option<SocketAddr>,
+    /// For signed requests.
+    pub internal: SocketAddr,
+    /// For Prometheus and probes.
+    pub metrics: SocketAddr,
+}
+
+impl Addresses {
+    pub(crate) fn named(&self) -> impl Iterator<Item = (&'static str, SocketAddr)> {
+        let always = [("public", self.public), ("internal", self.internal), ("metrics", self.metrics)];
+        self.tls.map(|tls| ("tls", tls)).into_iter().chain(always)
+    }
+}
+
+/// What every worker shares.
+pub(crate) struct Shared {
+    pub(crate) options: Options,
+    pub(crate) router: Router,
+    pub(crate) metrics: Metrics,
+    pub(crate) login: Option<Login>,
+    pub(crate) verifier: Verifier,
+    pub(crate) observer: Option<Observer>,
+    /// Set first: readiness fails, and connections close after their next response.
+    pub(crate) leaving: AtomicBool,
+    /// Cancelled next: nothing more is accepted.
+    pub(crate) stop: CancellationToken,
+}
+
+/// A running router. Dropping it cuts its connections; [`shutdown`](Self::shutdown) lets them finish.
+pub struct Server {
+    addresses: Addresses,
+    shared: Arc<Shared>,
+    workers: Arc<[Arc<Worker>]>,
+    _background: JoinSet<()>,
+    _end_workers: DropGuard,
+}
+
+impl Server {
+    /// Binds the listeners and starts the workers. The feed is followed on the current tokio
+    /// runtime. Internal requests must be signed with one of `secrets`.
+    pub fn start(options: Options, feed: Watch, secrets: &[String], metrics: Metrics) -> Result<Self, Error> {
+        _ = crate::tls::provider().install_default();
+        let mut background = JoinSet::new();
+        let certificates = Certificates::load(&options.tls)?;
+        let mut limits = router_core::Limits::default();
+        (limits.held_per_function, limits.held_total) =
+            (options.limits.max_held, options.limits.max_held_total);
+        let shared = Arc::new(Shared {
+            router: Router::with_limits(limits),
+            login: Login::new(&options.login)?,
+            verifier: Verifier::new(secrets),
+            observer: Observer::start(&options.insight, &mut background)?,
+            leaving: AtomicBool::new(false),
+            stop: CancellationToken::new(),
+            metrics,
+            options,
+        });
+        let options = &shared.options;
+
+        let public = accept::bind(options.listen, "--listen")?;
+        let internal = accept::bind(options.internal_listen, "--internal-listen")?;
+        let scrape = accept::bind(options.metrics_listen, "--metrics-listen")?;
+        let secure =
+            options.tls.tls_listen.map(|address| accept::bind(address, "--tls-listen")).transpose()?;
+        let addresses = Addresses {
+            public: public.local_addr()?,
+            tls: secure.as_ref().map(|listener| listener.local_addr()).transpose()?,
+            internal: internal.local_addr()?,
+            metrics: scrape.local_addr()?,
+        };
+
+        let end = CancellationToken::new();
+        let end_workers = end.clone().drop_guard();
+        let count =
+            options.workers.or(std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
+        let workers: Arc<[_]> =
+            (0..count).map(|n| Worker::spawn(n, &shared, end.clone())).collect::<Result<_, _>>()?;
+        let callers = options.limits.max_connections.get().min(raise_open_file_limit() / 4 * 3);
+        let callers = Arc::new(Semaphore::new(callers));
+        let mut doors = vec![
+            (public, Door::Public, callers.clone()),
+            // Its own allowance, so that a flood of callers doesn't stop the triggers.
+            (
+                internal,
+                Door::Internal,
+                Arc::new(Semaphore::new(callers.available_permits().div_ceil(8).max(64))),
+            ),
+        ];
+        if let Some((listener, certificates)) = secure.zip(certificates) {
+            doors.push((listener, Door::Tls(certificates.acceptor()?), callers));
+            background.spawn(certificates.reload());
+        }
+        for (listener, door, permits) in doors {
+            workers[0].runtime.spawn(accept::accept(listener, door, permits, workers.clone()));
+        }
+        // Rendering many series takes a while, so it stays off the workers.
+        let (here, permits) =
+            (Arc::new([Worker::current(&shared)]), Arc::new(Semaphore::new(METRICS_CONNECTIONS)));
+        background.spawn(accept::accept(scrape, Door::Metrics, permits, here));
+        let router = shared.router.clone();
+        background.spawn(async move { match feed.run(router).await {} });
+        Ok(Self { addresses, shared, workers, _background: background, _end_workers: end_workers })
+    }
+
+    /// The bound addresses, with real ports in place of 0.
+    pub fn addresses(&self) -> Addresses {
+        self.addresses
+    }
+
+    /// The routing state that the feed keeps current.
+    pub fn router(&self) -> &Router {
+        &self.shared.router
+    }
+
+    /// Fails readiness, stops accepting after the shutdown delay, and waits for accepted work
+    /// until the shutdown timeout. The feed runs throughout, so held requests are still served.
+    pub async fn shutdown(self) {
+        let options = &self.shared.options;
+        self.shared.leaving.store(true, Relaxed);
+        tokio::time::sleep(options.shutdown_delay).await;
+        self.shared.stop.cancel();
+        let open = || self.workers.iter().map(|worker| worker.connections.load(Relaxed)).sum::<usize>();
+        let drained = async {
+            // The first pause lets the listeners empty their backlogs.
+            while {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+                open() > 0
+            } {}
+        };
+        if tokio::time::timeout(options.shutdown_timeout, drained).await.is_err() {
+            tracing::warn!(connections = open(), "the shutdown timeout has passed; closing what is left");
+        }
+        if let Some(observer) = &self.shared.observer {
+            observer.flush().await;
+        }
+    }
+}
+
+/// The usual soft limit of 1,024 is far below one queue of held requests.
+fn raise_open_file_limit() -> usize {
+    const WANTED: u64 = 1 << 20;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    // macOS refuses values above its own ceiling, even when the hard limit is infinite.
+    for wanted in [WANTED, 10_240].map(|wanted| maximum.unwrap_or(wanted).min(wanted)) {
+        if current.is_none_or(|current| current >= wanted)
+            || setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum }).is_ok()
+        {
+            break;
+        }
+    }
+    getrlimit(Resource::Nofile).current.unwrap_or(WANTED).min(WANTED) as usize
+}
