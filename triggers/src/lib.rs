@@ -1,0 +1,1 @@
+//! Event sources that call functions: timers, message queues and Kubernetes watches.
