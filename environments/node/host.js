@@ -10,7 +10,7 @@ const MAX_ORDER_LENGTH = 1 << 20;
 
 /**
  * @typedef {import("node:http").IncomingMessage} IncomingMessage
- * @typedef {{handler: import("./invoke").Handler, filepath: string, room?: Room}} Loaded
+ * @typedef {{handler: import("./invoke").Handler, filepath: string, room?: InstanceType<typeof Room>}} Loaded
  * @typedef {{filepath?: string, functionName?: string, selector?: string, FunctionMetadata?: {uid?: string}}} Order
  * @typedef {[status: number, text?: string]} Outcome
  */

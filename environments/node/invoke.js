@@ -48,8 +48,8 @@ async function call(handler, request, response) {
     const result = await handler({ request, response });
     if (result?.status && result !== response) {
       reply(response, result.status, result.body, result.headers);
-    } else if (typeof result === "string" && !response.headersSent) {
-      fail(response, "it returned a string, where {status, body, headers} is expected");
+    } else if ((typeof result === "string" || handler.length === 0) && !response.headersSent) {
+      fail(response, "its result has no status; return {status, body, headers}");
     }
     // With no status, the function answers through `context.response`, now or later.
   } catch (error) {

@@ -5,6 +5,7 @@ const fs = require("node:fs");
 const path = require("node:path");
 const { pathToFileURL } = require("node:url");
 const { inspect } = require("node:util");
+const vm = require("node:vm");
 const { runPackageFile, runSingleFile } = require("./modules");
 
 const EXTENSIONS = [".js", ".mjs", ".cjs"];
@@ -99,13 +100,28 @@ function listing(names) {
  */
 function describe(error, filepath) {
   if (error instanceof EntryPointError) return error.message;
-  const text = /** @type {Error | undefined} */ (error)?.stack ?? inspect(error);
+  const text = error instanceof SyntaxError ? locate(error) : (Object(error).stack ?? inspect(error));
   const ours = (/** @type {string} */ line) =>
     /^\s+at .*\bnode:/.test(line) || (/^(\s+at|-) /.test(line) && line.includes(__dirname));
   const lines = String(text).split("\n");
-  const trimmed = lines.filter((line) => !ours(line)).join("\n");
+  const trimmed = lines.filter((line) => !ours(line)).join("\n").replace(` imported from ${require.resolve("./modules")}`, "");
   const root = path.join(isFile(filepath) ? path.dirname(filepath) : filepath, "/");
   return root === "/" ? trimmed : trimmed.replaceAll(pathToFileURL(root).href, "").replaceAll(root, "");
+}
+
+/**
+ * The error's stack, headed by the offending line. For an ES module Node.js keeps that line aside,
+ * and adds it only when the error is thrown out of a script.
+ * @param {SyntaxError} error
+ */
+function locate(error) {
+  const { stack } = error;
+  try {
+    vm.runInNewContext("throw error", { error }, { filename: __filename });
+  } catch {
+    // This is `error` again.
+  }
+  return error.stack?.startsWith(__filename) || !stack?.startsWith("SyntaxError") ? stack : error.stack;
 }
 
 /**

@@ -4,7 +4,7 @@
 const path = require("node:path");
 
 /** @param {import("../invoke").Context} context */
-module.exports = async ({ request }) => {
+exports.default = async ({ request }) => {
   if (request.body) return { status: 201, body: request.body, headers: { "Content-Type": "application/json" } };
   return { status: 200, body: `Hello, ${request.query.name ?? path.sep}!\n` };
 };
@@ -13,6 +13,6 @@ module.exports = async ({ request }) => {
  * @param {import("../invoke").Context} context
  * @param {import("../invoke").Callback} callback
  */
-module.exports.callback = ({ request }, callback) => {
+exports.callback = ({ request }, callback) => {
   callback(200, JSON.stringify(request.get("Host")), { "Content-Type": "text/plain" });
 };

@@ -106,10 +106,12 @@ class Server:
             select([self._poller.fd], [], [])
             if monotonic() < self._occupied_from:
                 sleep(STANDBY_PAUSE)
-            elif (connection := self._take(0)) is not None:
-                # The main thread may have finished since, and this may be its caller's next request.
-                if monotonic() < self._occupied_from or not self._delegate(connection, app):
-                    self._poller.rearm(connection.socket.fileno())
+                continue
+            if (connection := self._take(0)) is None:
+                continue
+            # The main thread may have finished since, and this may be its caller's next request.
+            if monotonic() < self._occupied_from or not self._delegate(connection, app):
+                self._poller.rearm(connection.socket.fileno())
 
     def _delegate(self, connection: Connection, app: WSGIApplication) -> bool:
         if self._spare_workers:

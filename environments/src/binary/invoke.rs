@@ -55,7 +55,7 @@ async fn run(program: &Program, request: Request<Incoming>) -> io::Result<Respon
         tokio::spawn(feed(body, stdin));
     }
     let stdout = child.stdout.take().ok_or_else(|| io::Error::other("its output is not connected"))?;
-    let mut running = Running { child, stdout };
+    let mut running = Running { child: Some(child), stdout };
 
     let mut held = BytesMut::new();
     if head.headers.get(ACCEPT).is_some_and(|accept| accept.as_bytes().starts_with(EVENT_STREAM.as_bytes())) {
@@ -115,8 +115,17 @@ fn sniff(output: &[u8]) -> &'static str {
 
 /// Dropping it kills the program, as happens when the caller hangs up.
 struct Running {
-    child: Child,
+    child: Option<Child>,
     stdout: ChildStdout,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // `kill_on_drop` alone would leave a zombie until the runtime's next request.
+        if let (Some(mut child), Ok(runtime)) = (self.child.take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(async move { child.kill().await });
+        }
+    }
 }
 
 impl Running {
@@ -126,7 +135,9 @@ impl Running {
         if self.stdout.read_buf(into).await? > 0 {
             return Ok(true);
         }
-        let status = self.child.wait().await?;
+        let Some(child) = &mut self.child else { return Ok(false) };
+        let status = child.wait().await?;
+        self.child = None;
         if status.success() { Ok(false) } else { Err(io::Error::other(status.to_string())) }
     }
 
