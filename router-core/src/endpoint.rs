@@ -36,6 +36,7 @@ pub(crate) struct Endpoint {
     ejected_until: AtomicU64,
     strikes: AtomicU32,
     pub(crate) connect_failures: AtomicU32,
+    pub(crate) timeouts: AtomicU32,
     /// The completion count at the last report.
     pub(crate) reported: AtomicU32,
 }
@@ -59,6 +60,7 @@ impl Endpoint {
             ejected_until: AtomicU64::new(0),
             strikes: AtomicU32::new(0),
             connect_failures: AtomicU32::new(0),
+            timeouts: AtomicU32::new(0),
             reported: AtomicU32::new(0),
         })
     }

@@ -58,8 +58,10 @@ pub enum Outcome {
     /// No connection could be made. The endpoint is passed over for 2 ms, doubling to 1 s while
     /// it keeps failing. Nothing was sent, so drop the lease and acquire another.
     ConnectFailed,
-    /// The request may have run, but the connection broke or the time ran out.
+    /// The request may have run, but the connection broke.
     Failed,
+    /// The time ran out before the response's head arrived. The instance may be stuck.
+    TimedOut,
 }
 
 impl Lease {
@@ -111,6 +113,10 @@ impl Lease {
                 self.mark_unused();
             }
             Outcome::Failed => self.matched.count_call(true),
+            Outcome::TimedOut => {
+                self.endpoint.timeouts.fetch_add(1, Relaxed);
+                self.matched.count_call(true);
+            }
         }
     }
 

@@ -54,6 +54,8 @@ pub struct EndpointLoad {
     pub completed: u32,
     /// Connections that failed in the interval.
     pub connect_failures: u32,
+    /// Requests that got no response in time, in the interval.
+    pub timeouts: u32,
 }
 
 /// Calls to one target of a weighted route since they were last reported.

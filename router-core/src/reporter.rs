@@ -148,12 +148,14 @@ fn measure_endpoint(endpoint: &Endpoint) -> Option<EndpointLoad> {
     let (running, tunnels) = (state.running(), endpoint.tunnels.load(SeqCst));
     let completed = state.completed_since(endpoint.reported.swap(state.completed(), Relaxed));
     let connect_failures = endpoint.connect_failures.swap(0, Relaxed);
-    (running | tunnels | completed | connect_failures != 0).then(|| EndpointLoad {
+    let timeouts = endpoint.timeouts.swap(0, Relaxed);
+    (running | tunnels | completed | connect_failures | timeouts != 0).then(|| EndpointLoad {
         id: endpoint.id.clone(),
         running,
         tunnels,
         completed,
         connect_failures,
+        timeouts,
     })
 }
 

@@ -167,8 +167,10 @@ impl Forwarder {
                     ForwardError::Connect(error)
                 }
             };
-            if !matches!(error, ForwardError::Caller(_)) {
-                lease.record(Outcome::Failed);
+            match error {
+                ForwardError::Caller(_) => {}
+                ForwardError::TimedOut => lease.record(Outcome::TimedOut),
+                _ => lease.record(Outcome::Failed),
             }
             return Err(error);
         }

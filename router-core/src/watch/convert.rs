@@ -136,6 +136,7 @@ fn load(load: Load) -> feed::Load {
         tunnels: endpoint.tunnels,
         completed: endpoint.completed,
         connect_failures: endpoint.connect_failures,
+        timeouts: endpoint.timeouts,
     });
     feed::Load {
         function: Some(name_message(&load.function)),
