@@ -1,1 +1,22 @@
-//! Decides how many instances of a function to run, and runs them.
+//! Decides how many instances of each function to run, and runs them.
+//!
+//! An [`Executor`] follows the store, takes demand from routers over their [`Link`]s, and calls a
+//! [`Backend`]. [`process`] is the backend for one machine.
+
+mod backend;
+mod catalog;
+mod driver;
+mod fault;
+mod link;
+mod plan;
+pub mod process;
+mod status;
+mod strategy;
+
+pub use backend::{Backend, Endpoint, HostId, Notices, Survivor};
+pub use driver::Executor;
+pub use fault::{Fault, Reason};
+pub use link::{Link, Reporter};
+pub use plan::{EnvironmentPlan, Files, Name, Revision, Workload};
+pub use status::{EnvironmentState, FunctionState, Readiness, Status};
+pub use strategy::Epoch;

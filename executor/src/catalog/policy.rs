@@ -1,0 +1,94 @@
+//! A function's scaling and routing settings, from its spec and annotations.
+
+use std::time::Duration;
+
+use fissile_protocol::feed::{self, UNLIMITED_SLOTS};
+use fissile_resources::{ExecutorType, Function, Resource, parse_duration};
+
+use crate::plan::{Policy, Sharing, Target};
+use crate::{Fault, Name, Reason};
+
+const TARGET_CONCURRENCY: &str = "fissile/target-concurrency";
+const TARGET_LATENCY: &str = "fissile/target-latency";
+
+/// Routers report running requests four times a second, so idleness can't be judged more finely.
+const SHORTEST_IDLE: Duration = Duration::from_millis(500);
+/// Bounds the drain of a stream that has no limit of its own.
+const LONGEST_STREAM: Duration = Duration::from_secs(3600);
+/// Covers a request that was leased while the order to drain was on its way.
+const DRAIN_MARGIN: Duration = Duration::from_secs(1);
+
+pub(super) fn policy(function: &Function, shared_host: bool) -> Policy {
+    let spec = &function.spec;
+    let longest_request = match &spec.streaming {
+        Some(streaming) => streaming.effective_max_duration().unwrap_or(LONGEST_STREAM),
+        None => spec.effective_timeout(),
+    };
+    let mut policy = Policy {
+        sharing: Sharing::Loose,
+        slots: spec.effective_requests_per_pod(),
+        min: 0,
+        max: spec.effective_concurrency(),
+        retain: spec.effective_retain_pods(),
+        target: None,
+        idle_timeout: spec.effective_idle_timeout().max(SHORTEST_IDLE),
+        load_timeout: spec.effective_specialization_timeout(),
+        drain_timeout: longest_request + DRAIN_MARGIN,
+    };
+    if spec.executor() != ExecutorType::Poolmgr {
+        (policy.min, policy.max) = spec.effective_scale().into_inner();
+        policy.retain = 0;
+        policy.target = Some(target(function).unwrap_or(Target::Concurrency(1)));
+    } else if spec.once_only {
+        (policy.sharing, policy.slots, policy.retain) = (Sharing::Once, 1, 0);
+    } else if function.is_strict() {
+        policy.sharing = Sharing::Strict;
+    }
+    // A second copy on the same host would add nothing.
+    if shared_host && policy.sharing != Sharing::Once {
+        (policy.min, policy.max) = (policy.min.min(1), 1);
+        if policy.sharing == Sharing::Loose {
+            policy.slots = UNLIMITED_SLOTS;
+        }
+    }
+    policy
+}
+
+pub(super) fn target(function: &Function) -> Result<Target, Fault> {
+    let invalid = |message| Fault::new(Reason::InvalidAnnotation, message);
+    match (function.annotation(TARGET_CONCURRENCY), function.annotation(TARGET_LATENCY)) {
+        (None, None) => Ok(Target::Concurrency(1)),
+        (Some(text), None) => {
+            text.trim().parse().ok().filter(|each| *each > 0).map(Target::Concurrency).ok_or_else(|| {
+                invalid(format!(
+                    "the annotation {TARGET_CONCURRENCY} must be a whole number above 0, not {text:?}"
+                ))
+            })
+        }
+        (None, Some(text)) => {
+            parse_duration(text.trim()).filter(|it| !it.is_zero()).map(Target::Latency).ok_or_else(|| {
+                invalid(format!(
+                    "the annotation {TARGET_LATENCY} must be a duration such as 250ms, not {text:?}"
+                ))
+            })
+        }
+        (Some(_), Some(_)) => Err(invalid(format!("set {TARGET_CONCURRENCY} or {TARGET_LATENCY}, not both"))),
+    }
+}
+
+pub(super) fn routing(name: &Name, function: &Function, policy: &Policy) -> feed::Function {
+    let millis = |duration: Duration| duration.as_millis() as u64;
+    feed::Function {
+        name: Some(name.into()),
+        uid: function.uid().to_owned(),
+        resource_version: function.resource_version().to_owned(),
+        timeout_ms: millis(function.spec.effective_timeout()),
+        hold_timeout_ms: millis(policy.load_timeout),
+        spread: policy.target.is_some(),
+        streaming: function.spec.streaming.as_ref().map(|streaming| feed::Streaming {
+            idle_timeout_ms: millis(streaming.effective_idle_timeout()),
+            max_duration_ms: streaming.effective_max_duration().map_or(0, millis),
+        }),
+        strict: policy.sharing != Sharing::Loose,
+    }
+}

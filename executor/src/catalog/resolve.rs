@@ -1,0 +1,201 @@
+//! Joins a function with what it refers to, and works out its revision.
+
+use std::collections::HashMap;
+use std::path::{Component, Path};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fissile_resources::{
+    BuildStatus, ConfigMap, Environment, ExecutorType, Function, Mount, Package, Resource, Secret,
+};
+use serde_json::{Value, json};
+
+use super::{Catalog, policy};
+use crate::plan::{FunctionPlan, Policy};
+use crate::{EnvironmentPlan, Fault, Files, Name, Reason, Revision, Workload};
+
+/// The keys and values of a secret or a configmap.
+pub(super) struct Data {
+    entries: Files,
+    digest: Revision,
+}
+
+impl Data {
+    pub(super) fn of_secret(secret: Secret) -> Self {
+        Self::new(secret.data.into_iter().flatten().map(|(key, value)| (key, value.0.into())).collect())
+    }
+
+    pub(super) fn of_configmap(configmap: ConfigMap) -> Self {
+        let text = configmap.data.into_iter().flatten().map(|(key, value)| (key, Bytes::from(value)));
+        let binary = configmap.binary_data.into_iter().flatten().map(|(key, value)| (key, value.0.into()));
+        Self::new(text.chain(binary).collect())
+    }
+
+    fn new(entries: Files) -> Self {
+        let digest = Revision::of(entries.iter().flat_map(|(key, value)| [key.as_bytes(), value]));
+        Self { entries, digest }
+    }
+}
+
+/// A deployment archive and the entry point that goes with it.
+#[derive(Clone)]
+pub(super) struct Code {
+    package: Arc<Package>,
+    entry_point: String,
+    digest: Revision,
+}
+
+pub(super) fn environment(environment: Environment) -> Arc<EnvironmentPlan> {
+    let spec = &environment.spec;
+    let fixed = json!([
+        [environment.uid(), environment.local_command(), spec.version, spec.is_infinite(), spec.keep_archive],
+        [spec.runtime, spec.resources, spec.image_pull_secret, spec.termination_grace_period],
+    ]);
+    Arc::new(EnvironmentPlan {
+        name: Name::of(&environment),
+        revision: digest(fixed),
+        pool_size: spec.effective_pool_size() as usize,
+        shared: spec.is_infinite(),
+        resource: Arc::new(environment),
+    })
+}
+
+/// The package, and a digest of its deployment archive.
+pub(super) fn package(package: Package) -> (Arc<Package>, Revision) {
+    let archive = &package.spec.deployment;
+    // With a checksum, moving the archive to another URL changes nothing.
+    let remote = if archive.checksum.sum.is_empty() { &archive.url } else { &archive.checksum.sum };
+    let digest = Revision::of([&archive.literal, remote, &archive.oci.to_string()]);
+    (Arc::new(package), digest)
+}
+
+fn digest(mut value: Value) -> Revision {
+    value.sort_all_objects();
+    Revision::of([value.to_string()])
+}
+
+impl Catalog {
+    pub(super) fn plan(&mut self, name: Name, function: Arc<Function>) -> FunctionPlan {
+        let environment = self.environments.get(&name.sibling(&function.spec.environment.name)).cloned();
+        let policy = policy::policy(&function, environment.as_ref().is_some_and(|plan| plan.shared));
+        let (code, package_fault) = self.code(&name, &function);
+        FunctionPlan {
+            generation: function.generation(),
+            routing: policy::routing(&name, &function, &policy),
+            workload: self.workload(&name, &function, &policy, environment, code).map(Arc::new),
+            package_fault: package_fault.filter(|_| function.spec.executor() != ExecutorType::Container),
+            policy,
+            name,
+        }
+    }
+
+    /// The code to run, and what is wrong with the package. Both may be there: a build that is under
+    /// way or has failed leaves the earlier code serving.
+    fn code(&mut self, name: &Name, function: &Function) -> (Result<Code, Fault>, Option<Fault>) {
+        let wanted = &function.spec.package;
+        let title = &wanted.package_ref.name;
+        let Some((package, digest)) = self.packages.get(&name.sibling(title)) else {
+            let fault = Fault::new(Reason::PackageNotFound, format!("package {title:?} not found"));
+            return (Err(fault.clone()), Some(fault));
+        };
+        let archive = &package.spec.deployment;
+        if !archive.is_empty() {
+            // Nothing else tells that the content behind a URL without a checksum has changed.
+            let unverified = archive.literal.is_empty() && archive.checksum.sum.is_empty();
+            let stamp = if unverified { wanted.package_ref.resource_version.as_str() } else { "" };
+            let digest = Revision::of([&digest.to_string(), stamp]);
+            let code = Code { package: package.clone(), entry_point: wanted.function_name.clone(), digest };
+            self.code.insert(name.clone(), code);
+        }
+        let empty = || Fault::new(Reason::PackageBuildFailed, format!("package {title:?} holds no code"));
+        let fault = match package.build_status() {
+            BuildStatus::Pending | BuildStatus::Running => {
+                Some(Fault::new(Reason::PackageNotBuilt, format!("package {title:?} is still being built")))
+            }
+            BuildStatus::Failed if !package.spec.source.is_empty() => Some(Fault::new(
+                Reason::PackageBuildFailed,
+                format!("the build of package {title:?} failed; `package info` shows its log"),
+            )),
+            _ => archive.is_empty().then(empty),
+        };
+        (self.code.get(name).cloned().ok_or_else(|| fault.clone().unwrap_or_else(empty)), fault)
+    }
+
+    fn workload(
+        &self,
+        name: &Name,
+        function: &Arc<Function>,
+        policy: &Policy,
+        environment: Option<Arc<EnvironmentPlan>>,
+        code: Result<Code, Fault>,
+    ) -> Result<Workload, Fault> {
+        let spec = &function.spec;
+        match spec.executor() {
+            ExecutorType::Poolmgr => {}
+            ExecutorType::Newdeploy => _ = policy::target(function)?,
+            ExecutorType::Container => {
+                let message =
+                    "container functions need Kubernetes: this platform runs local processes, not images";
+                return Err(Fault::new(Reason::Unsupported, message));
+            }
+        }
+        let environment = environment.ok_or_else(|| {
+            Fault::new(
+                Reason::EnvironmentNotFound,
+                format!("environment {:?} not found", spec.environment.name),
+            )
+        })?;
+        let Code { package, entry_point, digest: archive } = code?;
+        let (secrets, of_secrets) =
+            mount(name, &spec.secrets, &self.secrets, "secret", Reason::SecretNotFound)?;
+        let (configs, of_configs) =
+            mount(name, &spec.configmaps, &self.configmaps, "configmap", Reason::ConfigMapNotFound)?;
+        let parts = [environment.revision, archive, of_secrets, of_configs].map(|digest| digest.to_string());
+        let revision = digest(json!([
+            [function.uid(), spec.executor().as_str(), format!("{:?}", policy.sharing), policy.slots],
+            parts,
+            [entry_point, spec.resources, spec.podspec, spec.env, spec.env_from],
+        ]));
+        let (name, function) = (name.clone(), function.clone());
+        Ok(Workload {
+            name,
+            revision,
+            function,
+            environment,
+            package,
+            archive,
+            entry_point,
+            secrets,
+            configs,
+        })
+    }
+}
+
+/// Lays secrets or configmaps out as files, and gives a digest of the whole.
+fn mount(
+    function: &Name,
+    mounts: &[Mount],
+    known: &HashMap<Name, Data>,
+    kind: &str,
+    missing: Reason,
+) -> Result<(Files, Revision), Fault> {
+    let (mut files, mut parts) = (Files::new(), Vec::new());
+    for mount in mounts {
+        let name = &mount.name;
+        let data = known.get(&function.sibling(name));
+        let data = data.ok_or_else(|| Fault::new(missing, format!("{kind} {name:?} not found")))?;
+        let folder = mount.folder(&function.namespace);
+        for (key, value) in &data.entries {
+            let path = format!("{folder}/{key}");
+            // Validation refuses these, but a cluster's objects may not have been through it.
+            if !Path::new(&path).components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir))
+            {
+                let message = format!("{kind} {name:?} would be written outside its folder, at {path:?}");
+                return Err(Fault::new(Reason::Unsupported, message));
+            }
+            files.insert(path, value.clone());
+        }
+        parts.extend([folder, data.digest.to_string()]);
+    }
+    Ok((files, Revision::of(parts)))
+}

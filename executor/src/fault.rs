@@ -1,0 +1,68 @@
+//! Why a function or an environment can't run.
+
+/// The longest message that travels in a status or on the feed.
+const MAX_MESSAGE: usize = 8 * 1024;
+
+/// Why a function or an environment can't run, in words for its owner.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct Fault {
+    /// The kind of cause.
+    pub reason: Reason,
+    /// The cause, such as the interpreter's error.
+    pub message: String,
+}
+
+impl Fault {
+    /// Makes a fault. A long message loses its middle, since a stack trace says most at its ends.
+    pub fn new(reason: Reason, message: impl ToString) -> Self {
+        let mut message = message.to_string();
+        if message.len() > MAX_MESSAGE {
+            let head = message.floor_char_boundary(MAX_MESSAGE / 2);
+            let tail = message.ceil_char_boundary(message.len() - MAX_MESSAGE / 2 + 8);
+            message.replace_range(head..tail, "\n...\n");
+        }
+        Self { reason, message }
+    }
+}
+
+/// The kinds of [`Fault`]. Their names are the reasons of status conditions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reason {
+    /// The function's environment doesn't exist.
+    EnvironmentNotFound,
+    /// The function's package doesn't exist.
+    PackageNotFound,
+    /// The package has yet to be built.
+    PackageNotBuilt,
+    /// The package's build failed, or it holds no code.
+    PackageBuildFailed,
+    /// The package's archive can't be fetched or unpacked.
+    PackageUnusable,
+    /// One of the function's secrets doesn't exist.
+    SecretNotFound,
+    /// One of the function's configmaps doesn't exist.
+    ConfigMapNotFound,
+    /// An annotation has a value that can't be used.
+    InvalidAnnotation,
+    /// This backend can't run such a function.
+    Unsupported,
+    /// No runtime stands for the environment's image.
+    RuntimeUnknown,
+    /// The runtime's interpreter or program isn't installed.
+    RuntimeMissing,
+    /// The runtime's dependencies could not be installed.
+    RuntimeInstallFailed,
+    /// The runtime didn't come up.
+    RuntimeStartFailed,
+    /// The runtime could not load the function.
+    SpecializationFailed,
+}
+
+impl std::fmt::Display for Reason {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Debug::fmt(self, f)
+    }
+}

@@ -1,0 +1,147 @@
+//! From an environment to the command that starts one of its hosts.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use fissile_environments::{InstallError, Installed, Installer, Runtime};
+use fissile_resources::Environment;
+use tokio::sync::OnceCell;
+
+use super::lock;
+use crate::{EnvironmentPlan, Fault, Reason};
+
+/// A runtime that is already installed is found sooner than this.
+const QUICK_INSTALL: Duration = Duration::from_secs(1);
+
+/// What a host runs.
+pub(super) enum Program {
+    Bundled(Installed),
+    /// The words of `--local-command`. Never empty.
+    Local(Vec<String>),
+}
+
+/// A command line and all its variables.
+pub(super) struct Invocation {
+    pub(super) words: Vec<OsString>,
+    pub(super) variables: Vec<(OsString, OsString)>,
+}
+
+#[derive(Debug)]
+pub(super) struct Runtimes {
+    installer: Option<Installer>,
+    installed: Mutex<HashMap<Runtime, Arc<OnceCell<Installed>>>>,
+}
+
+impl Runtimes {
+    pub(super) fn new(installer: Option<Installer>) -> Self {
+        Self { installer, installed: Mutex::default() }
+    }
+
+    /// Finds what an environment runs, and installs it if need be, calling `slow` if that takes long.
+    pub(super) async fn resolve(
+        &self,
+        plan: &EnvironmentPlan,
+        slow: impl FnOnce(),
+    ) -> Result<Program, Fault> {
+        if let Some(command) = plan.resource.local_command() {
+            let words = shlex::split(command).filter(|words| !words.is_empty());
+            return words.map(Program::Local).ok_or_else(|| {
+                let annotation = Environment::LOCAL_COMMAND;
+                Fault::new(
+                    Reason::InvalidAnnotation,
+                    format!("{annotation} is not a command line: {command:?}"),
+                )
+            });
+        }
+        let image = &plan.resource.spec.runtime.image;
+        let runtime = Runtime::for_image(image).ok_or_else(|| {
+            let message = format!(
+                "no bundled runtime stands for the image {image:?}: use fission/python-env, fission/node-env, \
+                 fission/go-env or fission/binary-env, or give the environment a --local-command"
+            );
+            Fault::new(Reason::RuntimeUnknown, message)
+        })?;
+        let cell = lock(&self.installed).entry(runtime).or_default().clone();
+        let install = cell.get_or_try_init(|| self.install(runtime));
+        tokio::pin!(install);
+        let installed = match tokio::time::timeout(QUICK_INSTALL, &mut install).await {
+            Ok(installed) => installed,
+            Err(_) => {
+                slow();
+                install.await
+            }
+        };
+        installed.cloned().map(Program::Bundled).map_err(|error| match error {
+            InstallError::Prerequisite { .. } => Fault::new(Reason::RuntimeMissing, error),
+            _ => Fault::new(Reason::RuntimeInstallFailed, error),
+        })
+    }
+
+    async fn install(&self, runtime: Runtime) -> Result<Installed, InstallError> {
+        let installer = match &self.installer {
+            Some(installer) => installer.clone(),
+            None => Installer::new(fissile_environments::default_cache_dir()?),
+        };
+        installer.install(runtime, |line| tracing::info!("{line}")).await
+    }
+}
+
+impl Invocation {
+    pub(super) fn bundled(installed: &Installed, socket: &Path, shared: bool) -> Self {
+        let launch = installed.launch(socket);
+        let launch = if shared { launch.many_functions() } else { launch };
+        Self {
+            words: [launch.program.into()].into_iter().chain(launch.args).collect(),
+            variables: launch.env,
+        }
+    }
+
+    pub(super) fn local(words: &[String], port: u16) -> Self {
+        let port = port.to_string();
+        // Some runtimes take their port only as an argument, and no shell is there to expand it.
+        let expand =
+            |word: &String| word.replace("$(RUNTIME_PORT)", &port).replace("$RUNTIME_PORT", &port).into();
+        let mut variables =
+            vec![("RUNTIME_PORT".into(), port.clone().into()), ("LANG".into(), "C.UTF-8".into())];
+        variables.extend(std::env::var_os("PATH").map(|path| ("PATH".into(), path)));
+        Self { words: words.iter().map(expand).collect(), variables }
+    }
+
+    /// Adds the environment's variables and the host's folders.
+    pub(super) fn complete(mut self, environment: &Environment, folders: &Folders) -> Self {
+        self.variables.push(("HOME".into(), folders.home.clone().into()));
+        let own = environment.runtime_variables().into_iter();
+        // Where it listens is not the environment's to say: a pod's 8888 would clash here.
+        let own = own.filter(|(name, _)| !matches!(name.as_str(), "RUNTIME_PORT" | "RUNTIME_SOCKET"));
+        self.variables.extend(own.map(|(name, value)| (name.into(), value.into())));
+        let fixed = [
+            ("USERFUNCVOL", &folders.user_code),
+            ("FISSION_SECRETS_DIR", &folders.secrets),
+            ("FISSION_CONFIGS_DIR", &folders.configs),
+        ];
+        self.variables.extend(fixed.map(|(name, folder)| (name.into(), folder.into())));
+        self
+    }
+}
+
+/// One host's private folders, which stand for a pod's volumes.
+#[derive(Debug)]
+pub(super) struct Folders {
+    pub(super) root: PathBuf,
+    pub(super) home: PathBuf,
+    pub(super) user_code: PathBuf,
+    pub(super) secrets: PathBuf,
+    pub(super) configs: PathBuf,
+}
+
+impl Folders {
+    pub(super) fn create(root: PathBuf) -> std::io::Result<Self> {
+        let make = |name| std::fs::create_dir_all(root.join(name)).map(|()| root.join(name));
+        let (home, user_code, secrets, configs) =
+            (make("home")?, make("userfunc")?, make("secrets")?, make("configs")?);
+        Ok(Self { root, home, user_code, secrets, configs })
+    }
+}

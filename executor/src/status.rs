@@ -1,0 +1,53 @@
+//! What the executor has to say about functions and environments.
+
+use crate::{Fault, Name};
+
+/// A change that belongs in an object's status.
+#[derive(Clone, Debug)]
+pub enum Status {
+    /// Of a function.
+    Function(Name, FunctionState),
+    /// Of a function, when only its number of instances has changed.
+    Instances(Name, FunctionState),
+    /// Of an environment.
+    Environment(Name, EnvironmentState),
+}
+
+/// How a function is doing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FunctionState {
+    /// The object that this is about.
+    pub uid: String,
+    /// The version of its spec that this is about.
+    pub generation: i64,
+    /// Instances that take requests.
+    pub instances: u32,
+    /// Why it can't serve.
+    pub fault: Option<Fault>,
+    /// What is wrong with its package. Earlier code may be serving regardless.
+    pub package_fault: Option<Fault>,
+}
+
+/// How an environment is doing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EnvironmentState {
+    /// The object that this is about.
+    pub uid: String,
+    /// The version of its spec that this is about.
+    pub generation: i64,
+    /// Whether it can start hosts.
+    pub readiness: Readiness,
+}
+
+/// Whether an environment can start hosts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Readiness {
+    /// Not yet. Requests wait.
+    Installing,
+    /// It can.
+    Ready,
+    /// It can't.
+    Failed(Fault),
+}

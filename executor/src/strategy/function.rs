@@ -1,0 +1,332 @@
+//! One function: its plan, its instances, and how many more it should have.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fissile_protocol::feed::{self, FailureReason, UNLIMITED_SLOTS, change::Kind};
+use tokio::time::Instant;
+
+use super::demand::{Demand, Level};
+use super::instance::{Draining, InstanceId, Open};
+use super::replicas::Replicas;
+use super::scaler::{Picture, Scaler};
+use super::{Command, Context, Measure, Wake, backoff};
+use crate::plan::{FunctionPlan, Policy, Sharing, Target};
+use crate::{Fault, FunctionState, HostId, Name, Reason, Status, Workload};
+
+/// The most instances of one function that load at once.
+const MAX_LOADING: u32 = 32;
+/// An instance that lives this long clears the function's record of crashes.
+const STABLE: Duration = Duration::from_secs(10);
+
+/// Failed starts and crashes, which slow further starts down.
+#[derive(Default)]
+pub(super) struct Health {
+    fault: Option<Fault>,
+    failures: u32,
+    /// Until then nothing starts, and requests that have no instance fail.
+    refuse_until: Option<Instant>,
+    crashes: u32,
+    last_crash: Option<Instant>,
+    /// Until then nothing starts, but requests wait.
+    pause_until: Option<Instant>,
+}
+
+impl Health {
+    pub(super) fn recover(&mut self) {
+        (self.fault, self.failures, self.refuse_until) = (None, 0, None);
+    }
+
+    pub(super) fn crashed(&mut self, now: Instant, lifetime: Duration) {
+        let streak = lifetime < STABLE && self.last_crash.is_some_and(|last| now - last < STABLE);
+        self.crashes = if streak { self.crashes + 1 } else { 0 };
+        self.last_crash = Some(now);
+        let pause = backoff(self.crashes, Duration::from_millis(50), Duration::from_secs(2));
+        self.pause_until = streak.then(|| now + pause);
+    }
+}
+
+pub(super) struct Function {
+    pub(super) name: Name,
+    /// `None` once deleted, while its last instances drain.
+    pub(super) plan: Option<Arc<FunctionPlan>>,
+    pub(super) loading: BTreeMap<InstanceId, HostId>,
+    pub(super) open: BTreeMap<InstanceId, Open>,
+    pub(super) draining: BTreeMap<InstanceId, Draining>,
+    /// Requests that each open instance takes at once.
+    pub(super) slots: u32,
+    pub(super) demand: Demand,
+    pub(super) scaler: Scaler,
+    pub(super) replicas: Replicas,
+    pub(super) health: Health,
+    /// Whether it has taken from the pool and has yet to answer a request.
+    pub(super) owes_refill: bool,
+    /// Instances that were busy when it was updated. It returns to that size without probing.
+    resume: u32,
+    /// Why routers have been told to fail its requests.
+    pub(super) refusal: Option<Fault>,
+    reported: Option<FunctionState>,
+}
+
+impl Function {
+    pub(super) fn new(name: &Name) -> Self {
+        Self {
+            name: name.clone(),
+            plan: None,
+            loading: BTreeMap::new(),
+            open: BTreeMap::new(),
+            draining: BTreeMap::new(),
+            slots: 1,
+            demand: Demand::default(),
+            scaler: Scaler::default(),
+            replicas: Replicas::default(),
+            health: Health::default(),
+            owes_refill: false,
+            resume: 0,
+            refusal: None,
+            reported: None,
+        }
+    }
+
+    pub(super) fn workload(&self) -> Option<&Arc<Workload>> {
+        self.plan.as_ref()?.workload.as_ref().ok()
+    }
+
+    pub(super) fn sharing(&self) -> Sharing {
+        self.plan.as_ref().map_or(Sharing::Loose, |plan| plan.policy.sharing)
+    }
+
+    pub(super) fn open(&self) -> u32 {
+        self.open.len() as u32
+    }
+
+    /// Instances that take requests or soon will.
+    pub(super) fn size(&self) -> u32 {
+        self.open() + self.loading.len() as u32
+    }
+
+    pub(super) fn is_gone(&self) -> bool {
+        self.plan.is_none() && self.draining.is_empty()
+    }
+
+    /// Old instances are withdrawn before a new one is announced, so no router ever flips back.
+    pub(super) fn set_plan(&mut self, plan: Option<Arc<FunctionPlan>>, cx: &mut Context) {
+        let workload = plan.as_ref().and_then(|plan| plan.workload.as_ref().ok());
+        if workload.map(|workload| workload.revision) != self.revision() {
+            let busy = self.open.values().filter(|instance| instance.users > 0).count() as u32;
+            self.resume = self.resume.max(busy);
+            self.retire_all(cx);
+            (self.scaler, self.health) = Default::default();
+            self.demand.levels.values_mut().for_each(|level| level.promised.clear());
+            if let Some(old) = self.workload() {
+                cx.pools.leave(&old.environment.name, &self.name);
+            }
+            if let Some(new) = workload {
+                cx.pools.enter(&new.environment.name, &self.name);
+                cx.out.commands.push(Command::PrepareWorkload(new.clone()));
+            }
+        }
+        match &plan {
+            Some(plan) => {
+                if self.plan.as_ref().is_none_or(|old| old.routing != plan.routing) {
+                    cx.out.publish(Kind::PutFunction(plan.routing.clone()));
+                }
+                if self.open.is_empty() {
+                    self.slots = plan.policy.slots;
+                }
+            }
+            None => {
+                cx.out.publish(Kind::RemoveFunction((&self.name).into()));
+                cx.out.commands.push(Command::RemoveFunction(self.name.clone()));
+                (self.demand, self.refusal, self.reported, self.resume) = Default::default();
+            }
+        }
+        self.plan = plan;
+    }
+
+    pub(super) fn start_failed(&mut self, fault: Fault, cx: &mut Context) {
+        cx.out.measures.push(Measure::FailedStart(self.name.clone()));
+        if self.health.fault.as_ref() != Some(&fault) {
+            tracing::warn!(function = %self.name, cause = fault.message, "an instance failed to start");
+        }
+        self.health.fault = Some(fault);
+        if self.health.refuse_until.is_some() {
+            return;
+        }
+        self.health.failures += 1;
+        // One instance was started for a crowd that could have had several: give them a second.
+        if self.health.failures > 1 || self.demand.held() <= self.slots {
+            let pause = backoff(self.health.failures, Duration::from_millis(500), Duration::from_secs(15));
+            self.health.refuse_until = Some(cx.now + pause);
+        }
+    }
+
+    /// Brings the instances in line with plan and demand, and returns when to do so again.
+    pub(super) fn reconsider(&mut self, cx: &mut Context) -> Option<Instant> {
+        let mut wake = Wake::default();
+        self.finish_drains(cx, &mut wake);
+        let Some(plan) = self.plan.clone() else { return wake.0 };
+        self.health.refuse_until.take_if(|until| wake.reached(*until, cx.now));
+        self.health.pause_until.take_if(|until| wake.reached(*until, cx.now));
+
+        let obstacle = match &plan.workload {
+            Ok(workload) => {
+                let obstacle = cx.pools.obstacle(&workload.environment.name).cloned();
+                let wanted = self.scale(&plan.policy, cx, &mut wake);
+                let held_back = self.health.refuse_until.or(self.health.pause_until).is_some();
+                let wanted = if held_back || obstacle.is_some() { 0 } else { wanted };
+                cx.pools.want(&workload.environment.name, &self.name, wanted);
+                obstacle
+            }
+            Err(fault) => Some(fault.clone()),
+        };
+        self.disclose(&plan, obstacle, cx);
+        // Drains that have just begun need their timers too.
+        self.finish_drains(cx, &mut wake);
+        wake.0
+    }
+
+    /// Withdraws surplus instances, and returns how many more to start.
+    fn scale(&mut self, policy: &Policy, cx: &mut Context, wake: &mut Wake) -> u32 {
+        if cx.closing {
+            self.retire_all(cx);
+            return 0;
+        }
+        self.reap(policy, cx, wake);
+        self.demand.refresh(&self.open);
+        let mut limit = policy.max;
+        let target = match policy.sharing {
+            Sharing::Once => {
+                self.grant_once(cx);
+                let waiting = self.demand.sum(Level::unpromised);
+                if waiting > 0 && self.size() >= policy.max {
+                    self.recall_unclaimed(cx);
+                }
+                // A broken function must not empty the pool, so it gets one try at a time.
+                self.open().saturating_add(if self.health.failures > 0 { waiting.min(1) } else { waiting })
+            }
+            Sharing::Loose | Sharing::Strict => self.target(policy, cx.now, wake),
+        };
+        let target = target.max(policy.min).min(policy.max);
+        while self.open() > target {
+            let newest_idle = self.open.iter().max_by_key(|(id, instance)| (instance.users == 0, **id));
+            let Some((&id, _)) = newest_idle else { break };
+            self.withdraw(id, cx);
+        }
+        match policy.sharing {
+            Sharing::Loose => self.set_slots(policy, cx),
+            Sharing::Strict => self.grant_strict(cx, wake),
+            Sharing::Once => {}
+        }
+        if policy.sharing != Sharing::Loose {
+            // An exact limit covers requests that are still running on withdrawn instances.
+            self.finish_drains(cx, wake);
+            limit = limit.saturating_sub(self.draining.len() as u32);
+        }
+        let room = MAX_LOADING.saturating_sub(self.loading.len() as u32);
+        target.min(limit).saturating_sub(self.size()).min(room)
+    }
+
+    fn target(&mut self, policy: &Policy, now: Instant, wake: &mut Wake) -> u32 {
+        let open = self.open();
+        if let Some(target) = policy.target {
+            return self.replicas.target(now, target, self.demand.sum(Level::requests), open, wake);
+        }
+        // Counting running requests too keeps figures that predate a new instance from asking for another.
+        let queueing = self.demand.levels.values().filter(|level| level.held > 0);
+        let requests = match policy.sharing {
+            Sharing::Loose => queueing.map(Level::requests).max().unwrap_or(0),
+            _ if self.demand.held() == 0 => 0,
+            _ => self.demand.sum(Level::requests),
+        };
+        let needed = requests.div_ceil(self.slots).min(policy.max);
+        if open == 0 {
+            return needed.min(1);
+        }
+        if open >= self.resume.min(needed) {
+            self.resume = 0;
+        }
+        self.scaler.target(now, Picture { open, needed }, wake).max(self.resume.min(needed))
+    }
+
+    fn reap(&mut self, policy: &Policy, cx: &mut Context, wake: &mut Wake) {
+        let keep = policy.min.max(policy.retain);
+        if self.open() <= keep || self.demand.held() > 0 {
+            return;
+        }
+        let now = cx.now;
+        let idle = self.open.iter().rev().filter(|(_, instance)| {
+            let due = (instance.last_used + policy.idle_timeout).max(instance.keep_until);
+            instance.users == 0 && wake.reached(due, now)
+        });
+        for id in idle.map(|(id, _)| *id).take((self.open() - keep) as usize).collect::<Vec<_>>() {
+            self.withdraw(id, cx);
+        }
+    }
+
+    /// A replica's target concurrency is a limit while more replicas can come, so that a backlog
+    /// waits for them rather than piling onto the first. At the maximum there is nothing to wait for.
+    fn set_slots(&mut self, policy: &Policy, cx: &mut Context) {
+        let slots = match policy.target {
+            Some(Target::Concurrency(each)) if self.open() < policy.max => each,
+            Some(_) => UNLIMITED_SLOTS,
+            None => policy.slots,
+        };
+        if std::mem::replace(&mut self.slots, slots) != slots {
+            self.open.values().for_each(|instance| cx.out.publish(instance.put(&self.name, slots, false)));
+        }
+    }
+
+    /// Tells routers whether to keep holding requests, and the owner how the function is doing.
+    fn disclose(&mut self, plan: &FunctionPlan, obstacle: Option<Fault>, cx: &mut Context) {
+        let refusal = obstacle.clone().or(self.health.refuse_until.and(self.health.fault.clone()));
+        let refusal = refusal.filter(|_| self.size() == 0);
+        if refusal != self.refusal {
+            self.refusal = refusal;
+            cx.out.publish(self.availability());
+        }
+        let state = FunctionState {
+            uid: plan.routing.uid.clone(),
+            generation: plan.generation,
+            instances: self.open(),
+            fault: obstacle.or(self.health.fault.clone()).filter(|_| self.open.is_empty()),
+            package_fault: plan.package_fault.clone(),
+        };
+        if self.reported.as_ref() != Some(&state) {
+            let old = self.reported.replace(state.clone());
+            let scaled = old.is_some_and(|old| FunctionState { instances: state.instances, ..old } == state);
+            let status = if scaled { Status::Instances } else { Status::Function };
+            cx.out.statuses.push(status(self.name.clone(), state));
+        }
+    }
+
+    pub(super) fn availability(&self) -> Kind {
+        let failure = self.refusal.as_ref().map(|fault| {
+            let reason = match fault.reason {
+                Reason::Unsupported => FailureReason::ExecutorUnavailable,
+                _ => FailureReason::SpecializationFailed,
+            };
+            feed::Failure { reason: reason.into(), message: fault.message.clone() }
+        });
+        Kind::SetAvailability(feed::Availability { function: Some((&self.name).into()), failure })
+    }
+
+    /// Whether the instance takes requests, and the function may do without it.
+    pub(super) fn can_spare(&self, id: InstanceId) -> bool {
+        self.open.contains_key(&id) && self.plan.as_ref().is_some_and(|plan| self.open() > plan.policy.min)
+    }
+
+    /// Since when an instance that the function can spare has been idle.
+    pub(super) fn spare_since(&self, id: InstanceId) -> Option<Instant> {
+        let instance = self.open.get(&id).filter(|instance| instance.users == 0)?;
+        (self.can_spare(id) && self.demand.held() == 0).then_some(instance.last_used)
+    }
+
+    pub(super) fn evict(&mut self, id: InstanceId, cx: &mut Context) {
+        if let Some(instance) = self.open.get(&id) {
+            cx.pools.expect_back(instance.host);
+            self.withdraw(id, cx);
+        }
+    }
+}

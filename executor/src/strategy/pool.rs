@@ -1,0 +1,163 @@
+//! One environment's generic hosts, and the functions that wait for them.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use fissile_resources::Resource;
+use tokio::time::Instant;
+
+use super::{Outbox, backoff};
+use crate::{EnvironmentPlan, EnvironmentState, Fault, HostId, Name, Readiness, Reason, Status};
+
+pub(super) enum Runtime {
+    Preparing,
+    Installing,
+    Ready,
+    Failed { fault: Fault, retry_at: Option<Instant> },
+}
+
+pub(super) struct Pool {
+    pub(super) plan: Arc<EnvironmentPlan>,
+    pub(super) runtime: Runtime,
+    pub(super) starting: BTreeSet<HostId>,
+    /// Ready for a function. A shared host stays here while it has tenants.
+    pub(super) spare: VecDeque<HostId>,
+    /// The functions of this environment.
+    pub(super) members: BTreeSet<Name>,
+    /// Functions take turns, one host each. A name is in `queue` exactly when it is in `wants`.
+    queue: VecDeque<Name>,
+    wants: HashMap<Name, u32>,
+    wanted: usize,
+    /// The pool isn't refilled before then, to leave the CPU to the request that emptied it.
+    pub(super) refill_at: Option<Instant>,
+    /// The same after hosts have failed.
+    pub(super) retry_at: Option<Instant>,
+    failures: u32,
+    start_fault: Option<Fault>,
+    reported: Option<EnvironmentState>,
+}
+
+impl Pool {
+    pub(super) fn new(plan: Arc<EnvironmentPlan>) -> Self {
+        Self {
+            plan,
+            runtime: Runtime::Preparing,
+            starting: BTreeSet::new(),
+            spare: VecDeque::new(),
+            members: BTreeSet::new(),
+            queue: VecDeque::new(),
+            wants: HashMap::new(),
+            wanted: 0,
+            refill_at: None,
+            retry_at: None,
+            failures: 0,
+            start_fault: None,
+            reported: None,
+        }
+    }
+
+    /// Starts afresh on a new runtime, and returns the hosts of the old one.
+    pub(super) fn reset(&mut self) -> Vec<HostId> {
+        self.runtime = Runtime::Preparing;
+        (self.failures, self.start_fault, self.retry_at, self.refill_at) = (0, None, None, None);
+        std::mem::take(&mut self.starting).into_iter().chain(self.spare.drain(..)).collect()
+    }
+
+    /// Returns whether that changes anything.
+    pub(super) fn want(&mut self, function: &Name, hosts: u32) -> bool {
+        let old = match self.wants.get_mut(function) {
+            Some(wants) => std::mem::replace(wants, hosts),
+            None if hosts == 0 => 0,
+            None => {
+                self.wants.insert(function.clone(), hosts);
+                self.queue.push_back(function.clone());
+                0
+            }
+        };
+        self.wanted = self.wanted + hosts as usize - old as usize;
+        old != hosts
+    }
+
+    /// Counts one host as given to the function whose turn it is.
+    pub(super) fn next_in_line(&mut self) -> Option<Name> {
+        loop {
+            let function = self.queue.pop_front()?;
+            let Some(wants) = self.wants.remove(&function).filter(|wants| *wants > 0) else { continue };
+            self.wanted -= wants as usize;
+            self.want(&function, wants - 1);
+            return Some(function);
+        }
+    }
+
+    pub(super) fn waiting(&self) -> impl Iterator<Item = &Name> {
+        self.queue.iter().filter(|function| self.wants.get(function).is_some_and(|wants| *wants > 0))
+    }
+
+    /// Hosts that waiting functions need.
+    pub(super) fn demand(&self) -> usize {
+        if self.plan.shared { self.wanted.min(1) } else { self.wanted }
+    }
+
+    /// Hosts to have, spare or starting, when the pool is full.
+    pub(super) fn full(&self) -> usize {
+        match self.plan.shared {
+            true => self.demand().max(self.plan.pool_size.min(1)),
+            false => self.demand() + self.plan.pool_size,
+        }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.starting.len() + self.spare.len()
+    }
+
+    pub(super) fn prepared(&mut self, result: Result<(), Fault>, now: Instant) {
+        self.runtime = match result {
+            Ok(()) => Runtime::Ready,
+            Err(fault) => {
+                self.failures += 1;
+                // Its owner may install what is missing, but an unknown image stays unknown.
+                let pause = backoff(self.failures, Duration::from_secs(2), Duration::from_secs(60));
+                let lasting = matches!(fault.reason, Reason::RuntimeUnknown | Reason::InvalidAnnotation);
+                Runtime::Failed { fault, retry_at: (!lasting).then(|| now + pause) }
+            }
+        };
+    }
+
+    pub(super) fn host_started(&mut self, host: HostId) {
+        self.spare.push_back(host);
+        self.start_fault = None;
+    }
+
+    /// A function has taken a host, which shows that they survive in the pool.
+    pub(super) fn host_taken(&mut self) {
+        (self.failures, self.retry_at) = (0, None);
+    }
+
+    pub(super) fn host_failed(&mut self, start_fault: Option<&Fault>, now: Instant) {
+        if self.retry_at.is_none_or(|at| at <= now) {
+            self.failures += 1;
+            let pause = backoff(self.failures, Duration::from_millis(250), Duration::from_secs(30));
+            self.retry_at = Some(now + pause);
+        }
+        if let Some(fault) = start_fault {
+            self.start_fault = Some(fault.clone());
+        }
+    }
+
+    pub(super) fn disclose(&mut self, out: &mut Outbox) {
+        let readiness = match (&self.runtime, &self.start_fault) {
+            (Runtime::Preparing, _) => return,
+            (Runtime::Installing, _) => Readiness::Installing,
+            (Runtime::Failed { fault, .. }, _) | (_, Some(fault)) => Readiness::Failed(fault.clone()),
+            (Runtime::Ready, None) => Readiness::Ready,
+        };
+        let resource = &self.plan.resource;
+        let state =
+            EnvironmentState { uid: resource.uid().to_owned(), generation: resource.generation(), readiness };
+        if self.reported.as_ref() != Some(&state) {
+            self.reported = Some(state.clone());
+            out.statuses.push(Status::Environment(self.plan.name.clone(), state));
+        }
+    }
+}
