@@ -13,7 +13,7 @@ const path = require("node:path");
 const { Writable } = require("node:stream");
 const loader = require("./loader");
 
-const ROUNDS = 4;
+const ROUNDS = 2;
 const SAMPLE = path.join(__dirname, "sample");
 const ORDERS = [
   { filepath: path.join(SAMPLE, "module.mjs"), functionName: "" },
