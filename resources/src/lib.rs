@@ -24,8 +24,10 @@ mod error;
 mod kind;
 mod kinds;
 mod resource;
+pub mod schema;
 mod selector;
 pub mod store;
+mod validate;
 
 pub use duration::parse_duration;
 pub use error::{Error, Fault, Faults};
@@ -39,3 +41,4 @@ pub use kinds::*;
 pub use resource::Resource;
 pub use selector::{Query, Selector};
 pub use store::{Event, Store};
+pub use validate::{Validate, is_dns_label, validate_change, validate_json};

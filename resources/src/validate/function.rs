@@ -1,0 +1,73 @@
+//! The rules of a function.
+
+use std::collections::BTreeSet;
+
+use super::{Check, pod};
+use crate::{ExecutorType, Function, FunctionSpec, Mount};
+
+pub(super) fn function(check: &mut Check<'_>, function: &Function) {
+    let spec = &function.spec;
+    if spec.executor() == ExecutorType::Container {
+        let ports = spec.podspec["containers"][0]["ports"].as_array().map_or(0, Vec::len);
+        if spec.podspec.is_null() {
+            check.fail("spec.podspec", "is required for a container function");
+        } else {
+            check.that(ports == 1, "spec.podspec.containers[0].ports", "must have exactly one port");
+        }
+    } else {
+        let package = &spec.package.package_ref;
+        check.reference("spec.environment", &spec.environment.namespace, &spec.environment.name);
+        check.reference("spec.package.packageref", &package.namespace, &package.name);
+    }
+    strategy(check, spec);
+    mounts(check, "spec.secrets", &spec.secrets);
+    mounts(check, "spec.configmaps", &spec.configmaps);
+    check.not_negative("spec.functionTimeout", spec.function_timeout);
+    check.not_negative("spec.idletimeout", spec.idle_timeout.unwrap_or(0));
+    check.not_negative("spec.concurrency", spec.concurrency);
+    check.not_negative("spec.requestsPerPod", spec.requests_per_pod);
+    check.not_negative("spec.retainPods", spec.retain_pods);
+    pod::object(check, "spec.resources", &spec.resources);
+    pod::podspec(check, "spec.podspec", &spec.podspec);
+    if let Some(streaming) = &spec.streaming {
+        check.one_of(
+            "spec.streaming.protocol",
+            &streaming.protocol,
+            &["auto", "sse", "chunked", "websocket"],
+        );
+        check.not_negative("spec.streaming.idleTimeoutSeconds", streaming.idle_timeout_seconds);
+        check.not_negative("spec.streaming.maxDurationSeconds", streaming.max_duration_seconds);
+    }
+}
+
+fn strategy(check: &mut Check<'_>, spec: &FunctionSpec) {
+    let execution = &spec.invoke_strategy.execution;
+    let field = |key| format!("spec.InvokeStrategy.ExecutionStrategy.{key}");
+    check.one_of("spec.InvokeStrategy.StrategyType", &spec.invoke_strategy.strategy_type, &["execution"]);
+    check.one_of(&field("ExecutorType"), &execution.executor_type, &["poolmgr", "newdeploy", "container"]);
+    check.between(&field("TargetCPUPercent"), execution.target_cpu_percent, 0, 100);
+    if spec.executor() == ExecutorType::Poolmgr {
+        let message = "is not for poolmgr, whose instances start before they have a function";
+        check.that(spec.env.is_empty(), "spec.env", message);
+        check.that(spec.env_from.is_empty(), "spec.envFrom", message);
+    } else {
+        check.not_negative(&field("MinScale"), execution.min_scale);
+        let holds = execution.max_scale >= execution.min_scale.max(1);
+        check.that(holds, &field("MaxScale"), "must be at least 1, and at least MinScale");
+    }
+}
+
+fn mounts(check: &mut Check<'_>, field: &str, mounts: &[Mount]) {
+    let mut folders = BTreeSet::new();
+    for (index, mount) in mounts.iter().enumerate() {
+        check.reference(&format!("{field}[{index}]"), &mount.namespace, &mount.name);
+        let field = format!("{field}[{index}].mountPath");
+        let folder = mount.folder(check.namespace);
+        let parts: Vec<_> = folder.split('/').filter(|part| !["", "."].contains(part)).collect();
+        let inside =
+            !(folder.starts_with('/') || folder.contains('\0') || parts.is_empty() || parts.contains(&".."));
+        check.that(inside || mount.mount_path.is_empty(), &field, "must be a relative path without '..'");
+        let is_new = folders.insert(parts.join("/"));
+        check.that(is_new || mount.mount_path.is_empty(), &field, "is used by another mount");
+    }
+}
