@@ -1,0 +1,104 @@
+//! The local platform's API: the Kubernetes resource API over the embedded store, and the older
+//! `/v2` controller API as a view of the same objects.
+
+mod body;
+mod builtin;
+mod discovery;
+mod instances;
+mod listener;
+mod protobuf;
+mod read;
+mod request;
+mod status;
+mod table;
+mod v2;
+mod write;
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    extract::{Request, State},
+    http::{StatusCode, header},
+    middleware::{self, Next},
+    response::{IntoResponse, Response},
+    routing::{any, get},
+};
+use fissile_resources::Store;
+pub use instances::{Instance, Instances, LogLine, LogOptions};
+pub use listener::serve;
+use status::Refusal;
+use subtle::ConstantTimeEq;
+use tower::ServiceExt;
+
+/// What the API serves, and to whom.
+#[derive(Clone)]
+pub struct Api {
+    store: Store,
+    token: Arc<str>,
+    instances: Option<Arc<dyn Instances>>,
+    internal_secret: Option<Arc<str>>,
+    extra: Router,
+}
+
+impl Api {
+    /// Serves `store` to the bearers of `token`.
+    pub fn new(store: Store, token: &str) -> Self {
+        Self { store, token: token.into(), instances: None, internal_secret: None, extra: Router::new() }
+    }
+
+    /// Shows these instances as Pods.
+    #[must_use]
+    pub fn instances(mut self, instances: Arc<dyn Instances>) -> Self {
+        self.instances = Some(instances);
+        self
+    }
+
+    /// Shows the signing master as the Secret `fission/fission-internal-auth`, where clients look for it.
+    #[must_use]
+    pub fn internal_secret(mut self, master: &str) -> Self {
+        self.internal_secret = Some(master.into());
+        self
+    }
+
+    /// All the routes. `extra`, the storage service, must authenticate its own requests. It is
+    /// served at its own paths, and also behind the token at the proxy path of the Service `storagesvc`.
+    pub fn router(mut self, extra: Router) -> Router {
+        self.extra = extra.clone();
+        let api = Arc::new(self);
+        discovery::routes()
+            .merge(v2::routes())
+            .route("/api/v1/{*path}", any(request::dispatch))
+            .route("/apis/{group}/{version}/{*path}", any(request::dispatch))
+            .layer(middleware::from_fn_with_state(api.clone(), authenticate))
+            .route("/healthz", get(async || "ok"))
+            .with_state(api)
+            .merge(extra)
+            .fallback(async || Refusal::no_such_path())
+    }
+
+    /// Hands a request to the extra routes, under the path `/<path>`.
+    async fn proxy(&self, path: &str, mut request: Request) -> Result<Response, Refusal> {
+        let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
+        *request.uri_mut() = format!("/{path}{query}").parse().map_err(Refusal::bad_request)?;
+        Ok(self.extra.clone().oneshot(request).await.into_response())
+    }
+}
+
+async fn authenticate(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
+    let header = request.headers().get(header::AUTHORIZATION).and_then(|it| it.to_str().ok());
+    match header.and_then(|it| it.split_once(' ')) {
+        Some((scheme, token))
+            if scheme.eq_ignore_ascii_case("bearer")
+                && !token.is_empty()
+                && token.as_bytes().ct_eq(api.token.as_bytes()).into() =>
+        {
+            next.run(request).await
+        }
+        _ => {
+            let message = "send the content of the file `token` in FISSILE_HOME as a bearer token";
+            ([(header::WWW_AUTHENTICATE, "Bearer")], Refusal::new(StatusCode::UNAUTHORIZED, message))
+                .into_response()
+        }
+    }
+}
