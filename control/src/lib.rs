@@ -1,4 +1,30 @@
 //! Fissile's control daemon: resource API, feed server and executor.
+//!
+//! The `fissile-control` binary is [`main`]. `fissile up` starts the same [`Daemon`] beside a router.
+//!
+//! ```no_run
+//! use fissile_control::{Config, Daemon, home::Home};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let daemon = Daemon::start(Config::new(Home::locate()?)).await?;
+//! let (feed, token) = (daemon.addresses().feed, &daemon.credentials().feed_token);
+//! daemon.shutdown().await;
+//! # Ok(())
+//! # }
+//! ```
 
 pub mod api;
+mod command;
+mod config;
+mod daemon;
+mod feed;
 pub mod home;
+mod pods;
+mod probes;
+mod routes;
+mod status;
+
+pub use command::main;
+pub use config::{Config, Options};
+pub use daemon::{Addresses, Daemon, Error};
+pub use fissile_executor::process::run_helper;

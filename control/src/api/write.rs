@@ -35,7 +35,10 @@ pub(super) async fn write(
         }
         (&Method::DELETE, _) if !status => (StatusCode::OK, delete(api, call, &body).await?),
         _ => {
-            return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, format!("{method} is not allowed here")));
+            return Err(Refusal::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                format!("{method} is not allowed here"),
+            ));
         }
     };
     let unknown = if status { Vec::new() } else { schema::unknown_fields(call.kind, &object) };

@@ -131,9 +131,8 @@ impl Processes {
             environment: environment.clone(),
             workload: None,
             address: host.address.to_string(),
-            started: jiff::Timestamp::now(),
+            since: jiff::Timestamp::now(),
             phase: Phase::Starting,
-            version: number,
             output: host.output.clone(),
         };
         lock(&self.roster).live.insert(id, Entry { host: host.clone(), info, code: Default::default() });
@@ -150,7 +149,7 @@ impl Processes {
             endpoint.id = format!("{}-{number}", info.name);
             endpoint.selector = number.to_string();
         } else {
-            (info.workload, info.version) = (Some(workload.clone()), number);
+            (info.workload, info.since) = (Some(workload.clone()), jiff::Timestamp::now());
             roster.set_phase(id, Phase::Starting);
         }
         Some((roster.live.get(&id)?.host.clone(), endpoint))

@@ -26,12 +26,10 @@ pub struct HostInfo {
     pub workload: Option<Arc<Workload>>,
     /// Where it listens, as the feed writes it.
     pub address: String,
-    /// When it was started.
-    pub started: Timestamp,
+    /// When it was given its function, or else when it was started.
+    pub since: Timestamp,
     /// How far it has come.
     pub phase: Phase,
-    /// Rises when it starts and when it is given a function, so the highest is the newest.
-    pub version: u64,
     /// What it has printed.
     pub output: Output,
 }

@@ -1,0 +1,80 @@
+//! The `fissile-control` program.
+
+use std::io::IsTerminal;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use metrics_exporter_prometheus::PrometheusBuilder;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+use crate::home::Home;
+use crate::{Config, Daemon, Options};
+
+/// In seconds. The only histogram is of how long instances live.
+const BUCKETS: [f64; 9] = [1.0, 10.0, 60.0, 180.0, 600.0, 1800.0, 3600.0, 21_600.0, 86_400.0];
+
+/// Serves the resource API, runs functions, and feeds routers. Its data is in $FISSILE_HOME.
+#[derive(Parser)]
+#[command(name = "fissile-control", version)]
+struct Command {
+    #[command(flatten)]
+    options: Options,
+    /// Where routers connect
+    #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:8891")]
+    feed_listen: SocketAddr,
+    /// Serves the feed over TLS, with this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "feed_tls_key")]
+    feed_tls_cert: Option<PathBuf>,
+    /// The PEM key of that certificate
+    #[arg(long, value_name = "FILE", requires = "feed_tls_cert")]
+    feed_tls_key: Option<PathBuf>,
+    /// Where /metrics, /healthz and /readyz are served
+    #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:8081")]
+    metrics_listen: SocketAddr,
+}
+
+/// Runs the daemon until it is told to stop.
+pub fn main() -> ExitCode {
+    if let Some(code) = crate::run_helper() {
+        return code;
+    }
+    let command = Command::parse();
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into()))
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .init();
+    match run(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+#[tokio::main]
+async fn run(command: Command) -> anyhow::Result<()> {
+    let recorder = PrometheusBuilder::new().set_buckets(&BUCKETS)?.install_recorder()?;
+    let mut config = Config::new(Home::locate()?);
+    (config.options, config.feed_listen) = (command.options, command.feed_listen);
+    config.feed_tls = command.feed_tls_cert.zip(command.feed_tls_key);
+    config.metrics = Some((command.metrics_listen, recorder));
+
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut told_to_stop = async || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} };
+    let daemon = Daemon::start(config).await?;
+    let addresses = daemon.addresses();
+    for (listener, address) in
+        [("api", Some(addresses.api)), ("feed", Some(addresses.feed)), ("metrics", addresses.metrics)]
+    {
+        address.into_iter().for_each(|address| tracing::info!(%listener, %address, "listening"));
+    }
+    told_to_stop().await;
+    tracing::info!("stopping");
+    tokio::select! { () = daemon.shutdown() => {}, () = told_to_stop() => {} }
+    Ok(())
+}

@@ -1,0 +1,58 @@
+//! The daemon's settings.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use metrics_exporter_prometheus::PrometheusHandle;
+
+use crate::home::Home;
+
+const API: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8890);
+const FEED: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8891);
+
+/// The settings that `fissile-control` and `fissile up` both take as flags.
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "control")]
+#[non_exhaustive]
+pub struct Options {
+    /// Where the resource API listens
+    #[arg(long, value_name = "ADDR:PORT", default_value_t = API)]
+    pub api_listen: SocketAddr,
+    /// The most runtime processes, warm pools included [default: by the machine's memory]
+    #[arg(long, value_name = "N", env = "FISSILE_MAX_INSTANCES")]
+    pub max_instances: Option<NonZeroUsize>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { api_listen: API, max_instances: None }
+    }
+}
+
+/// All that [`Daemon::start`](crate::Daemon::start) needs. Any address may have port 0.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The platform's folder. It is made if need be.
+    pub home: Home,
+    /// The API's address, and limits.
+    pub options: Options,
+    /// Where routers connect.
+    pub feed_listen: SocketAddr,
+    /// The PEM files of the feed's certificate chain and key. Without them it is not encrypted.
+    pub feed_tls: Option<(PathBuf, PathBuf)>,
+    /// Where to serve `/metrics`, `/healthz` and `/readyz`, and the recorder to read.
+    pub metrics: Option<(SocketAddr, PrometheusHandle)>,
+    /// How long running requests get at shutdown.
+    pub shutdown_grace: Duration,
+}
+
+impl Config {
+    /// The default addresses, on loopback, and no metrics listener.
+    pub fn new(home: Home) -> Self {
+        let (options, shutdown_grace) = (Options::default(), Duration::from_secs(30));
+        Self { home, options, feed_listen: FEED, feed_tls: None, metrics: None, shutdown_grace }
+    }
+}

@@ -1,0 +1,164 @@
+//! Starts the daemon's parts, joins them, and stops them.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fissile_executor::Executor;
+use fissile_executor::process::{self, Processes};
+use fissile_resources::Store;
+use tokio::net::TcpListener;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio_util::sync::CancellationToken;
+use tonic::transport::Identity;
+
+use crate::api::{self, Api};
+use crate::home::{self, Credentials};
+use crate::pods::Pods;
+use crate::routes::Routes;
+use crate::status::Statuses;
+use crate::{Config, feed, probes};
+
+/// Why the daemon could not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The platform's folder can't be used.
+    #[error(transparent)]
+    Home(#[from] home::Error),
+    /// The store can't be opened. Another daemon may have it.
+    #[error(transparent)]
+    Store(#[from] fissile_resources::store::OpenError),
+    /// The archives' folder can't be used.
+    #[error(transparent)]
+    Archives(#[from] fissile_storage::Error),
+    /// A file or folder can't be used.
+    #[error("can't use {0}: {1}")]
+    File(PathBuf, io::Error),
+    /// The address of this flag can't be listened on.
+    #[error("can't listen on {1}: {2}; choose another address with {0}")]
+    Listen(&'static str, SocketAddr, io::Error),
+    /// The feed's certificate or key can't be used.
+    #[error("can't use the feed's certificate and key: {0}")]
+    FeedTls(String),
+}
+
+/// The addresses that a [`Daemon`] is listening on.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Addresses {
+    /// The resource API and the storage service, over TLS.
+    pub api: SocketAddr,
+    /// The feed.
+    pub feed: SocketAddr,
+    /// Metrics, health and readiness.
+    pub metrics: Option<SocketAddr>,
+}
+
+/// A running control daemon. It needs a program whose `main` calls [`run_helper`](crate::run_helper).
+pub struct Daemon {
+    addresses: Addresses,
+    credentials: Credentials,
+    store: Store,
+    executor: Executor,
+    grace: Duration,
+    stopping: CancellationToken,
+    api: JoinHandle<()>,
+    tasks: JoinSet<()>,
+}
+
+impl Daemon {
+    /// Returns once the API and the feed are serving. Warm pools fill from then on.
+    pub async fn start(config: Config) -> Result<Self, Error> {
+        let Config { home, options, feed_listen, feed_tls, metrics, shutdown_grace: grace } = config;
+        let feed_server = feed::server(feed_tls.map(read_identity).transpose()?).map_err(|error| {
+            Error::FeedTls(std::error::Error::source(&error).unwrap_or(&error).to_string())
+        })?;
+        let credentials = home.prepare()?;
+        // The store's lock keeps a second daemon away from everything else in the folder.
+        let store = Store::open(&home.store())?;
+        let (api_listener, api_address) = bind("--api-listen", options.api_listen).await?;
+        let (feed_listener, feed_address) = bind("--feed-listen", feed_listen).await?;
+        let metrics = match metrics {
+            Some((address, recorder)) => Some((bind("--metrics-listen", address).await?, recorder)),
+            None => None,
+        };
+        let addresses = Addresses {
+            api: api_address,
+            feed: feed_address,
+            metrics: metrics.as_ref().map(|((_, at), _)| *at),
+        };
+        let archives = fissile_storage::Store::folder(home.path().join("archives")).await?;
+        let mut backend = process::Config::new(home.path(), archives.clone().into());
+        backend.max_hosts = options.max_instances.map(usize::from);
+        let backend =
+            Arc::new(Processes::new(backend).map_err(|error| Error::File(home.path().into(), error))?);
+        let tls = home.publish_api(api_address)?;
+
+        let (stopping, mut tasks) = (CancellationToken::new(), JoinSet::new());
+        let (executor, news) = Executor::start(&store, backend.clone()).await;
+        let (statuses, write_statuses) = Statuses::new(store.clone(), news);
+        let (routes, follow_routes) = Routes::load(&store, statuses).await;
+        let feed =
+            feed::Service { token: credentials.feed_token.clone(), executor: executor.clone(), routes };
+        tasks.spawn(write_statuses);
+        tasks.spawn(follow_routes);
+        tasks.spawn(feed.serve(feed_server, feed_listener));
+        tasks.spawn(fissile_storage::prune_forever(archives.clone(), store.clone()));
+        if let Some(((listener, _), recorder)) = metrics {
+            tasks.spawn(probes::serve(listener, recorder, stopping.clone()));
+        }
+
+        let access =
+            fissile_storage::Access::default().token(&credentials.token).signed(&credentials.internal_secret);
+        let storage = fissile_storage::routes(archives, access);
+        let api = Api::new(store.clone(), &credentials.token).internal_secret(&credentials.internal_secret);
+        let api = api.instances(Arc::new(Pods(backend)));
+        let api = tokio::spawn(api::serve(api_listener, tls, api, storage, stopping.clone()));
+        Ok(Self { addresses, credentials, store, executor, grace, stopping, api, tasks })
+    }
+
+    /// Where it listens.
+    pub fn addresses(&self) -> Addresses {
+        self.addresses
+    }
+
+    /// The API's token, the feed's token, and the secret that internal requests are signed with.
+    pub fn credentials(&self) -> &Credentials {
+        &self.credentials
+    }
+
+    /// The store behind the API. Writes to it are not validated.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Fails readiness, lets running requests finish, and stops every instance. Requests that routers
+    /// are holding stay held, so stop a router first if it is going too.
+    pub async fn shutdown(mut self) {
+        self.stopping.cancel();
+        self.executor.shutdown(self.grace).await;
+        self.tasks.shutdown().await;
+        _ = (&mut self.api).await;
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        self.stopping.cancel();
+    }
+}
+
+async fn bind(flag: &'static str, address: SocketAddr) -> Result<(TcpListener, SocketAddr), Error> {
+    let failed = |error| Error::Listen(flag, address, error);
+    let listener = TcpListener::bind(address).await.map_err(failed)?;
+    let bound = listener.local_addr().map_err(failed)?;
+    Ok((listener, bound))
+}
+
+fn read_identity((certificate, key): (PathBuf, PathBuf)) -> Result<Identity, Error> {
+    let read = |path: PathBuf| std::fs::read(&path).map_err(|error| Error::File(path, error));
+    Ok(Identity::from_pem(read(certificate)?, read(key)?))
+}

@@ -1,0 +1,65 @@
+//! Serves the feed to routers.
+
+mod session;
+
+use fissile_executor::Executor;
+use fissile_protocol::feed::feed_server::{Feed, FeedServer};
+use fissile_protocol::feed::{HEARTBEAT, Report, SILENCE_LIMIT, Update};
+use subtle::ConstantTimeEq;
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Identity, Server, ServerTlsConfig};
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::routes::Routes;
+
+/// Updates that may wait for one router's connection.
+const UPDATES_IN_FLIGHT: usize = 8;
+/// Enough for a report on 100,000 busy functions.
+const MAX_REPORT_BYTES: usize = 64 << 20;
+
+pub(crate) struct Service {
+    pub(crate) token: String,
+    pub(crate) executor: Executor,
+    pub(crate) routes: Routes,
+}
+
+/// A server for [`Service::serve`], with TLS if it has an identity.
+pub(crate) fn server(identity: Option<Identity>) -> Result<Server, tonic::transport::Error> {
+    let server = Server::builder().http2_keepalive_interval(Some(HEARTBEAT * 5));
+    match identity {
+        Some(identity) => server.tls_config(ServerTlsConfig::new().identity(identity).timeout(SILENCE_LIMIT)),
+        None => Ok(server),
+    }
+}
+
+impl Service {
+    pub(crate) async fn serve(self, server: Server, listener: TcpListener) {
+        let service = FeedServer::new(self).max_decoding_message_size(MAX_REPORT_BYTES);
+        let connections = TcpIncoming::from(listener).with_nodelay(Some(true));
+        if let Err(error) = server.serve_with_incoming(service, connections).await {
+            tracing::error!("the feed has stopped: {error}");
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl Feed for Service {
+    type WatchStream = ReceiverStream<Result<Update, Status>>;
+
+    async fn watch(
+        &self,
+        request: Request<Streaming<Report>>,
+    ) -> Result<Response<Self::WatchStream>, Status> {
+        let header = request.metadata().get("authorization");
+        let offered = header.and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+        if !offered.is_some_and(|offered| offered.ct_eq(self.token.as_bytes()).into()) {
+            return Err(Status::unauthenticated("the feed's token is missing or wrong"));
+        }
+        let (updates, stream) = mpsc::channel(UPDATES_IN_FLIGHT);
+        tokio::spawn(session::run(self.executor.clone(), self.routes.clone(), request.into_inner(), updates));
+        Ok(Response::new(ReceiverStream::new(stream)))
+    }
+}

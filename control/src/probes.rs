@@ -1,0 +1,33 @@
+//! Metrics, health and readiness.
+
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::{StatusCode, header};
+use axum::routing::get;
+use metrics_exporter_prometheus::PrometheusHandle;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+/// The recorder keeps each sample until it is scraped or told to fold them in.
+const UPKEEP: Duration = Duration::from_secs(30);
+
+pub(crate) async fn serve(listener: TcpListener, recorder: PrometheusHandle, stopping: CancellationToken) {
+    let scraped = recorder.clone();
+    let metrics = async move || ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], scraped.render());
+    let ready = async move || match stopping.is_cancelled() {
+        false => (StatusCode::OK, "ok\n"),
+        true => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
+    };
+    let routes = Router::new().route("/metrics", get(metrics)).route("/readyz", get(ready));
+    let upkeep = async {
+        loop {
+            tokio::time::sleep(UPKEEP).await;
+            recorder.run_upkeep();
+        }
+    };
+    tokio::select! {
+        _ = axum::serve(listener, routes.route("/healthz", get(async || "ok\n"))) => {}
+        () = upkeep => {}
+    }
+}
