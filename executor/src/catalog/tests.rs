@@ -1,1 +1,110 @@
+use std::sync::Arc;
 
+use fissile_resources::{
+    Archive, ByteString, Environment, Event as Watched, Function, Mount, Package, Resource, Secret,
+};
+
+use super::{Catalog, Update};
+use crate::plan::FunctionPlan;
+use crate::strategy::Event;
+use crate::{Reason, Revision};
+
+fn function() -> Function {
+    let mut function = Function::named("default", "f");
+    function.spec.environment.name = "env".into();
+    function.spec.package.package_ref.name = "code".into();
+    function.spec.secrets = vec![Mount::new("default", "key")];
+    function
+}
+
+fn put(function: Function) -> Update {
+    Update::Function(Box::new(Watched::Applied(function)))
+}
+
+fn package(deployment: &str, status: &str) -> Update {
+    let mut package = Package::named("default", "code");
+    package.spec.source = Archive::from_literal(b"source");
+    package.spec.deployment = Archive::from_literal(deployment.as_bytes());
+    package.status.build_status = status.into();
+    Update::Package(Box::new(Watched::Applied(package)))
+}
+
+fn secret(key: &str, value: &str) -> Update {
+    let mut secret = Secret::named("default", "key");
+    secret.data = Some([(key.to_owned(), ByteString(value.into()))].into());
+    Update::Secret(Box::new(Watched::Applied(secret)))
+}
+
+fn plan(catalog: &mut Catalog, update: Update) -> Option<Arc<FunctionPlan>> {
+    catalog.apply(update);
+    catalog.flush().into_iter().find_map(|event| match event {
+        Event::PutFunction(plan) => Some(plan),
+        _ => None,
+    })
+}
+
+fn revision(catalog: &mut Catalog, update: Update) -> Result<Revision, Reason> {
+    plan(catalog, update).unwrap().workload.as_ref().map(|it| it.revision).map_err(|fault| fault.reason)
+}
+
+/// Also checks that each missing part is named until it arrives.
+fn complete() -> (Catalog, Revision) {
+    let mut catalog = Catalog::default();
+    let environment = Update::Environment(Box::new(Watched::Applied(Environment::named("default", "env"))));
+    assert_eq!(revision(&mut catalog, put(function())), Err(Reason::EnvironmentNotFound));
+    assert_eq!(revision(&mut catalog, environment), Err(Reason::PackageNotFound));
+    assert_eq!(revision(&mut catalog, package("", "running")), Err(Reason::PackageNotBuilt));
+    assert_eq!(revision(&mut catalog, package("one", "succeeded")), Err(Reason::SecretNotFound));
+    let revision = revision(&mut catalog, secret("token", "1")).unwrap();
+    (catalog, revision)
+}
+
+#[test]
+fn revisions_follow_content_alone() {
+    let (mut catalog, first) = complete();
+    assert_eq!(complete().1, first);
+    assert_ne!(revision(&mut catalog, secret("token", "2")), Ok(first));
+    assert_eq!(revision(&mut catalog, secret("token", "1")), Ok(first));
+
+    let mut restamped = function();
+    restamped.status.instances = 3;
+    restamped.metadata.resource_version = Some("9".into());
+    assert!(plan(&mut catalog, put(restamped.clone())).is_none());
+    restamped.spec.package.package_ref.resource_version = "8".into();
+    assert_eq!(revision(&mut catalog, put(restamped.clone())), Ok(first));
+    restamped.metadata.uid = Some("made again".into());
+    assert_ne!(revision(&mut catalog, put(restamped)), Ok(first));
+}
+
+#[test]
+fn old_code_serves_while_a_package_builds_or_has_failed() {
+    let (mut catalog, first) = complete();
+    assert_eq!(revision(&mut catalog, package("", "pending")), Ok(first));
+    let failed = plan(&mut catalog, package("", "failed")).unwrap();
+    assert_eq!(failed.workload.as_ref().unwrap().revision, first);
+    assert_eq!(failed.package_fault.as_ref().unwrap().reason, Reason::PackageBuildFailed);
+    assert_ne!(revision(&mut catalog, package("two", "succeeded")).unwrap(), first);
+}
+
+#[test]
+fn a_new_listing_applies_missed_deletions() {
+    let (mut catalog, _) = complete();
+    let nothing = Update::Secret(Box::new(Watched::Listed(Vec::new())));
+    assert_eq!(revision(&mut catalog, nothing), Err(Reason::SecretNotFound));
+    catalog.apply(Update::Function(Box::new(Watched::Listed(Vec::new()))));
+    assert!(matches!(catalog.flush()[..], [Event::RemoveFunction(_)]));
+    assert!(catalog.users.is_empty() && catalog.code.is_empty());
+}
+
+#[test]
+fn what_cannot_run_is_refused_with_a_reason() {
+    let (mut catalog, _) = complete();
+    let mut odd = function();
+    odd.spec.invoke_strategy.execution.executor_type = "container".into();
+    assert_eq!(revision(&mut catalog, put(odd.clone())), Err(Reason::Unsupported));
+    odd.spec.invoke_strategy.execution.executor_type = "newdeploy".into();
+    odd.metadata.annotations = Some([("fissile/target-latency".to_owned(), "soon".to_owned())].into());
+    assert_eq!(revision(&mut catalog, put(odd)), Err(Reason::InvalidAnnotation));
+    catalog.apply(put(function()));
+    assert_eq!(revision(&mut catalog, secret("../../../key", "1")), Err(Reason::Unsupported));
+}

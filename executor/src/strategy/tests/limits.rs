@@ -1,0 +1,144 @@
+//! Exact limits across routers, and the limit on the whole machine.
+
+use std::collections::BTreeSet;
+
+use fissile_resources::Function;
+
+use super::super::Event;
+use super::{QUICK, Request, World, annotate, assert_all_served, looping, ms, sleeping};
+
+const ROUTERS: [&str; 3] = ["a", "b", "c"];
+
+fn three_routers(edit: impl FnOnce(&mut Function)) -> World {
+    let mut world = World::new(edit);
+    world.join("b");
+    world.join("c");
+    world
+}
+
+fn strict(instances: i64, slots: i64) -> World {
+    three_routers(|function| {
+        annotate(function, "fission.io/concurrency-enforcement", "strict");
+        (function.spec.concurrency, function.spec.requests_per_pod) = (instances, slots);
+    })
+}
+
+#[test]
+fn one_strict_slot_goes_round_the_routers_and_survives_the_loss_of_one() {
+    let mut world = strict(1, 1);
+    ROUTERS.into_iter().for_each(|router| world.send(4, &Request { router, ..looping(sleeping(10)) }));
+    world.run(ms(3000));
+    let served =
+        |world: &World, router| world.answers.iter().filter(|it| it.request.router == router).count();
+    assert!(ROUTERS.iter().all(|router| served(&world, *router) > 60));
+
+    while world.router("b").slot("endpoint-1").unwrap().load.running == 0 {
+        world.run(ms(1));
+    }
+    world.kill("b");
+    world.answers.clear();
+    world.run(ms(1000));
+    assert!(served(&world, "a") > 25 && served(&world, "c") > 25);
+    assert_eq!((world.most_inside, world.loads), ((1, 1), 2));
+}
+
+#[test]
+fn strict_limits_hold_under_random_traffic_and_updates() {
+    for seed in 0..30 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (instances, slots) = (random.usize(1..4), random.usize(1..5));
+        let (mut world, mut sent) = (strict(instances as i64, slots as i64), 0);
+        for round in 0..30 {
+            let (count, router) = (random.usize(1..6), ROUTERS[random.usize(..3)]);
+            world.send(count, &Request { router, ..sleeping(random.u64(..80)) });
+            sent += count;
+            world.run(ms(random.u64(1..150)));
+            if random.u8(..15) == 0 {
+                world.package(&round.to_string());
+            }
+        }
+        world.run_until_answered(sent);
+        assert_all_served(&world);
+        assert!(world.most_inside.0 <= slots && world.most_inside.1 <= instances * slots, "seed {seed}");
+    }
+}
+
+#[test]
+fn once_only_gives_each_request_an_instance_of_its_own() {
+    for limit in [1, 4, 500] {
+        let mut world =
+            three_routers(|function| (function.spec.once_only, function.spec.concurrency) = (true, limit));
+        for router in ROUTERS.repeat(2) {
+            world.send(3, &Request { router, ..sleeping(300) });
+            world.run(ms(70));
+        }
+        world.run_until_answered(18);
+        let used: BTreeSet<_> = world.answers.iter().map(|answer| answer.outcome.clone().unwrap()).collect();
+        assert_eq!((used.len(), world.loads), (18, 18));
+        assert!(world.most_inside.1 <= limit as usize && (limit == 1 || world.most_inside.1 > 1));
+        world.run(ms(2000));
+        assert_eq!(world.hosts.len(), 3);
+    }
+}
+
+#[test]
+fn a_single_use_instance_whose_caller_left_does_not_block_other_routers() {
+    let mut world =
+        three_routers(|function| (function.spec.once_only, function.spec.concurrency) = (true, 1));
+    world.send(1, &QUICK);
+    world.run(ms(2));
+    world.router("a").queue("f").held.clear();
+    world.run(ms(500));
+    world.send(1, &Request { router: "b", ..QUICK });
+    assert!(world.run_until_answered(1) < ms(50));
+}
+
+fn cramped(capacity: usize) -> World {
+    let mut world = World::empty();
+    world.apply(Event::Capacity(capacity));
+    world.environment("env", |_| {});
+    world.environment("other", |_| {});
+    ["f", "g", "h"].into_iter().for_each(|name| world.function(name, |_| {}));
+    world.run(ms(1000));
+    world
+}
+
+#[test]
+fn at_the_cap_pools_go_first_and_then_the_longest_idle_instance() {
+    let mut world = cramped(2);
+    for (count, function) in ["f", "g", "h"].into_iter().enumerate() {
+        world.send(1, &Request { function, ..QUICK });
+        assert!(world.run_until_answered(count + 1) < ms(300));
+        world.run(ms(1000));
+    }
+    assert_eq!((world.open("f"), world.open("g"), world.open("h"), world.most_hosts), (0, 1, 1, 2));
+
+    let mut world = cramped(6);
+    world.send(6, &sleeping(3000));
+    world.run_until_answered(6);
+    assert_eq!((world.most_inside.1, world.most_hosts), (6, 6));
+}
+
+#[test]
+fn a_function_that_fills_the_machine_does_not_starve_another() {
+    let mut world = cramped(6);
+    world.send(100, &looping(sleeping(1500)));
+    world.run(ms(5000));
+    let starts = world.starts;
+    assert_eq!(world.open("f"), 6);
+    world.send(1, &Request { function: "g", ..QUICK });
+    world.run(ms(2000));
+    assert!(world.answers.iter().any(|answer| answer.request.function == "g"));
+    world.run(ms(5000));
+    assert_eq!((world.most_hosts, world.starts), (6, starts + 2));
+}
+
+#[test]
+fn an_event_about_one_of_many_functions_touches_only_that_one() {
+    let mut world = World::new(|_| {});
+    (0..2000).for_each(|number| world.function(&format!("idle-{number}"), |_| {}));
+    world.run(ms(1));
+    assert_eq!(world.strategy.deadline(), None);
+    world.function("f", |function| function.spec.function_timeout = 9);
+    assert_eq!(world.strategy.touched.len(), 1);
+}
