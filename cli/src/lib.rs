@@ -1,1 +1,140 @@
-//! A fast function platform that runs Fission's functions unchanged.
+//! The `fissile` command line: Fission's grammar, for the local platform or a cluster.
+
+#[macro_use]
+mod output;
+
+mod builds;
+mod code;
+mod commands;
+mod flags;
+mod git;
+mod objects;
+mod services;
+mod spec;
+mod target;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::{
+    commands::{archive, check, config, environment, function, package, route, version},
+    target::{Context, Globals},
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  fissile env create --name nodejs --image fission/node-env
+  fissile function create --name hello --env nodejs --code hello.js
+  fissile route create --url /hello --function hello
+  fissile function test --name hello
+  fissile spec apply --wait";
+
+/// Runs functions on this machine or on Kubernetes.
+#[derive(Parser)]
+#[command(name = "fissile", version, after_help = EXAMPLES, args_override_self = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    globals: Globals,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Client(ClientCommand),
+}
+
+/// The commands that talk to a platform, or work on files.
+#[derive(Subcommand)]
+enum ClientCommand {
+    /// Manage environments: language runtimes and their builders
+    #[command(subcommand, visible_alias = "env")]
+    Environment(environment::Command),
+    /// Manage, test and inspect functions
+    #[command(subcommand, visible_alias = "fn")]
+    Function(Box<function::Command>),
+    /// Manage HTTP routes to functions
+    #[command(subcommand, name = "httptrigger", visible_aliases = ["route", "ht"])]
+    Route(Box<route::Command>),
+    /// Manage packages: code as source, or ready to run
+    #[command(subcommand, visible_alias = "pkg")]
+    Package(package::Command),
+    /// Keep a platform in step with a folder of YAML files
+    #[command(subcommand, visible_alias = "specs")]
+    Spec(spec::Command),
+    /// Manage the files in the archive store
+    #[command(subcommand, visible_alias = "ar")]
+    Archive(archive::Command),
+    /// Manage the secrets that functions read
+    #[command(subcommand)]
+    Secret(config::Command),
+    /// Manage the configmaps that functions read
+    #[command(subcommand, visible_alias = "cm")]
+    Configmap(config::Command),
+    /// Check that the platform works
+    Check(check::Args),
+    /// Show the versions of this program and the platform
+    Version(version::Args),
+    /// Print a script that completes commands in a shell
+    #[command(after_help = "Example:\n  source <(fissile completion bash)")]
+    Completion {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+/// Runs the command that this process was given.
+pub fn main() -> ExitCode {
+    let Cli { command, globals } = Cli::parse();
+    output::set_verbosity(globals.verbosity);
+    let outcome = match command {
+        Command::Client(command) => run_client(command, globals),
+    };
+    output::finish(outcome)
+}
+
+fn run_client(command: ClientCommand, globals: Globals) -> Result<()> {
+    let context = Context::new(globals);
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        // Dropping the command, rather than dying, removes its temporary files.
+        tokio::select! {
+            outcome = Box::pin(command.run(&context)) => outcome,
+            Ok(()) = tokio::signal::ctrl_c() => Err(output::Stop::Interrupted.into()),
+        }
+    })
+}
+
+impl ClientCommand {
+    async fn run(self, context: &Context) -> Result<()> {
+        match self {
+            Self::Environment(command) => command.run(context).await,
+            Self::Function(command) => command.run(context).await,
+            Self::Route(command) => command.run(context).await,
+            Self::Package(command) => command.run(context).await,
+            Self::Spec(command) => command.run(context).await,
+            Self::Archive(command) => command.run(context).await,
+            Self::Secret(command) => command.run::<fissile_resources::Secret>(context).await,
+            Self::Configmap(command) => command.run::<fissile_resources::ConfigMap>(context).await,
+            Self::Check(args) => args.run(context).await,
+            Self::Version(args) => args.run(context).await,
+            Self::Completion { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "fissile", &mut script);
+                output::bytes(&script)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_flags_or_commands_collide() {
+        Cli::command().debug_assert();
+    }
+}

@@ -43,8 +43,9 @@ impl fmt::Debug for Credential {
     }
 }
 
+/// Gives rustls the cryptography that every HTTPS client needs. Calling it again does nothing.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]
-pub(crate) fn install_crypto() {
+pub fn install_crypto() {
     // An error means that a provider is installed already.
     let _ = rustls::crypto::ring::default_provider().install_default();
 }

@@ -22,7 +22,7 @@ mod store;
 mod unpack;
 mod url;
 
-pub use client::{Client, Credential, http_client};
+pub use client::{Client, Credential, http_client, install_crypto};
 pub use digest::Digest;
 pub use error::Error;
 pub use load::{Layout, Loader};

@@ -47,6 +47,18 @@ impl Packed {
         Ok(Self { path, digest, size, _temporary: None })
     }
 
+    /// Takes a copy of a file that is about to go away. This blocks.
+    pub fn copy_of(path: &Path) -> Result<Self, Error> {
+        let (_, copy) = temporary_file()?;
+        fs::copy(path, &copy).map_err(Error::at(path))?;
+        Self::owning(copy)
+    }
+
+    fn owning(path: TempPath) -> Result<Self, Error> {
+        let packed = Self::file(path.to_path_buf())?;
+        Ok(Self { _temporary: Some(Arc::new(path)), ..packed })
+    }
+
     /// Zips what a folder holds, following no link. This blocks.
     pub fn folder(path: &Path) -> Result<Self, Error> {
         let pack = Pack::new(path);
@@ -244,8 +256,7 @@ fn write_zip(entries: &Entries) -> Result<Packed, Error> {
         return Err(Error::too_large(limits::ARCHIVE_BYTES));
     }
 
-    let temporary = tempfile::Builder::new().prefix(TEMPORARY).tempfile();
-    let (file, output) = temporary.map_err(Error::at(&std::env::temp_dir()))?.into_parts();
+    let (file, output) = temporary_file()?;
     let failed = |error: zip::result::ZipError| Error::at(&output)(error.into());
     let mut zip = ZipWriter::new(BufWriter::with_capacity(256 << 10, file));
     let options = SimpleFileOptions::default()
@@ -265,8 +276,12 @@ fn write_zip(entries: &Entries) -> Result<Packed, Error> {
         }
     }
     zip.finish().map_err(failed)?.flush().map_err(Error::at(&output))?;
-    let packed = Packed::file(output.to_path_buf())?;
-    Ok(Packed { _temporary: Some(Arc::new(output)), ..packed })
+    Packed::owning(output)
+}
+
+fn temporary_file() -> Result<(File, TempPath), Error> {
+    let file = tempfile::Builder::new().prefix(TEMPORARY).tempfile();
+    Ok(file.map_err(Error::at(&std::env::temp_dir()))?.into_parts())
 }
 
 fn bad_glob(pattern: &str, error: glob::PatternError) -> Error {

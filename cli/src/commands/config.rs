@@ -1,0 +1,212 @@
+//! `fissile secret` and `fissile configmap`.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context as _, Result, bail, ensure};
+use clap::{Args, Subcommand};
+use fissile_resources::{ByteString, ConfigMap, Secret};
+
+use crate::{
+    flags::{self, Metadata, SpecOutput},
+    objects::{self, Shown},
+    spec,
+    target::Context,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  fissile secret create --name db --from-literal password=hunter2 --from-file ca.pem
+  fissile configmap create --name app --from-env-file .env
+
+A function that has --secret db reads /secrets/<namespace>/db/password.";
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Create one from literals and files
+    #[command(after_help = EXAMPLES)]
+    Create {
+        /// Its name
+        #[arg(long)]
+        name: String,
+        #[command(flatten)]
+        entries: Entries,
+        #[command(flatten)]
+        to: SpecOutput,
+    },
+    /// Set or remove keys, leaving the rest
+    Update {
+        /// Its name
+        #[arg(long)]
+        name: String,
+        #[command(flatten)]
+        entries: Entries,
+        /// A key to remove
+        #[arg(long, value_name = "KEY")]
+        remove: Vec<String>,
+    },
+    /// Create or replace the ones in a Kubernetes manifest
+    Apply {
+        /// The manifest, in YAML or JSON
+        #[arg(short, long)]
+        file: PathBuf,
+    },
+    /// Show its keys; -o shows the values too
+    Get(flags::Get),
+    /// Delete one
+    Delete(flags::Delete),
+    /// List them
+    List(flags::List),
+}
+
+#[derive(Args)]
+pub(crate) struct Entries {
+    /// A key and its value
+    #[arg(long, value_name = "KEY=VALUE", value_parser = flags::pair)]
+    from_literal: Vec<(String, String)>,
+    /// A file, under its own name unless a key is given; or each file in a folder
+    #[arg(long, value_name = "[KEY=]PATH")]
+    from_file: Vec<String>,
+    /// A file of KEY=VALUE lines
+    #[arg(long, value_name = "PATH")]
+    from_env_file: Vec<PathBuf>,
+    #[command(flatten)]
+    metadata: Metadata,
+}
+
+impl Entries {
+    fn read(&self) -> Result<BTreeMap<String, Vec<u8>>> {
+        let mut texts = self.from_literal.clone();
+        for path in &self.from_env_file {
+            texts.extend(variables(path)?);
+        }
+        let mut entries: Vec<_> = texts.into_iter().map(|(key, value)| (key, value.into_bytes())).collect();
+        for given in &self.from_file {
+            let keyed = given.split_once('=').filter(|_| !Path::new(given).exists());
+            let path = Path::new(keyed.map_or(&**given, |(_, path)| path));
+            let mut files = vec![path.to_owned()];
+            if keyed.is_none() && path.is_dir() {
+                files = fs::read_dir(path)?
+                    .flatten()
+                    .map(|entry| entry.path())
+                    .filter(|it| it.is_file())
+                    .collect();
+            }
+            for file in files {
+                let name = file.file_name().unwrap_or_default().to_string_lossy();
+                let content = fs::read(&file).with_context(|| format!("can't read {file:?}"))?;
+                entries.push((keyed.map_or(&*name, |(key, _)| key).to_owned(), content));
+            }
+        }
+        let mut unique = BTreeMap::new();
+        for (key, value) in entries {
+            ensure!(unique.insert(key.clone(), value).is_none(), "the key {key:?} is given twice");
+        }
+        Ok(unique)
+    }
+}
+
+/// As `kubectl` reads such a file: quotes are part of the value.
+fn variables(path: &Path) -> Result<Vec<(String, String)>> {
+    let text = spec::read_text(path)?;
+    let lines =
+        text.lines().map(str::trim_start).zip(1..).filter(|(it, _)| !it.is_empty() && !it.starts_with('#'));
+    let variable =
+        |(line, number): (&str, u32)| match flags::pair(line.strip_prefix("export ").unwrap_or(line)) {
+            Ok(pair) => Ok(pair),
+            Err(error) => bail!("{}:{number}: {error}", path.display()),
+        };
+    lines.map(variable).collect()
+}
+
+/// A kind that holds values by key.
+pub(crate) trait Keyed: Shown {
+    fn put(&mut self, key: &str, value: &[u8]);
+    fn remove(&mut self, key: &str) -> bool;
+}
+
+impl Keyed for Secret {
+    fn put(&mut self, key: &str, value: &[u8]) {
+        self.data.get_or_insert_default().insert(key.into(), ByteString(value.into()));
+    }
+
+    fn remove(&mut self, key: &str) -> bool {
+        take(&mut self.data, key)
+    }
+}
+
+impl Keyed for ConfigMap {
+    fn put(&mut self, key: &str, value: &[u8]) {
+        self.remove(key);
+        match str::from_utf8(value) {
+            Ok(text) => _ = self.data.get_or_insert_default().insert(key.into(), text.into()),
+            Err(_) => {
+                _ = self.binary_data.get_or_insert_default().insert(key.into(), ByteString(value.into()))
+            }
+        }
+    }
+
+    fn remove(&mut self, key: &str) -> bool {
+        take(&mut self.data, key) || take(&mut self.binary_data, key)
+    }
+}
+
+fn take<V>(map: &mut Option<BTreeMap<String, V>>, key: &str) -> bool {
+    map.as_mut().is_some_and(|map| map.remove(key).is_some())
+}
+
+fn keys<V>(map: &Option<BTreeMap<String, V>>) -> Vec<&str> {
+    map.iter().flatten().map(|(key, _)| key.as_str()).collect()
+}
+
+impl Shown for Secret {
+    const NOUN: &str = "secret";
+    const COLUMNS: &[&str] = &["KEYS"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![keys(&self.data).join(",")]
+    }
+}
+
+impl Shown for ConfigMap {
+    const NOUN: &str = "configmap";
+    const COLUMNS: &[&str] = &["KEYS"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![[keys(&self.data), keys(&self.binary_data)].concat().join(",")]
+    }
+}
+
+impl Command {
+    pub(crate) async fn run<T: Keyed>(self, context: &Context) -> Result<()> {
+        match self {
+            Self::Create { name, entries, to } => {
+                let mut object: T = objects::blank(context, &name, &to).await?;
+                entries.metadata.apply(object.meta_mut());
+                entries.read()?.iter().for_each(|(key, value)| object.put(key, value));
+                objects::create(context, &object, &to).await
+            }
+            Self::Update { name, entries, remove } => {
+                let values = entries.read()?;
+                let edit = |object: &mut T| {
+                    entries.metadata.apply(object.meta_mut());
+                    for key in &remove {
+                        ensure!(object.remove(key), "{} '{name}' has no key {key:?}", T::NOUN);
+                    }
+                    values.iter().for_each(|(key, value)| object.put(key, value));
+                    Ok(())
+                };
+                objects::update(context.writer().await?, &name, edit).await?;
+                say!("{} '{name}' updated", T::NOUN);
+                Ok(())
+            }
+            Self::Apply { file } => spec::apply_manifest(context, &file, T::KIND).await,
+            Self::Get(args) => objects::get::<T>(context, args).await,
+            Self::Delete(args) => objects::delete::<T>(context, &args).await,
+            Self::List(args) => objects::list::<T>(context, args).await,
+        }
+    }
+}
