@@ -2,4 +2,6 @@
 //! [`signing`] of internal requests.
 
 pub mod feed;
+#[cfg(feature = "scripted")]
+pub mod scripted;
 pub mod signing;

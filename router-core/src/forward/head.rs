@@ -187,6 +187,9 @@ impl ResponseHead {
                 !named.iter().any(|list| lists(list, &input[widen(name)]))
             });
         }
+        if chunked && length.is_some() {
+            fields.retain(|(name, _)| !input[widen(name)].eq_ignore_ascii_case(b"content-length"));
+        }
         let decoder = match length {
             _ if describes_other_body || status.is_informational() || status == StatusCode::NO_CONTENT => {
                 Decoder::Done

@@ -158,7 +158,7 @@ pub(super) fn respond<B: RequestBody>(
 
     let buffered = connection.input.len() as u64;
     let body = if switching {
-        tunnel::open(&mut call.request, connection, lease, deadline);
+        tunnel::open(&mut call.request, *connection, lease, deadline);
         ResponseBody::default()
     } else if head.decoder == Decoder::Length(buffered) || (head.decoder == Decoder::Done && buffered == 0) {
         // It is all here, so the instance is free before the caller has read a byte.

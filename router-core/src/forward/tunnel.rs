@@ -36,12 +36,12 @@ pub(super) fn is_wanted(request: &Parts) -> bool {
 }
 
 /// Starts copying once the caller has been sent the 101. The lease lasts as long as the tunnel.
-pub(super) fn open(request: &mut Parts, connection: Box<Connection>, mut lease: Lease, deadline: Deadline) {
+pub(super) fn open(request: &mut Parts, connection: Connection, mut lease: Lease, deadline: Deadline) {
     let Some(upgrade) = request.extensions.remove::<OnUpgrade>() else { return };
     if !deadline.is_streaming() {
         lease.release_slot();
     }
-    let (Connection { socket, input, .. }, deadline) = (*connection, deadline.for_tunnel());
+    let (Connection { socket, input, .. }, deadline) = (connection, deadline.for_tunnel());
     tokio::spawn(async move {
         let _lease = lease;
         let last_progress = Mutex::new(Instant::now());

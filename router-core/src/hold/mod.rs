@@ -15,3 +15,40 @@ mod sync {
     /// Cancelled waiters are left in the line until there are this many.
     pub(super) const SWEEP_FLOOR: usize = 64;
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::queue::{Queue, Supply};
+
+    impl Supply<()> for Cell<u32> {
+        fn take(&self) -> Option<()> {
+            self.get().checked_sub(1).map(|left| self.set(left))
+        }
+
+        fn put_back(&self, (): ()) {
+            self.set(self.get() + 1);
+        }
+    }
+
+    #[test]
+    fn cancelled_waiters_do_not_pile_up_and_the_rest_keep_their_order() {
+        let (queue, free, mut staying) = (Queue::new(), Cell::new(0), Vec::new());
+        for turn in 0..50_000 {
+            let mut ticket = queue.join(1000, turn, &free).unwrap();
+            if turn % 500 == 0 {
+                staying.push(ticket);
+            } else {
+                queue.leave(&mut ticket, &free);
+            }
+            assert!(queue.stored() <= 2 * staying.len() + 64);
+        }
+        for ticket in &mut staying {
+            free.set(1);
+            queue.hand_over(&free);
+            assert_eq!(ticket.try_recv(), Ok(()));
+        }
+        assert_eq!(queue.held(), 0);
+    }
+}

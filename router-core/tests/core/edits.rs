@@ -1,0 +1,144 @@
+use http::{HeaderMap, Request, request::Parts};
+use router_core::{Cors, Peer, RequestId};
+
+use crate::*;
+
+fn request(method: &str, target: &str, headers: &[(&str, &str)]) -> Parts {
+    let builder = Request::builder().method(method).uri(target);
+    headers
+        .iter()
+        .fold(builder, |builder, (name, value)| builder.header(*name, *value))
+        .body(())
+        .unwrap()
+        .into_parts()
+        .0
+}
+
+/// The target and headers that the function sees.
+fn received(route: Change, target: &str, headers: &[(&str, &str)]) -> (String, HeaderMap) {
+    let (router, request) = (Router::new(), request("GET", target, headers));
+    apply(&router, [function("f"), endpoint("e", 1), route]);
+    let matched = router.route_request(&request).or_else(|_| router.route_internal(request.uri.path()));
+    let (lease, id) = (matched.unwrap().try_acquire().unwrap(), RequestId::of(&request.headers));
+    let peer = Peer::new("::ffff:192.0.2.1".parse().unwrap());
+    let edits = lease.edits(&request, Some(&peer), &id);
+    (edits.uri().to_string(), edits.headers())
+}
+
+#[test]
+fn the_path_follows_the_kind_of_route_and_the_query_is_untouched() {
+    const QUERY: &str = "?x=1&x=2&y=a+b%26";
+    for (template, prefix, keep, path, expected) in [
+        ("/p", false, false, "/p", "/"),
+        ("/p/{x}", false, false, "/p/1", "/"),
+        ("/p", true, false, "/p", "/"),
+        ("/p", true, false, "/p/", "/"),
+        ("/p", true, false, "/%70/a%2Fb/%252F%20%0A%FF", "/a%2Fb/%252F%20%0A%FF"),
+        ("/p", true, false, "/p//a", "//a"),
+        ("/p/q/", true, false, "/p/q/a/", "/a/"),
+        ("/p", true, true, "/p/a", "/p/a"),
+        ("/p/{x}", true, false, "/p/1/a", "/p/1/a"),
+        ("/unused", false, false, "/fission-function/f/a", "/a"),
+        ("/unused", false, false, "/fission-function/default/f", "/"),
+    ] {
+        let route = route(template, |spec| (spec.prefix, spec.keep_prefix) = (prefix, keep));
+        let (target, headers) = received(route, &format!("{path}{QUERY}"), &[]);
+        assert_eq!(target, format!("{expected}{QUERY}"));
+        assert_eq!(headers["x-fission-full-url"], format!("{path}{QUERY}"));
+    }
+}
+
+#[test]
+fn parameters_are_decoded_once_and_stay_header_text() {
+    for template in ["/account/{name}", "/account/{name:.+}"] {
+        for (raw, value) in
+            [("a%2Fb", &b"a/b"[..]), ("%252F", b"%2F"), ("a%0D%0AX:%20y", b"a%0D%0AX: y"), ("%FF", b"\xff")]
+        {
+            let (_, headers) = received(route(template, |_| {}), &format!("/account/{raw}"), &[]);
+            assert_eq!(headers["x-fission-params-name"].as_bytes(), value);
+        }
+    }
+}
+
+#[test]
+fn callers_can_neither_forge_nor_strip_the_routers_headers() {
+    let (_, headers) = received(
+        route("/{id}", |_| {}),
+        "/7",
+        &[
+            ("X-Fission-Function-Name", "forged"),
+            ("X_Fission_Function_Uid", "forged"),
+            ("X-Fission-Function-Selector", "forged"),
+            ("X-Fission-Params-Id", "forged"),
+            ("x-fission_params-other", "forged"),
+            ("X-Fission-Full-Url", "forged"),
+            ("X-Fission-Request-Id", "forged id"),
+            ("Connection", "X-Fission-Params-Id, X-Hop"),
+            ("X-Hop", "forged"),
+            ("Proxy-Authorization", "forged"),
+            ("X-Fission-Timer-Name", "kept"),
+        ],
+    );
+    assert!(!headers.values().any(|value| value.as_bytes().starts_with(b"forged")), "{headers:?}");
+    assert_eq!(headers["x-fission-function-name"], "f");
+    assert_eq!(headers["x-fission-params-id"], "7");
+    assert_eq!(headers["x-fission-timer-name"], "kept");
+    let id = headers["x-fission-request-id"].to_str().unwrap();
+    assert!(
+        regex::Regex::new("^[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}$")
+            .unwrap()
+            .is_match(id)
+    );
+}
+
+#[test]
+fn the_function_can_learn_the_original_host_and_caller() {
+    let seen = |headers: &[(&str, &str)]| {
+        let (_, seen) = received(route("/f", |_| {}), "/f", headers);
+        assert_eq!(seen["host"], "127.0.0.1:9");
+        ["forwarded", "x-forwarded-host", "x-forwarded-for"]
+            .map(|name| seen[name].to_str().unwrap().to_owned())
+    };
+    assert_eq!(
+        seen(&[("Host", "Example.test:8080")]),
+        ["host=Example.test:8080;", "Example.test:8080", "192.0.2.1"]
+    );
+    assert_eq!(seen(&[("Host", "[::1]:80")])[0], r#"host="[::1]:80";"#);
+    assert_eq!(seen(&[("Host", "a\";for=b")])[0], r#"host="a\";for=b";"#);
+    assert_eq!(
+        seen(&[("Host", "a"), ("X-Forwarded-Host", "b"), ("X-Forwarded-For", "c"), ("X-Forwarded-For", "d")]),
+        ["host=a;", "b", "c, d, 192.0.2.1"]
+    );
+}
+
+#[test]
+fn cors_answers_preflights_and_marks_responses_for_listed_origins() {
+    let (router, mut cors) = (Router::new(), Cors::default());
+    (cors.allow_origins, cors.allow_credentials) = (vec!["https://app.test".into()], true);
+    (cors.expose_headers, cors.max_age) = (vec!["X-A".into()], Some(std::time::Duration::from_secs(90)));
+    let guarded = route("/c", |spec| (spec.methods, spec.cors) = (vec!["PUT".into()], Some(cors)));
+    apply(&router, [function("f"), guarded]);
+
+    let preflight = |origin| {
+        let request =
+            request("OPTIONS", "/c", &[("Origin", origin), ("Access-Control-Request-Method", "PUT")]);
+        router.route_request(&request).unwrap().preflight(&request).unwrap()
+    };
+    assert_eq!(preflight("https://other.test").status(), 403);
+    let allowed = preflight("https://app.test");
+    assert_eq!(allowed.status(), 204);
+    for (name, value) in [("allow-origin", "https://app.test"), ("allow-methods", "PUT"), ("max-age", "90")] {
+        assert_eq!(allowed.headers()[format!("access-control-{name}")], value);
+    }
+
+    let respond = |origin: &str| {
+        let mut headers =
+            HeaderMap::from_iter([(http::header::ACCESS_CONTROL_ALLOW_ORIGIN, "*".parse().unwrap())]);
+        router.route("PUT", "", "/c").unwrap().edit_response(Some(&origin.parse().unwrap()), &mut headers);
+        assert_eq!([&headers["vary"], &headers["x-content-type-options"]], ["Origin", "nosniff"]);
+        headers
+    };
+    assert_eq!(respond("https://app.test")["access-control-allow-credentials"], "true");
+    assert_eq!(respond("https://app.test")["access-control-expose-headers"], "X-A");
+    assert!(!respond("https://other.test").contains_key("access-control-allow-origin"));
+}

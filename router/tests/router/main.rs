@@ -1,0 +1,11 @@
+//! The real `fissile-router` binary between raw sockets: a scripted feed, mock instances and callers.
+
+mod edge;
+mod feed;
+mod forwarding;
+mod harness;
+mod limits;
+mod protocols;
+mod retries;
+mod streams;
+mod wire;
