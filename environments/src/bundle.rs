@@ -18,11 +18,21 @@ macro_rules! bundle {
 
 pub(crate) const PYTHON_PINS: Bundle = bundle!("python": "requirements.txt", "requirements-native.txt");
 pub(crate) const PYTHON: Bundle = bundle!("python":
-    "server.py", "fissile_runtime/__init__.py", "fissile_runtime/app.py",
-    "fissile_runtime/connection.py", "fissile_runtime/host.py", "fissile_runtime/isolation.py",
-    "fissile_runtime/loader.py", "fissile_runtime/main.py", "fissile_runtime/poller.py",
-    "fissile_runtime/rehearsal.py", "fissile_runtime/response.py", "fissile_runtime/server.py",
-    "fissile_runtime/websocket.py", "sample/sample.py",
+    "server.py",
+    "fissile_runtime/__init__.py",
+    "fissile_runtime/app.py",
+    "fissile_runtime/connection.py",
+    "fissile_runtime/host.py",
+    "fissile_runtime/isolation.py",
+    "fissile_runtime/loader.py",
+    "fissile_runtime/main.py",
+    "fissile_runtime/poller.py",
+    "fissile_runtime/rehearsal.py",
+    "fissile_runtime/response.py",
+    "fissile_runtime/server.py",
+    "fissile_runtime/unpatched.py",
+    "fissile_runtime/websocket.py",
+    "sample/sample.py",
 );
 pub(crate) const NODE_PINS: Bundle = bundle!("node": "package.json", "package-lock.json");
 pub(crate) const NODE: Bundle = bundle!("node":

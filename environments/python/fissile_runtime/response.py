@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 BODILESS_STATUSES = ("204", "304")
 
 
-def exchange(connection: Connection, app: WSGIApplication, finishing: Callable[[], None]) -> bool:
+def exchange(connection: Connection, app: WSGIApplication, report: Callable[[bool], None]) -> bool:
     """Serves one request, and says whether the connection can take another.
 
-    `finishing` is called just before the response's last bytes are sent.
+    `report` gets True once the request has been read, and False before the response's last bytes go.
     """
     try:
         environ = connection.read_request()
@@ -28,10 +28,10 @@ def exchange(connection: Connection, app: WSGIApplication, finishing: Callable[[
         )
         return False
     if environ is None:
-        finishing()
         return False
 
-    response = _Response(connection, environ, finishing)
+    report(True)
+    response = _Response(connection, environ, report)
     body = app(environ, response.start)
     try:
         if "wsgi.websocket" in environ:
@@ -47,12 +47,12 @@ def exchange(connection: Connection, app: WSGIApplication, finishing: Callable[[
 
 
 class _Response:
-    __slots__ = ("_chunked", "_connection", "_environ", "_finishing", "_head", "_left", "keep_alive")
+    __slots__ = ("_chunked", "_connection", "_environ", "_head", "_left", "_report", "keep_alive")
 
-    def __init__(self, connection: Connection, environ: dict[str, Any], finishing: Callable[[], None]) -> None:
+    def __init__(self, connection: Connection, environ: dict[str, Any], report: Callable[[bool], None]) -> None:
         self._connection = connection
         self._environ = environ
-        self._finishing = finishing
+        self._report = report
         self._head = b""
         self._chunked = False
         # How many bytes of the body are still to be sent, if that is known.
@@ -96,7 +96,7 @@ class _Response:
         if self._left:
             raise ValueError("the response is shorter than its Content-Length")
         if self._chunked or self._head:
-            self._finishing()
+            self._report(False)
             self._flush(b"0\r\n\r\n" if self._chunked else b"")
 
     def _write(self, data: bytes) -> None:
@@ -104,7 +104,7 @@ class _Response:
             data = data[: self._left]
             self._left -= len(data)
             if not self._left:
-                self._finishing()
+                self._report(False)
         if data:
             self._flush(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
 

@@ -8,30 +8,24 @@ workers the requests that arrive while the main thread is inside another.
 
 from __future__ import annotations
 
-import threading
 import traceback
 from collections.abc import Callable
-from math import inf
-
-# Bound by name, so that a function that calls gevent's `patch_all` doesn't change them here.
-from queue import SimpleQueue
-from select import select
-from socket import AF_UNIX, IPPROTO_TCP, TCP_NODELAY, socket
-from time import monotonic, sleep
+from socket import AF_UNIX, IPPROTO_TCP, TCP_NODELAY
 from typing import TYPE_CHECKING
 
 from .connection import Connection
 from .poller import Poller
 from .response import exchange
+from .unpatched import SimpleQueue, select, sleep, socket, start_new_thread
 
 if TYPE_CHECKING:
     from _typeshed.wsgi import WSGIApplication
 
 STANDBY_PAUSE = 0.001
 ACCEPT_PAUSE = 0.05
-# Once a reply is complete its caller may send the next request, before the main thread has got
-# back to waiting. That request is left for it this long.
-FINISHING_TIME = 0.1
+# While the main thread reads a request's head or sends a reply's end, the next request is left for
+# it: that may well be from a caller who sends one at a time. After this many pauses, it is stalled.
+PATIENCE = 100
 SPARE_WORKERS = 64
 
 
@@ -41,14 +35,16 @@ class Server:
         self._connections: dict[int, Connection] = {}
         self._listener: socket | None = None
         self._spare_workers: list[SimpleQueue[Connection]] = []
-        # From this time on, the main thread counts as occupied.
-        self._occupied_from = inf
+        # What the main thread is doing. Only it writes these.
+        self._waiting = True
+        self._in_request = False
+        self._steps = 0
 
     def serve(self, listener: socket, app: WSGIApplication) -> None:
         listener.setblocking(False)
         self._listener = listener
         self._poller.add(listener.fileno())
-        threading.Thread(target=self._stand_by, args=(app,), name="standby", daemon=True).start()
+        start_new_thread(self._stand_by, (app,))
         while True:
             self.turn(app)
 
@@ -64,12 +60,14 @@ class Server:
         """Waits for one event, and handles it on this thread."""
         connection = self._take(None)
         if connection is not None:
-            self._occupied_from = 0.0
-            self._attend(connection, app, self._finishing)
-            self._occupied_from = inf
+            self._steps += 1
+            self._waiting = False
+            self._attend(connection, app, self._report)
+            self._waiting, self._in_request = True, False
 
-    def _finishing(self) -> None:
-        self._occupied_from = monotonic() + FINISHING_TIME
+    def _report(self, in_request: bool) -> None:
+        self._in_request = in_request
+        self._steps += 1
 
     def _take(self, timeout: float | None) -> Connection | None:
         fd = self._poller.take(timeout)
@@ -87,10 +85,10 @@ class Server:
             self._poller.rearm(fd)
         return connection
 
-    def _attend(self, connection: Connection, app: WSGIApplication, finishing: Callable[[], None]) -> None:
+    def _attend(self, connection: Connection, app: WSGIApplication, report: Callable[[bool], None]) -> None:
         fd = connection.socket.fileno()
         try:
-            while exchange(connection, app, finishing):
+            while exchange(connection, app, report):
                 if not connection.unread:
                     self._poller.rearm(fd)
                     return
@@ -102,15 +100,19 @@ class Server:
         connection.close()
 
     def _stand_by(self, app: WSGIApplication) -> None:
+        steps = pauses = 0
         while True:
             select([self._poller.fd], [], [])
-            if monotonic() < self._occupied_from:
+            if steps != self._steps or self._waiting:
+                steps, pauses = self._steps, 0
+            if not self._in_request and pauses < PATIENCE:
+                pauses += 1
                 sleep(STANDBY_PAUSE)
                 continue
             if (connection := self._take(0)) is None:
                 continue
             # The main thread may have finished since, and this may be its caller's next request.
-            if monotonic() < self._occupied_from or not self._delegate(connection, app):
+            if steps != self._steps or not self._delegate(connection, app):
                 self._poller.rearm(connection.socket.fileno())
 
     def _delegate(self, connection: Connection, app: WSGIApplication) -> bool:
@@ -118,7 +120,7 @@ class Server:
             self._spare_workers.pop().put(connection)
             return True
         try:
-            threading.Thread(target=self._work, args=(connection, app), daemon=True).start()
+            start_new_thread(self._work, (connection, app))
         except RuntimeError:
             sleep(ACCEPT_PAUSE)  # The system has no thread to give, until a request ends.
             return False
@@ -127,7 +129,7 @@ class Server:
     def _work(self, connection: Connection, app: WSGIApplication) -> None:
         inbox: SimpleQueue[Connection] = SimpleQueue()
         while True:
-            self._attend(connection, app, lambda: None)
+            self._attend(connection, app, lambda _: None)
             if len(self._spare_workers) >= SPARE_WORKERS:
                 return
             self._spare_workers.append(inbox)

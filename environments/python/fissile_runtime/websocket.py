@@ -6,9 +6,7 @@ import base64
 import contextlib
 import hashlib
 import inspect
-import threading
 from collections.abc import Callable
-from queue import Full, Queue
 from typing import Any
 
 from werkzeug.exceptions import BadRequest
@@ -19,10 +17,12 @@ from wsproto.frame_protocol import CloseReason
 from wsproto.utilities import ACCEPT_GUID, LocalProtocolError
 
 from .connection import Connection
+from .unpatched import Empty, SimpleQueue, allocate_lock, sleep, start_new_thread
 
 MAX_MESSAGE_BYTES = 10 << 20
 MESSAGES_QUEUED = 32
 CLOSING_SECONDS = 2
+FULL_QUEUE_PAUSE = 0.001
 
 
 def serve(
@@ -34,18 +34,20 @@ def serve(
         return False
     ws = environ["wsgi.websocket"] = WebSocket(environ)
     clients.append(ws)
-    reader = threading.Thread(target=ws._read, args=(clients,), daemon=True)
+    reader_done: SimpleQueue[None] = SimpleQueue()
+    start_new_thread(ws._read, (clients, reader_done))
     status = CloseReason.INTERNAL_ERROR
     try:
-        reader.start()
         with contextlib.suppress(EOFError):
             handler(*(ws, clients)[:count])
         status = CloseReason.NORMAL_CLOSURE
     finally:
         ws.close(status)
-        reader.join(CLOSING_SECONDS)
-        environ["fissile.connection"].shut_down()
-        reader.join()
+        try:
+            reader_done.get(timeout=CLOSING_SECONDS)
+        except Empty:
+            environ["fissile.connection"].shut_down()
+            reader_done.get()
     return True
 
 
@@ -70,8 +72,8 @@ class WebSocket:
         self.max_length = MAX_MESSAGE_BYTES
         self._connection: Connection = environ["fissile.connection"]
         self._protocol = Protocol(ConnectionType.SERVER)
-        self._messages: Queue[str | bytes | None] = Queue(MESSAGES_QUEUED)
-        self._sending = threading.Lock()
+        self._messages: SimpleQueue[str | bytes | None] = SimpleQueue()
+        self._sending = allocate_lock()
 
         key = environ.get("HTTP_SEC_WEBSOCKET_KEY")
         if not key or self.version != "13":
@@ -104,9 +106,7 @@ class WebSocket:
     def close(self, status: int = CloseReason.NORMAL_CLOSURE) -> None:
         self.closed = True
         self._send(events.CloseConnection(status))
-        # If the queue is full, nobody is waiting on it.
-        with contextlib.suppress(Full):
-            self._messages.put_nowait(None)
+        self._messages.put(None)
 
     def _send(self, event: events.Event) -> bool:
         try:
@@ -116,13 +116,14 @@ class WebSocket:
             return False
         return True
 
-    def _read(self, clients: list[WebSocket]) -> None:
+    def _read(self, clients: list[WebSocket], done: SimpleQueue[None]) -> None:
         status: int = CloseReason.INTERNAL_ERROR
         try:
             status = self.status = self._read_messages()
         finally:
             clients.remove(self)
             self.close(status)
+            done.put(None)
 
     def _read_messages(self) -> int:
         """Queues messages until the end, and returns the closing status."""
@@ -147,7 +148,7 @@ class WebSocket:
 
     def _deliver(self, message: str | bytes) -> None:
         """Waits for room, which slows the client down, unless the function has closed the socket."""
-        while not self.closed:
-            with contextlib.suppress(Full):
-                return self._messages.put(message, timeout=0.2)
-        return None
+        while not self.closed and self._messages.qsize() >= MESSAGES_QUEUED:
+            sleep(FULL_QUEUE_PAUSE)
+        if not self.closed:
+            self._messages.put(message)

@@ -65,7 +65,7 @@ async fn a_shim_leads_to_the_same_installation_as_its_interpreter() {
     for runtime in INTERPRETED {
         let direct = installed(runtime).await.launch("socket".as_ref());
         let shim =
-            script(folder.path(), runtime.name(), &format!("exec '{}' \"$@\"", direct.program.display()));
+            script(folder.path(), runtime.name(), &format!("exec \"{}\" \"$@\"", direct.program.display()));
         let installer = Installer::new(default_cache_dir().unwrap()).with_program(runtime, shim);
         let again = installer.install(runtime, |line| panic!("installing again: {line}")).await.unwrap();
         let again = again.launch("socket".as_ref());

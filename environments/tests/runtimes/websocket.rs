@@ -5,7 +5,7 @@ use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::support::{INTERPRETED, Instance, request, soon};
+use crate::support::{Instance, request, soon};
 
 const TEXT: u8 = 0x81;
 const BINARY: u8 = 0x82;
@@ -59,7 +59,10 @@ impl Client {
 
 #[tokio::test]
 async fn a_chat_function_reaches_all_its_clients() {
-    for (runtime, source) in INTERPRETED.into_iter().zip([PYTHON_CHAT, NODE_CHAT]) {
+    let patched = format!("from gevent import monkey; monkey.patch_all(){PYTHON_CHAT}");
+    for (runtime, source) in
+        [(Runtime::Python, PYTHON_CHAT), (Runtime::Python, &patched), (Runtime::Node, NODE_CHAT)]
+    {
         let instance = Instance::running(runtime, source).await;
         let mut first = Client::join(&instance).await;
         first.expect(TEXT, b"1").await;
