@@ -1,0 +1,8 @@
+# Builds Node.js packages, with the compilers that a package.json may need. Build from the repository's root.
+ARG BASE=docker.io/library/node:22-bookworm
+
+FROM ${BASE}
+ENV HOME=/tmp LANG=C.UTF-8
+COPY environments/build/node.sh /usr/local/bin/build
+RUN chmod 755 /usr/local/bin/build && ln -s /usr/local/bin/build /build
+USER 10001:10001
