@@ -2,6 +2,8 @@
 //!
 //! [`Backend`] is the interface, on JSON. [`Store`] adds types, retries and a watch that heals itself.
 
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod embedded;
 mod history;
 mod kubernetes;

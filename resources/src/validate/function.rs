@@ -1,6 +1,6 @@
 //! The rules of a function.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use super::{Check, pod};
 use crate::{ExecutorType, Function, FunctionSpec, Mount};
@@ -58,7 +58,7 @@ fn strategy(check: &mut Check<'_>, spec: &FunctionSpec) {
 }
 
 fn mounts(check: &mut Check<'_>, field: &str, mounts: &[Mount]) {
-    let mut folders = BTreeSet::new();
+    let mut folders = BTreeMap::new();
     for (index, mount) in mounts.iter().enumerate() {
         check.reference(&format!("{field}[{index}]"), &mount.namespace, &mount.name);
         let field = format!("{field}[{index}].mountPath");
@@ -67,7 +67,7 @@ fn mounts(check: &mut Check<'_>, field: &str, mounts: &[Mount]) {
         let inside =
             !(folder.starts_with('/') || folder.contains('\0') || parts.is_empty() || parts.contains(&".."));
         check.that(inside || mount.mount_path.is_empty(), &field, "must be a relative path without '..'");
-        let is_new = folders.insert(parts.join("/"));
-        check.that(is_new || mount.mount_path.is_empty(), &field, "is used by another mount");
+        let is_alone = folders.insert(parts.join("/"), &mount.name).is_none_or(|other| *other == mount.name);
+        check.that(is_alone, &field, "is used by another mount");
     }
 }

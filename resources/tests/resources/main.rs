@@ -1,0 +1,6 @@
+//! The kinds and stores, through the crate's public interface.
+
+mod cluster;
+mod embedded;
+mod kinds;
+mod validation;
