@@ -44,6 +44,7 @@ pub(crate) struct Get {
 }
 
 #[derive(Args)]
+#[group(skip)]
 pub(crate) struct List {
     /// List every namespace
     #[arg(short = 'A', long)]
@@ -53,6 +54,7 @@ pub(crate) struct List {
 }
 
 #[derive(Args)]
+#[group(skip)]
 pub(crate) struct Delete {
     /// The object's name
     #[arg(long)]

@@ -88,6 +88,9 @@ enum ClientCommand {
 
 /// Runs the command that this process was given.
 pub fn main() -> ExitCode {
+    if let Some(code) = fissile_control::run_helper() {
+        return code;
+    }
     let Cli { command, globals } = Cli::parse();
     output::set_verbosity(globals.verbosity);
     let outcome = match command {

@@ -23,11 +23,15 @@ pub struct Options {
     /// The most runtime processes, warm pools included [default: by the machine's memory]
     #[arg(long, value_name = "N", env = "FISSILE_MAX_INSTANCES")]
     pub max_instances: Option<NonZeroUsize>,
+    /// Where archives are kept: a folder, or s3://BUCKET/PREFIX with the usual AWS_ variables
+    /// [default: in FISSILE_HOME]
+    #[arg(long, value_name = "PLACE", env = "FISSILE_ARCHIVE_STORE")]
+    pub archive_store: Option<String>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { api_listen: API, max_instances: None }
+        Self { api_listen: API, max_instances: None, archive_store: None }
     }
 }
 

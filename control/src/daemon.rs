@@ -90,7 +90,7 @@ impl Daemon {
             feed: feed_address,
             metrics: metrics.as_ref().map(|((_, at), _)| *at),
         };
-        let archives = fissile_storage::Store::folder(home.path().join("archives")).await?;
+        let archives = fissile_storage::Store::open(options.archive_store.as_deref(), home.path()).await?;
         let mut backend = process::Config::new(home.path(), archives.clone().into());
         backend.max_hosts = options.max_instances.map(usize::from);
         let backend =

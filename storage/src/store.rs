@@ -1,6 +1,7 @@
 //! Archives by checksum. Under its root a store has `format`, and `sha256/<hex>` per archive.
 
 use std::{
+    ffi::OsString,
     fs::{self, File},
     path::{Path, PathBuf},
     sync::Arc,
@@ -53,6 +54,22 @@ pub struct Store {
 }
 
 impl Store {
+    /// Opens the store that a setting names: a folder, or `s3://BUCKET[/PREFIX]` with the process's
+    /// `AWS_` variables. By default it is in `home`, which also holds uploads on their way to S3.
+    pub async fn open(place: Option<&str>, home: &Path) -> Result<Self, Error> {
+        match place.filter(|place| !place.is_empty()) {
+            Some(url) if url.contains("://") => {
+                let text = |(name, value): (OsString, OsString)| {
+                    name.into_string().ok().zip(value.into_string().ok())
+                };
+                let settings: Vec<_> = std::env::vars_os().filter_map(text).collect();
+                Self::s3(url, settings, home.join("uploads")).await
+            }
+            Some(folder) => Self::folder(folder).await,
+            None => Self::folder(home.join("archives")).await,
+        }
+    }
+
     /// Opens the store in a folder, which is created if need be.
     pub async fn folder(root: impl AsRef<Path>) -> Result<Self, Error> {
         let root = root.as_ref();
@@ -67,8 +84,8 @@ impl Store {
     /// Opens the store at `s3://BUCKET[/PREFIX]`.
     ///
     /// `settings` are named like the usual variables (`AWS_ACCESS_KEY_ID`, `AWS_ENDPOINT_URL`,
-    /// `AWS_REGION` and so on) and others are ignored, so `std::env::vars()` will do. Uploads
-    /// wait in the folder `scratch` until they are verified.
+    /// `AWS_REGION` and so on) and others are ignored. Uploads wait in
+    /// the folder `scratch` until they are verified.
     pub async fn s3(
         url: &str,
         settings: impl IntoIterator<Item = (String, String)>,

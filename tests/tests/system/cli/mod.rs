@@ -1,0 +1,5 @@
+mod functions;
+mod objects;
+mod offline;
+mod sources;
+mod specs;
