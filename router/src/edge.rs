@@ -36,10 +36,13 @@ pub(crate) async fn handle(
         } else {
             let is_root = request.uri().path() == "/" && request.method() == Method::GET;
             let response = worker.public.handle(request, Some(&caller.peer)).await;
-            if is_root && response.extensions().get::<Miss>().is_some() {
-                reply::empty(StatusCode::OK)
-            } else {
-                response
+            match response.extensions().get::<Miss>() {
+                Some(_) if is_root => reply::empty(StatusCode::OK),
+                // A 404 would be cached, and believed.
+                Some(_) if !shared.router.is_ready() => {
+                    reply::text(StatusCode::SERVICE_UNAVAILABLE, "503 the routes are not loaded yet")
+                }
+                _ => response,
             }
         }
     };

@@ -13,7 +13,7 @@ async fn a_router_is_healthy_at_once_and_ready_after_a_whole_snapshot() {
     let mut router = Router::unready(command(&[])).await;
     router.stream.send(Part::Snapshot, function("f", |_| {}));
     router.report(|report| report.applied >= 1).await;
-    for (path, status) in [("/router-healthz", 200), ("/readyz", 503), ("/f", 404)] {
+    for (path, status) in [("/router-healthz", 200), ("/readyz", 503), ("/f", 503)] {
         assert_eq!(router.ask(get(path)).await.status(), status, "{path}");
     }
     router.stream.send(Part::SnapshotEnd, [endpoint("f", Instance::new().await.echo(), 1)]);

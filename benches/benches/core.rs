@@ -1,0 +1,136 @@
+//! router-core alone: matching, route changes, leases and holding.
+
+#![allow(missing_docs, reason = "criterion's macros make public items")]
+
+use std::{
+    hint::black_box,
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
+
+use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
+use router_core::{Change, EndpointSpec, FunctionName, FunctionSpec, RouteSpec, Router};
+
+const ROUTE_COUNTS: [usize; 3] = [10, 1000, 100_000];
+
+fn function() -> FunctionName {
+    FunctionName::new("default", "hello")
+}
+
+fn endpoint(slots: u32) -> Change {
+    let mut spec = EndpointSpec::new("e", function(), SocketAddr::from(([127, 0, 0, 1], 9)));
+    spec.slots = slots;
+    Change::PutEndpoint(spec)
+}
+
+fn route(number: usize, tail: &str) -> Change {
+    Change::PutRoute(RouteSpec::new(
+        format!("default/r{number}"),
+        format!("/api/service{number}/{tail}"),
+        function(),
+    ))
+}
+
+fn router(routes: usize, tail: &str, slots: u32) -> Router {
+    let router = Router::new();
+    let fixed = [Change::PutFunction(FunctionSpec::new(function())), endpoint(slots)];
+    assert_eq!(router.replace(fixed.into_iter().chain((0..routes).map(|number| route(number, tail)))), []);
+    router
+}
+
+fn matching(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("match_and_lease");
+    // Ten busy routes stay in the CPU's cache. Scattered requests, over all routes, don't.
+    for (name, tail, scattered) in [
+        ("static", "42", false),
+        ("scattered", "42", true),
+        ("template", "{id}", false),
+        ("regex", "{id:[0-9]+}", false),
+    ] {
+        for routes in ROUTE_COUNTS {
+            let (router, mut rng) = (router(routes, tail, 1), fastrand::Rng::with_seed(1));
+            let requests = if scattered { routes } else { 10 };
+            let paths: Vec<_> =
+                (0..requests).map(|_| format!("/api/service{}/42", rng.usize(..routes))).collect();
+            let mut paths = paths.iter().cycle();
+            group.bench_function(BenchmarkId::new(name, routes), |bencher| {
+                bencher.iter(|| {
+                    router.route("GET", "example.com", paths.next().unwrap()).unwrap().try_acquire().unwrap()
+                });
+            });
+        }
+    }
+}
+
+fn changing(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("route_change");
+    for routes in ROUTE_COUNTS {
+        let (router, mut rng) = (router(routes, "42", 1), fastrand::Rng::with_seed(1));
+        group.bench_function(BenchmarkId::from_parameter(routes), |bencher| {
+            bencher.iter(|| router.apply([route(rng.usize(..routes), if rng.bool() { "42" } else { "43" })]));
+        });
+    }
+}
+
+fn leasing(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("lease_and_release");
+    let matched = router(1, "42", u32::MAX).route("GET", "", "/api/service0/42").unwrap();
+    for (name, threads) in
+        [("alone", 1), ("contended", std::thread::available_parallelism().map_or(2, usize::from).max(2))]
+    {
+        group.bench_function(name, |bencher| {
+            bencher.iter_custom(|leases| {
+                let start = Instant::now();
+                std::thread::scope(|scope| {
+                    for _ in 0..threads {
+                        scope.spawn(|| {
+                            (0..leases).for_each(|_| drop(black_box(matched.try_acquire().unwrap())))
+                        });
+                    }
+                });
+                start.elapsed()
+            });
+        });
+    }
+}
+
+/// From the grant of one slot until every waiter has had it and let it go.
+fn holding(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("hold_to_release");
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    for waiters in [1, 10, 100, 1000, 10_000] {
+        let router = router(1, "42", 0);
+        let matched = router.route("GET", "", "/api/service0/42").unwrap();
+        let round = async || {
+            let wait = |matched: router_core::Match| {
+                tokio::spawn(async move { drop(matched.acquire().await.unwrap()) })
+            };
+            let tasks: Vec<_> = (0..waiters).map(|_| wait(matched.clone())).collect();
+            while router.held() < waiters {
+                tokio::task::yield_now().await;
+            }
+            let start = Instant::now();
+            router.apply([endpoint(1)]);
+            for task in tasks {
+                task.await.unwrap();
+            }
+            let elapsed = start.elapsed();
+            router.apply([endpoint(0)]);
+            router.next_report().await;
+            elapsed
+        };
+        group.throughput(Throughput::Elements(waiters as u64)).bench_function(
+            BenchmarkId::from_parameter(waiters),
+            |bencher| {
+                bencher.iter_custom(|rounds| (0..rounds).map(|_| runtime.block_on(round())).sum());
+            },
+        );
+    }
+}
+
+criterion_group! {
+    name = benches;
+    config = Criterion::default().sample_size(20).warm_up_time(Duration::from_millis(300)).measurement_time(Duration::from_secs(1));
+    targets = matching, changing, leasing, holding
+}
+criterion_main!(benches);

@@ -1,0 +1,77 @@
+"""Cold starts and scale-out, on `fissile up` with default settings."""
+
+import json
+import os
+import statistics
+import subprocess
+import time
+
+import paired
+from held import call
+from processes import Stage, get, wait_for
+
+CODE = {
+    "python": ("fission/python-env", "def main():\n    return 'hello'\n"),
+    "node": ("fission/node-env", "module.exports = async () => ({ status: 200, body: 'hello' });\n"),
+}
+SLEEPER = "import time\ndef main():\n    time.sleep(5)\n    return 'slept'\n"
+
+
+class Platform:
+    def __init__(self, stage: Stage) -> None:
+        self.stage, self.home = stage, stage.folder / "home"
+        listeners = [f"--{name}listen=127.0.0.1:0" for name in ("", "internal-", "api-", "metrics-")]
+        stage.start([stage.binaries / "fissile", "up", "-v0", *listeners], None, FISSILE_HOME=str(self.home))
+        wait_for("the platform", (self.home / "listeners.json").exists)
+        self.port = int(json.loads((self.home / "listeners.json").read_text())["router"].split(":")[1])
+
+    def run(self, line: str) -> str:
+        command = [str(self.stage.binaries / "fissile"), *line.split()]
+        variables = {**os.environ, "FISSILE_HOME": str(self.home)}
+        return subprocess.run(command, env=variables, check=True, capture_output=True, text=True).stdout
+
+    def deploy(self, name: str, environment: str, code: str) -> None:
+        """Returns when the pool has had time to refill."""
+        self.run(f"function create --name {name} --env {environment} --url /{name} --code {self.stage.write(name, code)}")
+        time.sleep(1)
+
+    def first_response(self, name: str, environment: str, code: str) -> float:
+        self.deploy(name, environment, code)
+        with call(self.port, b"") as caller:
+            start = time.perf_counter()
+            caller.sendall(request(name))
+            assert caller.recv(4096).startswith(b"HTTP/1.1 200")
+            return (time.perf_counter() - start) * 1000
+
+    def at_once(self, name: str, count: int) -> str:
+        start = time.perf_counter()
+        callers = [self.stage.enter_context(call(self.port, request(name))) for _ in range(count)]
+        good = sum(caller.recv(4096).startswith(b"HTTP/1.1 200") for caller in callers)
+        return f"{good} of {count} answered in {time.perf_counter() - start:.2f} s on {self.instances(name)} instances"
+
+    def instances(self, name: str) -> int:
+        return len(self.run(f"function pods --name {name}").splitlines()) - 1
+
+
+def request(name: str) -> bytes:
+    return f"GET /{name} HTTP/1.1\r\nHost: bench\r\n\r\n".encode()
+
+
+def run(stage: Stage) -> None:
+    platform = Platform(stage)
+    for language, (image, code) in CODE.items():
+        platform.run(f"env create --name {language} --image {image}")
+        platform.run(f"env create --name {language}-afresh --image {image} --poolsize 0")
+        platform.deploy(f"{language}-first", language, code)
+        assert get(platform.port, f"/{language}-first")[0] == 200
+        pooled = statistics.median(platform.first_response(f"{language}-{n}", language, code) for n in range(15))
+        afresh = statistics.median(platform.first_response(f"{language}-a{n}", f"{language}-afresh", code) for n in range(5))
+        print(f"{language}: first response {pooled:.1f} ms from a pool, {afresh:.0f} ms afresh (1/{afresh / pooled:.0f})")
+
+        platform.deploy(f"{language}-burst", language, code)
+        print(f"{language}, a cold burst: {platform.at_once(f'{language}-burst', 1000)}")
+        platform.deploy(f"{language}-loop", language, code)
+        served = paired.served(paired.start(["wrk", "-t1", "-c64", "-d5s", f"http://127.0.0.1:{platform.port}/{language}-loop"]))
+        print(f"{language}, 64 looping clients: {served} answered in 5 s on {platform.instances(f'{language}-loop')} instances")
+    platform.deploy("sleeper", "python", SLEEPER)
+    print(f"Requests that sleep for 5 s: {platform.at_once('sleeper', 30)}")

@@ -1,0 +1,51 @@
+#!/usr/bin/env python3
+"""Benchmarks the router and the local platform. Linux only; needs two cores."""
+
+import argparse
+import json
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+import cold
+import held
+import warm
+from processes import Stage
+
+
+def build() -> Path:
+    """Returns the folder of the release binaries."""
+    root = Path(__file__).parents[2]
+    packages = ["-p", "fissile", "-p", "fissile-router", "-p", "fissile-benches"]
+    subprocess.run(["cargo", "build", "--release", *packages], cwd=root, check=True)
+    metadata = subprocess.check_output(["cargo", "metadata", "--format-version=1", "--no-deps"], cwd=root)
+    return Path(json.loads(metadata)["target_directory"]) / "release"
+
+
+def main() -> None:
+    groups: dict[str, Callable[[Stage], None]] = {
+        "peers": lambda stage: warm.peers(stage, args.rounds, args.only, args.chart),
+        "latency": lambda stage: warm.latency(stage, args.rounds),
+        "scale": lambda stage: warm.scale(stage, args.rounds),
+        "held": held.memory,
+        "release": held.release,
+        "overload": held.overload,
+        "cold": cold.run,
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"{', '.join(groups)} (default: all)")
+    parser.add_argument("--rounds", type=int, default=5, help="two-second rounds of each comparison")
+    parser.add_argument("--only", help="only the peer workloads whose names hold this text")
+    parser.add_argument("--chart", type=Path, help="draw the comparison with the peers into this SVG file")
+    parser.add_argument("--binaries", type=Path, help="use the programs in this folder instead of building them")
+    args = parser.parse_args()
+    if unknown := set(args.groups) - set(groups):
+        parser.error(f"no such group: {', '.join(unknown)}")
+    binaries = args.binaries.resolve() if args.binaries else build()
+    for group in args.groups or groups:
+        with Stage(binaries) as stage:
+            groups[group](stage)
+
+
+if __name__ == "__main__":
+    main()

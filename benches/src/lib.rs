@@ -1,1 +1,0 @@
-//! Benchmarks of router-core and of the whole router.
