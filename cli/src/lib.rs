@@ -6,12 +6,14 @@ mod output;
 mod builds;
 mod code;
 mod commands;
+mod demo;
 mod flags;
 mod git;
 mod objects;
 mod services;
 mod spec;
 mod target;
+mod up;
 
 use std::process::ExitCode;
 
@@ -25,6 +27,7 @@ use crate::{
 
 const EXAMPLES: &str = "\
 Examples:
+  fissile up
   fissile env create --name nodejs --image fission/node-env
   fissile function create --name hello --env nodejs --code hello.js
   fissile route create --url /hello --function hello
@@ -43,6 +46,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the platform on this machine, in the foreground
+    Up(Box<up::Args>),
     #[command(flatten)]
     Client(ClientCommand),
 }
@@ -94,6 +99,7 @@ pub fn main() -> ExitCode {
     let Cli { command, globals } = Cli::parse();
     output::set_verbosity(globals.verbosity);
     let outcome = match command {
+        Command::Up(args) => up::run(*args),
         Command::Client(command) => run_client(command, globals),
     };
     output::finish(outcome)
