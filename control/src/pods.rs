@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use fissile_executor::process::{Chunk, HostInfo, Phase, Processes};
-use fissile_resources::Resource;
+use fissile_resources::{Environment, Resource};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use jiff::Timestamp;
 
@@ -58,6 +58,9 @@ fn instance(host: &HostInfo) -> Instance {
     label("environmentNamespace", environment.namespace());
     label("environmentUid", environment.uid());
     label("executorType", "poolmgr");
+    if host.environment.sandboxed {
+        label(Environment::SANDBOXED, "true");
+    }
     label("managed", if host.workload.is_some() { "false" } else { "true" });
     if let Some(function) = host.workload.as_ref().map(|workload| &*workload.function) {
         label("executorType", function.spec.executor().as_str());

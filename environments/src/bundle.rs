@@ -46,7 +46,7 @@ pub(crate) fn build_script(runtime: Runtime) -> &'static str {
         Runtime::Python => include_str!("../build/python.sh"),
         Runtime::Node => include_str!("../build/node.sh"),
         Runtime::Go => include_str!("../build/go.sh"),
-        Runtime::Binary => include_str!("../build/binary.sh"),
+        Runtime::Binary | Runtime::Wasm => include_str!("../build/binary.sh"),
     }
 }
 

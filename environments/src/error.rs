@@ -19,6 +19,16 @@ pub enum InstallError {
         /// What to install.
         remedy: String,
     },
+    /// The runtime is a program of its own, which the user installs.
+    #[error("the {runtime} runtime is missing: {problem}. {remedy}")]
+    Separate {
+        /// The runtime.
+        runtime: Runtime,
+        /// What was looked for.
+        problem: String,
+        /// The command that installs it.
+        remedy: String,
+    },
     /// A program that the installation runs has failed.
     #[error("{step} failed: {output}")]
     Step {

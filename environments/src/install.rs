@@ -56,6 +56,7 @@ impl Installer {
             Runtime::Python => self.python(interpreter::PYTHON.find(chosen).await?, &progress).await,
             Runtime::Node => self.node(interpreter::NODE.find(chosen).await?, &progress).await,
             Runtime::Go => self.go(interpreter::GO.find(chosen).await?, &progress).await,
+            Runtime::Wasm => crate::wasm::find(chosen),
             Runtime::Binary => {
                 let program = chosen.cloned().ok_or_else(|| InstallError::Prerequisite {
                     runtime,

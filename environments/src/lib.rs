@@ -24,6 +24,7 @@ mod launch;
 mod runtime;
 mod step;
 mod toolchain;
+mod wasm;
 
 pub use cache::default_cache_dir;
 pub use error::InstallError;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// A runtime that ships inside the binary.
+/// One of Fissile's own runtimes. All but [`Wasm`](Self::Wasm) ship inside the binary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Runtime {
@@ -14,6 +14,8 @@ pub enum Runtime {
     Go,
     /// Scripts and native executables, run once per request.
     Binary,
+    /// WebAssembly: `wasi:http` components and WASI commands.
+    Wasm,
 }
 
 impl Runtime {
@@ -28,14 +30,20 @@ impl Runtime {
         Self::for_role(image, "-builder")
     }
 
-    /// The first word of its image names: `python`, `node`, `go` or `binary`.
+    /// The first word of its image names: `python`, `node`, `go`, `binary` or `wasm`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Python => "python",
             Self::Node => "node",
             Self::Go => "go",
             Self::Binary => "binary",
+            Self::Wasm => "wasm",
         }
+    }
+
+    /// Whether it keeps the functions on one host apart, and enforces their limits itself.
+    pub fn is_sandboxed(self) -> bool {
+        self == Self::Wasm
     }
 
     fn for_role(image: &str, role: &str) -> Option<Self> {
@@ -57,6 +65,7 @@ impl Runtime {
             "node" | "nodejs" => Some(Self::Node),
             "go" | "golang" => Some(Self::Go),
             "binary" => Some(Self::Binary),
+            "wasm" => Some(Self::Wasm),
             _ => None,
         }
     }
@@ -75,13 +84,14 @@ impl fmt::Display for Runtime {
             Self::Node => "Node.js",
             Self::Go => "Go",
             Self::Binary => "binary",
+            Self::Wasm => "WebAssembly",
         })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Runtime::{self, Binary, Go, Node, Python};
+    use super::Runtime::{self, Binary, Go, Node, Python, Wasm};
 
     #[test]
     fn stock_names_select_a_runtime() {
@@ -95,6 +105,7 @@ mod tests {
             ("mirror.test/hub/fission/nodejs-env:v1@sha256:0a1b", Node),
             ("fission/go-env-1.12:1.5.0", Go),
             ("fission/binary-env:latest", Binary),
+            ("fissile/wasm-env", Wasm),
         ] {
             assert_eq!(Runtime::for_image(image), Some(runtime), "{image}");
             assert_eq!(Runtime::for_builder_image(image), None, "{image}");

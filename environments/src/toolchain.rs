@@ -98,7 +98,7 @@ fn is_kept(name: &OsStr) -> bool {
 }
 
 /// The path as one word of a shell command.
-fn quoted(path: &Path) -> Vec<u8> {
+pub(crate) fn quoted(path: &Path) -> Vec<u8> {
     let parts: Vec<_> = path.as_os_str().as_bytes().split(|&byte| byte == b'\'').collect();
     [&b"'"[..], &parts.join(&br"'\''"[..]), b"'"].concat()
 }

@@ -10,6 +10,7 @@ mod fault;
 mod link;
 mod plan;
 pub mod process;
+mod sandbox;
 mod status;
 mod strategy;
 
@@ -18,5 +19,6 @@ pub use driver::Executor;
 pub use fault::{Fault, Reason};
 pub use link::{Link, Reporter};
 pub use plan::{EnvironmentPlan, Files, Name, Revision, Workload};
+pub use sandbox::Sandbox;
 pub use status::{EnvironmentState, FunctionState, Readiness, Status};
 pub use strategy::Epoch;

@@ -10,7 +10,7 @@ use fissile_protocol::feed;
 use fissile_resources::{Environment, Function, Package, Resource};
 use sha2::{Digest, Sha256};
 
-use crate::Fault;
+use crate::{Fault, Sandbox};
 
 /// An object's namespace and name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -99,6 +99,9 @@ pub struct EnvironmentPlan {
     pub pool_size: usize,
     /// Whether one host runs all its functions.
     pub shared: bool,
+    /// Whether its runtime keeps functions apart, and spends nothing on idle ones. Such an environment
+    /// is `shared`, and its functions are loaded as soon as they have code, and stay loaded.
+    pub sandboxed: bool,
     /// The object itself. Its status may be out of date.
     pub resource: Arc<Environment>,
 }
@@ -128,6 +131,8 @@ pub struct Workload {
     pub secrets: Files,
     /// What a pod has under `/configs`.
     pub configs: Files,
+    /// Its limits, if the environment is sandboxed.
+    pub sandbox: Option<Sandbox>,
 }
 
 /// Leaves the secrets out.

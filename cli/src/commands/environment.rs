@@ -1,21 +1,27 @@
 //! `fissile environment`.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
-use fissile_resources::{Environment, Function, Query, Resource};
+use fissile_environments::Runtime;
+use fissile_resources::{Condition, Environment, Function, Query, Resource};
 use serde_json::{Value, json};
 
 use super::pods;
 use crate::{
     flags::{self, Metadata, Pairs, Resources, SpecOutput, Switch, merged, object, set},
-    objects::{self, Shown},
-    target::Context,
+    objects::{self, Pace, Shown},
+    target::{Context, Platform},
 };
+
+const VERDICT_TIMEOUT: Duration = Duration::from_secs(10);
 
 const EXAMPLES: &str = "\
 Examples:
   fissile env create --name nodejs --image fission/node-env
   fissile env create --name python --image fission/python-env --builder fission/python-builder
+  fissile env create --name wasm --image fissile/wasm-env
   fissile env create --name mine --local-command 'ruby /opt/runtime/server.rb'";
 
 #[derive(Subcommand)]
@@ -164,7 +170,14 @@ impl Command {
                 // The kind requires an image, which a local command has no use for.
                 spec.runtime.image = "local-command".into();
                 settings.apply(&mut environment)?;
-                objects::create(context, &environment, &to).await
+                objects::create(context, &environment, &to).await?;
+                // The other runtimes come with the platform, and install themselves.
+                if Runtime::for_image(&environment.spec.runtime.image) == Some(Runtime::Wasm)
+                    && !to.is_offline()
+                {
+                    warn_if_unready(context.platform().await?, &name).await?;
+                }
+                Ok(())
             }
             Self::Get(args) => objects::get::<Environment>(context, args).await,
             Self::Update { name, settings } => {
@@ -199,6 +212,24 @@ impl Command {
             Self::Wait(args) => objects::wait(context, Environment::KIND, args).await,
         }
     }
+}
+
+/// Passes on the local daemon's verdict, since it may not see the programs that this shell does.
+async fn warn_if_unready(platform: &Platform, name: &str) -> Result<()> {
+    let (deadline, mut pace) = (Instant::now() + VERDICT_TIMEOUT, Pace::new());
+    while platform.local.is_some() && Instant::now() < deadline {
+        let Some(environment) = platform.store.find::<Environment>(&platform.namespace, name).await? else {
+            break;
+        };
+        if let Some(ready) = Condition::find(&environment.status.conditions, "Ready") {
+            if ready.status == "False" {
+                warn!("{}", ready.message);
+            }
+            break;
+        }
+        pace.wait().await;
+    }
+    Ok(())
 }
 
 impl Shown for Environment {

@@ -1,7 +1,7 @@
 //! Instances, which both a cluster and the local platform show as pods.
 
 use anyhow::Result;
-use fissile_resources::{Function, Kind, Query, Resource};
+use fissile_resources::{Environment, Function, Kind, Query, Resource};
 use serde_json::Value;
 
 use crate::{
@@ -14,8 +14,17 @@ pub(super) async fn labelled(platform: &Platform, labels: String) -> Result<Vec<
     Ok(platform.store.raw().list(Kind::POD, &query).await?.items)
 }
 
+/// Its own instances, and the hosts of its environment if that is sandboxed.
 pub(super) async fn of_function(platform: &Platform, function: &Function) -> Result<Vec<Value>> {
-    labelled(platform, format!("functionUid={}", function.uid())).await
+    let mut pods = labelled(platform, format!("functionUid={}", function.uid())).await?;
+    let environment = &function.spec.environment.name;
+    if !environment.is_empty() {
+        pods.extend(
+            labelled(platform, format!("environmentName={environment},{}=true", Environment::SANDBOXED))
+                .await?,
+        );
+    }
+    Ok(pods)
 }
 
 pub(super) fn print(mut pods: Vec<Value>, format: Format) -> Result<()> {

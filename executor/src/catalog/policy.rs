@@ -6,7 +6,7 @@ use fissile_protocol::feed::{self, UNLIMITED_SLOTS};
 use fissile_resources::{ExecutorType, Function, Resource, parse_duration};
 
 use crate::plan::{Policy, Sharing, Target};
-use crate::{Fault, Name, Reason};
+use crate::{EnvironmentPlan, Fault, Name, Reason};
 
 const TARGET_CONCURRENCY: &str = "fissile/target-concurrency";
 const TARGET_LATENCY: &str = "fissile/target-latency";
@@ -18,12 +18,16 @@ const LONGEST_STREAM: Duration = Duration::from_secs(3600);
 /// Covers a request that was leased while the order to drain was on its way.
 const DRAIN_MARGIN: Duration = Duration::from_secs(1);
 
-pub(super) fn policy(function: &Function, shared_host: bool) -> Policy {
-    let spec = &function.spec;
-    let longest_request = match &spec.streaming {
+pub(super) fn longest_request(function: &Function) -> Duration {
+    match &function.spec.streaming {
         Some(streaming) => streaming.effective_max_duration().unwrap_or(LONGEST_STREAM),
-        None => spec.effective_timeout(),
-    };
+        None => function.spec.effective_timeout(),
+    }
+}
+
+pub(super) fn policy(function: &Function, environment: Option<&EnvironmentPlan>) -> Policy {
+    let spec = &function.spec;
+    let (shared_host, sandboxed) = environment.map_or((false, false), |plan| (plan.shared, plan.sandboxed));
     let mut policy = Policy {
         sharing: Sharing::Loose,
         slots: spec.effective_requests_per_pod(),
@@ -33,20 +37,21 @@ pub(super) fn policy(function: &Function, shared_host: bool) -> Policy {
         target: None,
         idle_timeout: spec.effective_idle_timeout().max(SHORTEST_IDLE),
         load_timeout: spec.effective_specialization_timeout(),
-        drain_timeout: longest_request + DRAIN_MARGIN,
+        drain_timeout: longest_request(function) + DRAIN_MARGIN,
     };
     if spec.executor() != ExecutorType::Poolmgr {
         (policy.min, policy.max) = spec.effective_scale().into_inner();
         policy.retain = 0;
         policy.target = Some(target(function).unwrap_or(Target::Concurrency(1)));
-    } else if spec.once_only {
+    } else if spec.once_only && !sandboxed {
         (policy.sharing, policy.slots, policy.retain) = (Sharing::Once, 1, 0);
     } else if function.is_strict() {
         policy.sharing = Sharing::Strict;
     }
-    // A second copy on the same host would add nothing.
+    // A second copy on the same host would add nothing. A sandboxing host starts afresh for each
+    // request and scales to zero by itself, so its one copy stays, and no request waits for the daemon.
     if shared_host && policy.sharing != Sharing::Once {
-        (policy.min, policy.max) = (policy.min.min(1), 1);
+        (policy.min, policy.max) = (policy.min.min(1).max(sandboxed.into()), 1);
         if policy.sharing == Sharing::Loose {
             policy.slots = UNLIMITED_SLOTS;
         }

@@ -5,6 +5,7 @@ use std::path::{Component, Path};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use fissile_environments::Runtime;
 use fissile_resources::{
     BuildStatus, ConfigMap, Environment, ExecutorType, Function, Mount, Package, Resource, Secret,
 };
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{Catalog, policy};
 use crate::plan::{FunctionPlan, Policy};
-use crate::{EnvironmentPlan, Fault, Files, Name, Reason, Revision, Workload};
+use crate::{EnvironmentPlan, Fault, Files, Name, Reason, Revision, Sandbox, Workload};
 
 /// The keys and values of a secret or a configmap.
 pub(super) struct Data {
@@ -47,15 +48,21 @@ pub(super) struct Code {
 
 pub(super) fn environment(environment: Environment) -> Arc<EnvironmentPlan> {
     let spec = &environment.spec;
+    let sandboxed = match environment.annotation(Environment::SANDBOXED) {
+        Some(declared) => declared == "true",
+        None => Runtime::for_image(&spec.runtime.image).is_some_and(Runtime::is_sandboxed),
+    };
     let fixed = json!([
         [environment.uid(), environment.local_command(), spec.version, spec.is_infinite(), spec.keep_archive],
         [spec.runtime, spec.resources, spec.image_pull_secret, spec.termination_grace_period],
+        sandboxed,
     ]);
     Arc::new(EnvironmentPlan {
         name: Name::of(&environment),
         revision: digest(fixed),
         pool_size: spec.effective_pool_size() as usize,
-        shared: spec.is_infinite(),
+        shared: sandboxed || spec.is_infinite(),
+        sandboxed,
         resource: Arc::new(environment),
     })
 }
@@ -77,7 +84,7 @@ fn digest(mut value: Value) -> Revision {
 impl Catalog {
     pub(super) fn plan(&mut self, name: Name, function: Arc<Function>) -> FunctionPlan {
         let environment = self.environments.get(&name.sibling(&function.spec.environment.name)).cloned();
-        let policy = policy::policy(&function, environment.as_ref().is_some_and(|plan| plan.shared));
+        let policy = policy::policy(&function, environment.as_deref());
         let (code, package_fault) = self.code(&name, &function);
         FunctionPlan {
             generation: function.generation(),
@@ -151,10 +158,13 @@ impl Catalog {
         let (configs, of_configs) =
             mount(name, &spec.configmaps, &self.configmaps, "configmap", Reason::ConfigMapNotFound)?;
         let parts = [environment.revision, archive, of_secrets, of_configs].map(|digest| digest.to_string());
+        let terms = || Sandbox::new(function, &environment.resource, policy::longest_request(function));
+        let sandbox = environment.sandboxed.then(terms).transpose()?;
         let revision = digest(json!([
             [function.uid(), spec.executor().as_str(), format!("{:?}", policy.sharing), policy.slots],
             parts,
             [entry_point, spec.resources, spec.podspec, spec.env, spec.env_from],
+            sandbox.as_ref().map(|sandbox| sandbox.order(None, None)),
         ]));
         let (name, function) = (name.clone(), function.clone());
         Ok(Workload {
@@ -167,6 +177,7 @@ impl Catalog {
             entry_point,
             secrets,
             configs,
+            sandbox,
         })
     }
 }

@@ -108,3 +108,23 @@ fn what_cannot_run_is_refused_with_a_reason() {
     catalog.apply(put(function()));
     assert_eq!(revision(&mut catalog, secret("../../../key", "1")), Err(Reason::Unsupported));
 }
+
+#[test]
+fn a_sandboxed_function_stays_loaded_and_is_reloaded_when_its_terms_change() {
+    let (mut catalog, _) = complete();
+    let mut environment = Environment::named("default", "env");
+    environment.spec.runtime.image = "fissile/wasm-env".into();
+    let first = plan(&mut catalog, Update::Environment(Box::new(Watched::Applied(environment)))).unwrap();
+    assert_eq!((first.policy.min, first.policy.max), (1, 1));
+
+    let mut function = function();
+    function.metadata.annotations =
+        Some([("fissile/allowed-hosts".into(), "a.test, b.test:81".into())].into());
+    let second = plan(&mut catalog, put(function.clone())).unwrap().workload.clone().unwrap();
+    assert_ne!(second.revision, first.workload.as_ref().unwrap().revision);
+    let order = second.sandbox.as_ref().unwrap().order(None, None);
+    assert_eq!(order["allowedHosts"], serde_json::json!(["a.test", "b.test:81"]));
+
+    function.spec.resources = serde_json::json!({"limits": {"memory": "lots"}});
+    assert_eq!(revision(&mut catalog, put(function)), Err(Reason::Unsupported));
+}

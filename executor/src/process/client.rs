@@ -67,6 +67,7 @@ impl Address {
         workload: &Workload,
         code: &Path,
         selector: &str,
+        sandbox: Option<serde_json::Value>,
     ) -> Result<(), CallError> {
         let function = &*workload.function;
         let mut order = json!({
@@ -78,6 +79,9 @@ impl Address {
         });
         if !selector.is_empty() {
             order["selector"] = selector.into();
+        }
+        if let Some(sandbox) = sandbox {
+            order["sandbox"] = sandbox;
         }
         self.post("/v2/specialize", "application/json", order.to_string()).await
     }

@@ -113,13 +113,23 @@ impl Host {
 
     pub(super) async fn load(&self, workload: &Workload, code: &Path, selector: &str) -> Result<(), Fault> {
         let failed = |message| Fault::new(Reason::SpecializationFailed, message);
-        write_files(&self.folders.secrets, &workload.secrets)
-            .and_then(|()| write_files(&self.folders.configs, &workload.configs))
+        let own = if workload.sandbox.is_some() { selector } else { "" };
+        let (secrets, configs) = (self.folders.secrets.join(own), self.folders.configs.join(own));
+        write_files(&secrets, &workload.secrets)
+            .and_then(|()| write_files(&configs, &workload.configs))
             .map_err(|error| failed(format!("can't write the function's secrets and configmaps: {error}")))?;
         let foreign = matches!(self.address, Address::Tcp(_));
-        let outcome = match foreign && workload.environment.resource.spec.version == 1 {
-            true => self.load_v1(workload, code).await,
-            false => self.address.specialize(workload, code, selector).await,
+        let outcome = match &workload.sandbox {
+            Some(sandbox) => {
+                let [secrets, configs] = [&secrets, &configs].map(|it| it.exists().then_some(it.as_path()));
+                let terms = Some(sandbox.order(secrets, configs));
+                let outcome = self.address.specialize(workload, code, selector, terms).await;
+                outcome.inspect_err(|_| self.remove_files(selector))
+            }
+            None if foreign && workload.environment.resource.spec.version == 1 => {
+                self.load_v1(workload, code).await
+            }
+            None => self.address.specialize(workload, code, selector, None).await,
         };
         match outcome {
             Ok(()) => Ok(()),
@@ -128,11 +138,28 @@ impl Host {
                 Err(failed(timeout(LAST_WORDS, self.ended()).await.unwrap_or_else(|_| error.to_string())))
             }
             // Fission's own runtimes answer with a generic page, and print the cause.
-            Err(error) if foreign => {
+            Err(error) if foreign && workload.sandbox.is_none() => {
                 tokio::time::sleep(LAST_WORDS / 20).await;
                 Err(failed(self.with_output(error.to_string())))
             }
             Err(error) => Err(failed(error.to_string())),
+        }
+    }
+
+    pub(super) async fn unload(&self, selector: &str, sandboxed: bool) -> Result<(), CallError> {
+        if sandboxed {
+            self.remove_files(selector);
+        } else if matches!(self.address, Address::Tcp(_)) {
+            // Fission's runtimes don't know this call, and would take it for a request to a function.
+            return Ok(());
+        }
+        self.address.unload(selector).await
+    }
+
+    /// Removes a sandboxed function's own secrets and configmaps.
+    fn remove_files(&self, selector: &str) {
+        for folder in [&self.folders.secrets, &self.folders.configs] {
+            _ = std::fs::remove_dir_all(folder.join(selector));
         }
     }
 
@@ -141,7 +168,7 @@ impl Host {
     async fn load_v1(&self, workload: &Workload, code: &Path) -> Result<(), CallError> {
         _ = symlink(code, self.folders.user_code.join("user"));
         let Err(first) = self.address.specialize_v1().await else { return Ok(()) };
-        self.address.specialize(workload, code, "").await.map_err(|second| match second {
+        self.address.specialize(workload, code, "", None).await.map_err(|second| match second {
             CallError::Refused { status: StatusCode::INTERNAL_SERVER_ERROR, .. } => second,
             _ => first,
         })

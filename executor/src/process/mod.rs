@@ -39,7 +39,7 @@ pub fn run_helper() -> Option<std::process::ExitCode> {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Config {
-    /// A folder that no other running daemon uses. The backend owns `run` and `next-port` in it.
+    /// A folder that no other running daemon uses. The backend owns `run`, `compiled` and `next-port` in it.
     pub home: PathBuf,
     /// Fetches packages.
     pub loader: Loader,
@@ -63,6 +63,8 @@ pub struct Processes {
     helper: PathBuf,
     max_hosts: Option<usize>,
     scratch: Scratch,
+    /// Where sandboxing runtimes keep what they compile, across restarts.
+    compiled: PathBuf,
     runtimes: Runtimes,
     code: code::Cache,
     ports: Mutex<Ports>,
@@ -87,6 +89,7 @@ impl Processes {
             runtimes: Runtimes::new(config.installer),
             code: code::Cache::new(scratch.code(), config.loader),
             scratch,
+            compiled: std::path::absolute(config.home.join("compiled"))?,
             ports: Mutex::new(Ports::new(config.home.join("next-port"))),
             gauge: Mutex::default(),
             roster: Arc::default(),
@@ -117,7 +120,10 @@ impl Processes {
             }
         };
         let folders = Folders::create(self.scratch.folder(number))?;
-        let invocation = invocation.complete(&environment.resource, &folders);
+        let mut invocation = invocation.complete(&environment.resource, &folders);
+        if environment.sandboxed {
+            invocation.variables.push(("FISSILE_RUNTIME_CACHE".into(), self.compiled.clone().into()));
+        }
         let (roster, notices, root) =
             (self.roster.clone(), self.notices.get().cloned(), folders.root.clone());
         let on_end = move |cause| {
@@ -212,11 +218,12 @@ impl Backend for Processes {
     }
 
     async fn unload(&self, id: HostId, endpoint: &Endpoint) {
-        let found =
-            lock(&self.roster).live.get_mut(&id).map(|it| (it.host.clone(), it.code.remove(&endpoint.id)));
-        // Only our own runtimes know this call. To another it would be a request for a function.
-        if let Some((host, _code)) = found.filter(|(host, _)| matches!(host.address, Address::Unix(_)))
-            && let Err(error) = host.address.unload(&endpoint.selector).await
+        let found = lock(&self.roster)
+            .live
+            .get_mut(&id)
+            .map(|it| (it.host.clone(), it.info.environment.sandboxed, it.code.remove(&endpoint.id)));
+        if let Some((host, sandboxed, _code)) = found
+            && let Err(error) = host.unload(&endpoint.selector, sandboxed).await
         {
             tracing::warn!(endpoint = endpoint.id, "a function could not be unloaded: {error}");
         }

@@ -60,7 +60,7 @@ impl Runtimes {
         let runtime = Runtime::for_image(image).ok_or_else(|| {
             let message = format!(
                 "no bundled runtime stands for the image {image:?}: use fission/python-env, fission/node-env, \
-                 fission/go-env or fission/binary-env, or give the environment a --local-command"
+                 fission/go-env, fission/binary-env or fissile/wasm-env, or give the environment a --local-command"
             );
             Fault::new(Reason::RuntimeUnknown, message)
         })?;
@@ -75,7 +75,9 @@ impl Runtimes {
             }
         };
         installed.cloned().map(Program::Bundled).map_err(|error| match error {
-            InstallError::Prerequisite { .. } => Fault::new(Reason::RuntimeMissing, error),
+            InstallError::Prerequisite { .. } | InstallError::Separate { .. } => {
+                Fault::new(Reason::RuntimeMissing, error)
+            }
             _ => Fault::new(Reason::RuntimeInstallFailed, error),
         })
     }

@@ -64,6 +64,10 @@ impl Environment {
     /// The annotation that names the command to run as the runtime on the local platform.
     pub const LOCAL_COMMAND: &str = "fissile/local-command";
 
+    /// The annotation, set to `true`, of an environment whose runtime sandboxes its functions. The
+    /// instances of such an environment have it as a label.
+    pub const SANDBOXED: &str = "fissile/sandboxed";
+
     /// The value of [`Self::LOCAL_COMMAND`].
     pub fn local_command(&self) -> Option<&str> {
         self.annotation(Self::LOCAL_COMMAND).filter(|command| !command.trim().is_empty())

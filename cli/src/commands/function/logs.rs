@@ -3,7 +3,7 @@
 use std::{collections::HashSet, time::Duration};
 
 use anyhow::{Context as _, Result, ensure};
-use fissile_resources::Function;
+use fissile_resources::{Environment, Function, Resource};
 use futures_util::{
     AsyncBufReadExt, StreamExt, TryStreamExt,
     stream::{self, LocalBoxStream, SelectAll},
@@ -53,6 +53,8 @@ pub(crate) struct Args {
 struct Source {
     pod: String,
     container: String,
+    /// On a sandboxing host, what the function's lines start with. Otherwise empty.
+    prefix: String,
 }
 
 struct Line {
@@ -69,7 +71,15 @@ async fn sources(platform: &Platform, function: &Function, only: Option<&str>) -
             let containers = pod["spec"]["containers"].as_array().into_iter().flatten();
             let containers =
                 containers.map(|container| scalar(&container["name"])).filter(|it| it != "fetcher");
-            sources.extend(containers.map(|container| Source { pod: name.clone(), container }));
+            let prefix = match pod["metadata"]["labels"][Environment::SANDBOXED] == "true" {
+                true => format!("[{}/{}] ", function.namespace(), function.name()),
+                false => String::new(),
+            };
+            sources.extend(containers.map(|container| Source {
+                pod: name.clone(),
+                container,
+                prefix: prefix.clone(),
+            }));
         }
     }
     Ok(sources)
@@ -96,14 +106,19 @@ impl Source {
             let (time, text) = stamped.unwrap_or((None, line));
             Some((Line { time, pod: pod.clone(), text: text.to_owned() }, (reader, pod)))
         });
-        Ok(lines.boxed_local())
+        let prefix = self.prefix.clone();
+        let own = move |line: Line| Some(Line { text: line.text.strip_prefix(&prefix)?.to_owned(), ..line });
+        Ok(lines.filter_map(move |line| std::future::ready(own(line))).boxed_local())
     }
 }
 
 /// The last lines of each source, merged by time.
 async fn history(platform: &Platform, sources: &[Source], count: u32) -> Result<Vec<Line>> {
     let read = async |source: &Source| {
-        let params = LogParams { tail_lines: Some(count.into()), ..LogParams::default() };
+        let params = LogParams {
+            tail_lines: source.prefix.is_empty().then_some(count.into()),
+            ..LogParams::default()
+        };
         anyhow::Ok(source.open(platform, params).await?.collect::<Vec<_>>().await)
     };
     let mut lines: Vec<Line> =
