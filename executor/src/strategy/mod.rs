@@ -4,6 +4,7 @@
 //! reconsiders only those, and those whose timer is due, so an idle function costs nothing.
 
 mod demand;
+mod eviction;
 mod function;
 mod grants;
 mod instance;
@@ -270,36 +271,6 @@ impl Strategy {
         for name in loss.waiting {
             self.with(&name, |function, cx| function.start_failed(fault.clone(), cx));
         }
-    }
-
-    /// Frees one host if a function waits for room: a spare one, else the longest idle, else one
-    /// of the function that has the most. Returns whether it did.
-    fn make_room(&mut self) -> bool {
-        let sizes = self.cx.pools.claimants().filter_map(|name| self.functions.get(name)).map(Function::size);
-        let Some(smallest) = sizes.min() else { return false };
-        if self.cx.pools.evict_spare(&mut self.cx.out) {
-            return true;
-        }
-        let functions = &self.functions;
-        let tenants = || {
-            let dedicated = self.cx.pools.dedicated();
-            dedicated.filter_map(|(instance, name)| Some((functions.get(name)?, instance, name)))
-        };
-        let idle = tenants()
-            .filter_map(|(function, instance, name)| Some((function.spare_since(instance)?, instance, name)))
-            .min();
-        let victim = idle.map(|(_, instance, name)| (instance, name)).or_else(|| {
-            // The margin keeps two busy functions from taking the same host back and forth.
-            let least = smallest + 2;
-            let open = tenants().filter(|(function, instance, _)| function.can_spare(*instance));
-            let richest = open.map(|(function, instance, name)| (function.open(), instance, name)).max();
-            richest.filter(|(open, ..)| *open >= least).map(|(_, instance, name)| (instance, name))
-        });
-        let Some((instance, name)) = victim.map(|(instance, name)| (instance, name.clone())) else {
-            return false;
-        };
-        self.with(&name, |function, cx| function.evict(instance, cx));
-        true
     }
 }
 

@@ -90,6 +90,14 @@ impl Pool {
         }
     }
 
+    pub(super) fn move_to_front(&mut self, function: &Name) {
+        if let Some(function) =
+            self.queue.iter().position(|it| it == function).and_then(|at| self.queue.remove(at))
+        {
+            self.queue.push_front(function);
+        }
+    }
+
     pub(super) fn waiting(&self) -> impl Iterator<Item = &Name> {
         self.queue.iter().filter(|function| self.wants.get(function).is_some_and(|wants| *wants > 0))
     }

@@ -46,6 +46,8 @@ pub(super) struct Pools {
     /// Pools that lack hosts for want of room or of a turn to start. Looked at when either frees.
     short_for_demand: BTreeSet<Name>,
     short_for_refill: BTreeSet<Name>,
+    /// The pool for which a busy host was last taken. It gets the first go at free room.
+    favoured: Option<Name>,
 }
 
 impl Pools {
@@ -61,6 +63,7 @@ impl Pools {
             touched: BTreeSet::new(),
             short_for_demand: BTreeSet::new(),
             short_for_refill: BTreeSet::new(),
+            favoured: None,
         }
     }
 
@@ -225,7 +228,9 @@ impl Pools {
             self.tend(&name, now, &mut wake, &mut seats, out);
             timers.set(Timer::Pool(name), wake.0);
         }
-        for name in std::mem::take(&mut self.short_for_demand) {
+        let mut short = std::mem::take(&mut self.short_for_demand);
+        self.favoured = self.favoured.take().and_then(|name| short.take(&name));
+        for name in self.favoured.clone().into_iter().chain(short) {
             // A pool that is starting nothing goes past the limit, lest hosts that hang block it.
             let limit = |pool: &Pool, max: usize| if pool.starting.is_empty() { max * 4 } else { max };
             if !self.grow(&name, Pool::demand, limit, out) {
@@ -321,6 +326,14 @@ impl Pools {
         let staying = self.hosts.len() - self.evicted.len();
         let needed = self.is_cramped() && staying + lacking().min(self.max_starts) > self.capacity;
         short().filter(move |_| needed).flat_map(Pool::waiting)
+    }
+
+    /// Puts a function first in line for the next free room, unless a host is on its way already.
+    pub(super) fn favour(&mut self, name: &Name, function: &Name) -> bool {
+        let Some(pool) = self.pools.get_mut(name) else { return false };
+        pool.move_to_front(function);
+        self.favoured = Some(name.clone());
+        pool.starting.is_empty() && self.evicted.is_empty() && self.stopping.is_empty()
     }
 
     /// Stops the oldest spare host, and returns whether there was one.

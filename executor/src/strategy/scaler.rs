@@ -4,8 +4,8 @@
 //! how slots turn over. Each rule names a target, and the highest wins:
 //!
 //! - *Long requests* outlast a start, so every waiter gets an instance.
-//! - A *short queue* at most doubles the instances. It is served unless the function is known to be
-//!   quick and is still completing requests.
+//! - A *short queue* at most doubles the instances. It is served unless requests are still
+//!   completing, and either they are quick or the queue is the tail of a long one.
 //! - In a *stall* nothing completes, and the target grows with the square of its length. A hiccup
 //!   adds one instance; a second of silence adds forty.
 //! - Otherwise a *probe* adds some instances, and keeps them only if throughput rises.
@@ -25,6 +25,8 @@ const STALL_UNIT: Duration = Duration::from_millis(150);
 const STALL_STEP: Duration = Duration::from_millis(50);
 /// The queue must last this long, and see this many completions, to measure throughput.
 const WINDOW: Duration = Duration::from_millis(200);
+/// Quick requests depend on the CPU, whose share on a busy machine wanders over shorter times.
+const QUICK_WINDOW: Duration = Duration::from_millis(500);
 const WINDOW_COMPLETIONS: u64 = 4;
 /// A queue that empties for less than this counts as unbroken.
 const LULL: Duration = Duration::from_millis(50);
@@ -76,6 +78,8 @@ pub(super) struct Scaler {
     stall: Option<(Instant, u32)>,
     /// The best mean time while this queue has lasted. Contention only makes it worse.
     quickest: Option<Duration>,
+    /// Whether this queue has been long. Then a short one is its tail, and about to go anyway.
+    was_long: bool,
     empty_since: Option<Instant>,
     window: Option<Window>,
     /// The last few windows' throughput. A probe must beat the best, so that noise rarely passes.
@@ -111,7 +115,7 @@ impl Scaler {
     pub(super) fn target(&mut self, now: Instant, picture: Picture, wake: &mut Wake) -> u32 {
         let Picture { open, needed } = picture;
         if self.empty_since.is_some_and(|since| now - since > LULL) {
-            (self.window, self.probe, self.quickest) = (None, None, None);
+            (self.window, self.probe, self.quickest, self.was_long) = (None, None, None, false);
         }
         if needed <= open {
             self.stall = None;
@@ -125,11 +129,14 @@ impl Scaler {
         if self.quickest.is_some_and(|quickest| quickest >= LONG) {
             return needed;
         }
-        if needed - open <= open.max(2) {
+        let short = needed - open <= open.max(2);
+        self.was_long |= !short;
+        if short {
             // Patience grows with size, or hiccups would double a quick function again and again.
             let patience = (QUICK / 2).saturating_mul(open.saturating_mul(open)).clamp(QUICK, LONG / 2);
             let quiet_since = *self.progress.get_or_insert(now);
-            if service.is_some_and(|service| service >= QUICK) || wake.reached(quiet_since + patience, now) {
+            let worthwhile = !self.was_long && service.is_some_and(|service| service >= QUICK);
+            if worthwhile || wake.reached(quiet_since + patience, now) {
                 return needed;
             }
         }
@@ -139,12 +146,20 @@ impl Scaler {
 
     fn stalled(&mut self, now: Instant, open: u32, wake: &mut Wake) -> Option<u32> {
         let (since, base) = *self.stall.get_or_insert((now, open));
-        let usual = self.recent.mean().unwrap_or_default().saturating_mul(2);
-        let start = since + STALL_STEP.saturating_mul(base).max(usual).min(LONG);
+        let patience = match self.recent.mean() {
+            // More likely the machine has paused than that every request has turned slow.
+            Some(usual) if usual < QUICK => STALL_UNIT.saturating_mul(base),
+            usual => STALL_STEP.saturating_mul(base).max(usual.unwrap_or_default().saturating_mul(2)),
+        };
+        let start = since + patience.min(LONG);
         if !wake.reached(start, now) {
             return None;
         }
         wake.at(now + STALL_STEP);
+        // If the queue outlasts the stall, what was added for it must prove itself like any probe.
+        if let Some(throughput) = self.history.iter().copied().reduce(f64::max) {
+            self.probe.get_or_insert(Probe { from: base, to: base, throughput });
+        }
         let units = (now - start).div_duration_f64(STALL_UNIT);
         Some((base + 1).saturating_add((units * units) as u32).max(open))
     }
@@ -168,12 +183,12 @@ impl Scaler {
             self.history.clear();
         }
         let best = self.history.iter().copied().fold(0.0, f64::max);
-        if throughput < best / 4.0 {
+        if !quick && throughput < best / 4.0 {
             // The function has slowed down, so what earlier probes showed no longer holds.
             self.history.clear();
             (self.failed_probes, self.rest_until) = (0, None);
         }
-        self.history.truncate(2);
+        self.history.truncate(if quick { 15 } else { 2 });
         self.history.push_front(throughput);
         if self.rest_until.is_some_and(|until| now < until) {
             return open;
@@ -190,7 +205,8 @@ impl Scaler {
         self.window.take_if(|window| window.open != open);
         let window = self.window.get_or_insert_with(fresh);
         let (elapsed, mean) = (now - window.since, window.work.mean()?);
-        if elapsed < WINDOW.max(mean.saturating_mul(2)) || window.work.completed < WINDOW_COMPLETIONS as f64 {
+        let length = if mean < QUICK { QUICK_WINDOW } else { WINDOW.max(mean.saturating_mul(2)) };
+        if elapsed < length || window.work.completed < WINDOW_COMPLETIONS as f64 {
             return None;
         }
         // Few slow requests end in a window, so their duration says more than their count.
