@@ -1,0 +1,103 @@
+use fissile_protocol::feed::{Part, Report, change::Kind};
+use fissile_resources::{Archive, CorsConfig, Function, FunctionReference, HttpTrigger, Package, Resource};
+use tokio::time::timeout;
+
+use crate::harness::{Daemon, PATIENCE, call, eventually, get};
+
+fn trigger(name: &str, path: &str, function: &str) -> HttpTrigger {
+    let mut trigger = HttpTrigger::named("default", name);
+    (trigger.spec.relative_url, trigger.spec.methods) = (path.into(), vec!["GET".into()]);
+    trigger.spec.function_ref = FunctionReference::named(function);
+    trigger
+}
+
+#[tokio::test]
+async fn each_token_opens_only_its_own_door() {
+    let daemon = Daemon::start().await;
+    let credentials = daemon.home.credentials().unwrap();
+    for token in ["", &credentials.feed_token[1..], &credentials.token, &credentials.internal_secret] {
+        assert_eq!(daemon.connect(token).await.err().unwrap().code(), tonic::Code::Unauthenticated);
+    }
+    let authority = reqwest::Certificate::from_pem(&std::fs::read(daemon.home.ca_certificate()).unwrap());
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([authority.unwrap()]).build().unwrap();
+    for path in ["/apis/fission.io/v1/functions", "/v1/archive"] {
+        let request = client.get(format!("https://{}{path}", daemon.addresses["api"]));
+        assert_eq!(request.bearer_auth(&credentials.feed_token).send().await.unwrap().status(), 401);
+    }
+}
+
+#[tokio::test]
+async fn a_large_snapshot_comes_in_parts_then_heartbeats_until_a_silent_router_is_dropped() {
+    let daemon = Daemon::start().await;
+    for number in 0..24 {
+        let mut trigger = trigger(&format!("t{number}"), &format!("/{number}"), "f");
+        let allow_headers = vec!["x".repeat(1000); 100];
+        trigger.spec.cors_config = Some(CorsConfig { allow_headers, ..CorsConfig::default() });
+        daemon.store.create(&trigger).await.unwrap();
+    }
+    daemon.ready::<HttpTrigger>("t23", "FunctionNotFound").await;
+
+    let mut router = daemon.router().await;
+    let updates =
+        [router.update().await, router.update().await, router.update().await, router.update().await];
+    let shape = updates.map(|update| (update.part(), update.changes.len()));
+    assert_eq!(shape, [(Part::Snapshot, 10), (Part::Snapshot, 10), (Part::SnapshotEnd, 4), (Part::Delta, 0)]);
+    let end = async {
+        loop {
+            if let Err(status) = router.updates.message().await {
+                return status.code();
+            }
+        }
+    };
+    assert_eq!(timeout(PATIENCE, end).await.unwrap(), tonic::Code::DeadlineExceeded);
+}
+
+#[tokio::test]
+async fn an_old_instance_stops_only_when_every_router_has_drained_it() {
+    let daemon = Daemon::start().await;
+    daemon.environment(|_| {}).await;
+    daemon.function("f", "echo one", |function| function.spec.function_timeout = 600).await;
+    daemon.ready::<Function>("f", "Available").await;
+    let (mut first, mut second) = (daemon.router().await, daemon.router().await);
+    let old = first.cold_start("f").await;
+    assert_eq!((call(&old).await.unwrap().as_str(), old.slots), ("one", 1));
+    second.update().await;
+
+    let edit = |package: &mut Package| package.spec.deployment = Archive::from_literal(b"echo two");
+    daemon.store.update("default", "f", edit).await.unwrap();
+    let drained = Report { drained: vec![old.id.clone()], ..Report::default() };
+    for router in [&mut first, &mut second] {
+        router.expect(|kind| (kind == Kind::DrainEndpoint(old.id.clone())).then_some(())).await;
+    }
+    first.report(drained.clone()).await;
+    assert_eq!(call(&first.cold_start("f").await).await.unwrap(), "two");
+    assert_eq!(call(&old).await.unwrap(), "one");
+    second.report(drained).await;
+    eventually("the old instance stops", async || call(&old).await.is_none().then_some(())).await;
+
+    let instances = async || daemon.store.get::<Function>("default", "f").await.unwrap().status.instances;
+    eventually("the status counts the instance", async || (instances().await == 1).then_some(())).await;
+    let metrics = get(&daemon.addresses["metrics"], "/metrics", "").await.unwrap();
+    let series = r#"fission_function_cold_starts_total{function_name="f",function_namespace="default"} 2"#;
+    assert!(metrics.contains(series), "{metrics}");
+}
+
+#[tokio::test]
+async fn each_trigger_gets_its_own_verdict_and_is_judged_again_when_its_cause_goes() {
+    let daemon = Daemon::start().await;
+    daemon.function("f", "true", |_| {}).await;
+    for trigger in [trigger("a", "/same", "f"), trigger("b", "/same", "f"), trigger("c", "/other", "g")] {
+        daemon.store.create(&trigger).await.unwrap();
+    }
+    assert!(daemon.ready::<HttpTrigger>("a", "RouteAdmitted").await.is_true());
+    assert!(daemon.ready::<HttpTrigger>("b", "RouteConflict").await.message.contains("default/a"));
+    assert!(!daemon.ready::<HttpTrigger>("c", "FunctionNotFound").await.is_true());
+
+    let mut router = daemon.router().await;
+    router.update().await;
+    daemon.store.delete::<HttpTrigger>("default", "a").await.unwrap();
+    router.expect(|kind| (kind == Kind::RemoveRoute("default/a".into())).then_some(())).await;
+    daemon.function("g", "true", |_| {}).await;
+    daemon.ready::<HttpTrigger>("b", "RouteAdmitted").await;
+    daemon.ready::<HttpTrigger>("c", "RouteAdmitted").await;
+}

@@ -1,0 +1,5 @@
+//! The `fissile-control` binary, with real processes below it and a scripted router above.
+
+mod feed;
+mod harness;
+mod processes;
