@@ -24,6 +24,7 @@ mod error;
 mod kind;
 mod kinds;
 mod resource;
+mod schedule;
 pub mod schema;
 mod selector;
 pub mod store;
@@ -39,6 +40,7 @@ pub use k8s_openapi::{
 pub use kind::Kind;
 pub use kinds::*;
 pub use resource::Resource;
+pub use schedule::{Schedule, ScheduleError};
 pub use selector::{Query, Selector};
 pub use store::{Event, Store};
 pub use validate::{Validate, is_dns_label, validate_change, validate_json};

@@ -125,8 +125,13 @@ impl TimeTriggerSpec {
 }
 
 impl CanaryConfigSpec {
-    /// The time between steps: 2 minutes unless set.
+    /// The weight that each step moves: 20 unless set.
+    pub fn effective_increment(&self) -> i64 {
+        super::positive_or(self.weight_increment, 20).into()
+    }
+
+    /// The time between steps: 2 minutes unless set, and at least a second.
     pub fn effective_interval(&self) -> Duration {
-        crate::parse_duration(&self.duration).unwrap_or(Duration::from_secs(120))
+        crate::parse_duration(&self.duration).unwrap_or(Duration::from_secs(120)).max(Duration::from_secs(1))
     }
 }

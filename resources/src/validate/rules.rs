@@ -76,7 +76,17 @@ pub(super) fn function_ref(check: &mut Check<'_>, reference: &FunctionReference,
 }
 
 pub(super) fn time_trigger(check: &mut Check<'_>, trigger: &TimeTrigger) {
-    check.required("spec.cron", &trigger.spec.cron);
+    match trigger.spec.cron.parse::<crate::Schedule>() {
+        Ok(_) => {}
+        Err(_) if trigger.spec.cron.trim().is_empty() => check.fail("spec.cron", "is required"),
+        Err(error) => check.fail("spec.cron", error.to_string()),
+    }
+    let path = trigger.spec.subpath.split('?').next().unwrap_or_default();
+    check.that(
+        path.split('/').all(|segment| segment != ".."),
+        "spec.subpath",
+        "must not hold a '..' segment",
+    );
     check.one_of("spec.method", &trigger.spec.method, &METHODS);
     function_ref(check, &trigger.spec.function_ref, &["name"]);
 }
@@ -85,6 +95,13 @@ pub(super) fn message_queue_trigger(check: &mut Check<'_>, trigger: &MessageQueu
     let spec = &trigger.spec;
     function_ref(check, &spec.function_ref, &["name"]);
     check.required("spec.topic", &spec.topic);
+    for (field, topic) in [("spec.respTopic", &spec.response_topic), ("spec.errorTopic", &spec.error_topic)] {
+        check.that(
+            topic.is_empty() || *topic != spec.topic,
+            field,
+            "must differ from the topic, or messages loop",
+        );
+    }
     check.one_of("spec.mqtkind", &spec.mqt_kind, &["fission", "keda"]);
     check.not_negative("spec.maxRetries", spec.max_retries);
     pod::podspec(check, "spec.podspec", &spec.podspec);
@@ -108,6 +125,8 @@ pub(super) fn canary(check: &mut Check<'_>, canary: &CanaryConfig) {
     check.name("spec.trigger", &spec.trigger);
     check.name("spec.newfunction", &spec.new_function);
     check.name("spec.oldfunction", &spec.old_function);
+    let differ = spec.new_function.is_empty() || spec.new_function != spec.old_function;
+    check.that(differ, "spec.newfunction", "must differ from the old function");
     check.between("spec.weightincrement", spec.weight_increment, 0, 100);
     check.between("spec.failurethreshold", spec.failure_threshold, 0, 100);
     check.duration("spec.duration", &spec.duration);
