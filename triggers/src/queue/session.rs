@@ -1,0 +1,191 @@
+//! Keeping one trigger subscribed: settings, connection, and a bounded number of messages in flight.
+
+use std::sync::Arc;
+
+use fissile_resources::{Error, MessageQueueTrigger, Query, Resource, Secret, Store};
+use futures_util::{Stream, StreamExt, stream};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    PlatformBroker,
+    broker::{Broker, BrokerError, Driver},
+    deliver::Courier,
+    settings::Settings,
+};
+use crate::{Invoker, backoff::Backoff, status::Reporter};
+
+const DEFAULT_CONCURRENCY: usize = 8;
+
+pub(super) struct Subscription {
+    pub(super) trigger: MessageQueueTrigger,
+    pub(super) driver: &'static Driver,
+    pub(super) platform: PlatformBroker,
+    pub(super) store: Store,
+    pub(super) invoker: Arc<dyn Invoker>,
+    pub(super) reporter: Reporter,
+}
+
+/// Why there are no settings to connect with.
+enum Unset {
+    Store(Error),
+    Secret(String),
+    Broker,
+}
+
+impl Subscription {
+    /// Runs one session after another, a new one whenever a secret changes the settings.
+    pub(super) async fn run(self, stop: CancellationToken) {
+        let this = Arc::new(self);
+        let mut changes = this.secret_changes();
+        let (mut sessions, mut current) = (JoinSet::new(), None);
+        let mut backoff = Backoff::endless();
+        while !stop.is_cancelled() {
+            match this.settings().await {
+                Ok(settings) if current.as_ref().is_some_and(|(old, _)| *old == settings) => {}
+                Ok(settings) => {
+                    let stop = stop.child_token();
+                    current = Some((settings.clone(), stop.clone().drop_guard()));
+                    while sessions.try_join_next().is_some() {}
+                    sessions.spawn(this.clone().session(settings, stop));
+                }
+                Err(Unset::Store(error)) => {
+                    if current.is_none() {
+                        this.reporter.not_ready("SecretUnreadable", &error.to_string());
+                    }
+                    _ = backoff.pause(&stop).await;
+                    continue;
+                }
+                Err(Unset::Secret(name)) => {
+                    current = None;
+                    this.reporter.not_ready("SecretNotFound", &format!("secret {name:?} does not exist"));
+                }
+                Err(Unset::Broker) => {
+                    current = None;
+                    let (key, type_) = (this.driver.address_keys[0], this.driver.name());
+                    let message = format!(
+                        "no broker is named: set {key} in the trigger's metadata or secret, \
+                         or start the platform with --broker {type_}=ADDRESS"
+                    );
+                    this.reporter.not_ready("NoBroker", &message);
+                }
+            }
+            stop.run_until_cancelled(changes.next()).await;
+        }
+        while sessions.join_next().await.is_some() {}
+    }
+
+    fn own_secret(&self) -> Option<(&str, &str)> {
+        Some((self.trigger.namespace(), &*self.trigger.spec.secret)).filter(|(_, name)| !name.is_empty())
+    }
+
+    fn platform_secret(&self) -> Option<(&str, &str)> {
+        self.platform.secret.as_ref().map(|(namespace, name)| (&**namespace, &**name))
+    }
+
+    fn secret_changes(&self) -> impl Stream<Item = ()> + Send + Unpin + use<> {
+        let watches = self.own_secret().into_iter().chain(self.platform_secret()).map(|(namespace, name)| {
+            self.store.watch::<Secret>(Query::namespace(namespace).fields(format!("metadata.name={name}")))
+        });
+        stream::select_all(watches).map(drop).chain(stream::pending())
+    }
+
+    async fn settings(&self) -> Result<Settings, Unset> {
+        let mut settings = Settings::default();
+        self.trigger.spec.metadata.iter().for_each(|(key, value)| settings.set(key, value));
+        self.add_secret(&mut settings, self.own_secret()).await?;
+        // The platform's credentials must never go to an address that a trigger chose.
+        if settings.any(self.driver.address_keys).is_none() {
+            let mut platform = Settings::default();
+            self.add_secret(&mut platform, self.platform_secret()).await?;
+            platform.set(self.driver.address_keys[0], self.platform.address.as_deref().unwrap_or_default());
+            platform.any(self.driver.address_keys).ok_or(Unset::Broker)?;
+            settings.put_under(platform, self.driver.address_keys);
+        }
+        Ok(settings)
+    }
+
+    async fn add_secret(&self, settings: &mut Settings, secret: Option<(&str, &str)>) -> Result<(), Unset> {
+        if let Some((namespace, name)) = secret {
+            let secret = self.store.find(namespace, name).await.map_err(Unset::Store)?;
+            settings.add_secret(&secret.ok_or_else(|| Unset::Secret(name.to_owned()))?);
+        }
+        Ok(())
+    }
+
+    async fn session(self: Arc<Self>, settings: Settings, stop: CancellationToken) {
+        let Some(Some((broker, concurrency))) =
+            stop.run_until_cancelled(self.connect(&settings, &stop)).await
+        else {
+            return;
+        };
+        self.reporter.ready("Subscribed");
+        let subscriptions = metrics::gauge!("fission_mqt_subscriptions");
+        subscriptions.increment(1);
+        self.pump(&broker, concurrency, &stop).await;
+        subscriptions.decrement(1);
+        broker.close().await;
+    }
+
+    async fn connect(
+        &self,
+        settings: &Settings,
+        stop: &CancellationToken,
+    ) -> Option<(Arc<dyn Broker>, usize)> {
+        let mut backoff = Backoff::endless();
+        let concurrency = self.concurrency(settings).inspect_err(|error| self.report(error)).ok()?;
+        loop {
+            match (self.driver.connect)(&self.trigger, settings).await.inspect_err(|error| self.report(error))
+            {
+                Ok(broker) => return Some((broker, concurrency)),
+                Err(BrokerError::Invalid(_)) => return None,
+                Err(BrokerError::Unavailable(_)) => backoff.pause(stop).await.ok()?,
+            }
+        }
+    }
+
+    /// Under KEDA each replica takes one message at a time, so `maxReplicaCount` bounds the default.
+    fn concurrency(&self, settings: &Settings) -> Result<usize, BrokerError> {
+        let asked = settings.read("concurrency", "a number from 1 to 1000", |text| {
+            text.parse().ok().filter(|number| (1..=1000).contains(number))
+        })?;
+        let replicas = self.trigger.spec.max_replica_count.and_then(|count| usize::try_from(count).ok());
+        let replicas = replicas.filter(|count| *count > 0).unwrap_or(usize::MAX);
+        Ok(asked.unwrap_or(DEFAULT_CONCURRENCY.min(replicas)))
+    }
+
+    /// Takes from the broker only what can be worked on at once, so no lease runs out in a buffer.
+    async fn pump(&self, broker: &Arc<dyn Broker>, concurrency: usize, stop: &CancellationToken) {
+        let (invoker, reporter) = (self.invoker.clone(), self.reporter.clone());
+        let courier = Arc::new(Courier::new(&self.trigger, broker.clone(), invoker, reporter, stop.clone()));
+        let (mut in_flight, mut backoff) = (JoinSet::new(), Backoff::endless());
+        loop {
+            if in_flight.len() >= concurrency {
+                in_flight.join_next().await;
+            }
+            while in_flight.try_join_next().is_some() {}
+            match stop.run_until_cancelled(broker.receive(concurrency - in_flight.len())).await {
+                Some(Ok(deliveries)) => {
+                    backoff = Backoff::endless();
+                    self.reporter.ready("Subscribed");
+                    for delivery in deliveries {
+                        in_flight.spawn(courier.clone().deliver(delivery));
+                    }
+                }
+                Some(Err(error)) => {
+                    self.report(&error);
+                    _ = backoff.pause(stop).await;
+                }
+                None => break,
+            }
+        }
+        while in_flight.join_next().await.is_some() {}
+    }
+
+    fn report(&self, error: &BrokerError) {
+        match error {
+            BrokerError::Invalid(message) => self.reporter.not_ready("InvalidSettings", message),
+            BrokerError::Unavailable(message) => self.reporter.not_ready("BrokerUnavailable", message),
+        }
+    }
+}

@@ -1,0 +1,305 @@
+//! Delivery and settings, against a broker in memory. tests/triggers has the real ones.
+
+use std::{
+    collections::VecDeque,
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use fissile_resources::{ByteString, FunctionReference, Resource, Secret};
+
+use super::{
+    broker::{Broker, BrokerError, Delivery, Message, Receipt},
+    settings::Settings,
+    *,
+};
+use crate::{
+    Call, CallError, Reply,
+    testing::{Recorder, condition, pass},
+};
+
+#[derive(Default)]
+struct Memory {
+    waiting: Mutex<VecDeque<Message>>,
+    /// What the broker was told, in order.
+    log: Arc<Mutex<Vec<String>>>,
+    published: Mutex<Vec<Message>>,
+    connections: Mutex<Vec<Settings>>,
+    down: AtomicBool,
+}
+
+thread_local! {
+    static BROKER: Arc<Memory> = Arc::default();
+}
+
+const MEMORY: Driver = Driver {
+    types: &["memory"],
+    address_keys: &["server"],
+    connect: |_, settings| {
+        let broker = BROKER.with(Arc::clone);
+        broker.connections.lock().unwrap().push(settings.clone());
+        Box::pin(async { Ok(broker as Arc<dyn Broker>) })
+    },
+};
+
+struct Claim(Arc<Mutex<Vec<String>>>, String);
+
+#[async_trait]
+impl Receipt for Claim {
+    fn lease(&self) -> Option<Duration> {
+        Some(Duration::from_secs(300))
+    }
+
+    async fn renew(&mut self) -> Result<(), BrokerError> {
+        self.0.lock().unwrap().push(format!("renew {}", self.1));
+        Ok(())
+    }
+
+    async fn acknowledge(&mut self) -> Result<(), BrokerError> {
+        self.0.lock().unwrap().push(format!("ack {}", self.1));
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Broker for Memory {
+    async fn receive(&self, room: usize) -> Result<Vec<Delivery>, BrokerError> {
+        pass(0.01).await;
+        let mut waiting = self.waiting.lock().unwrap();
+        let deliver = |message: Message| Delivery {
+            receipt: Box::new(Claim(self.log.clone(), message.id.clone())),
+            message,
+        };
+        Ok(std::iter::from_fn(|| waiting.pop_front()).take(room).map(deliver).collect())
+    }
+
+    async fn publish(&self, topic: &str, message: &Message) -> Result<(), BrokerError> {
+        if self.down.load(Ordering::SeqCst) {
+            return Err(BrokerError::Unavailable("down".into()));
+        }
+        if topic == "out" && message.body == "huge" {
+            return Err(BrokerError::Invalid("too large".into()));
+        }
+        self.log.lock().unwrap().push(format!("{topic} {}", str::from_utf8(&message.body).unwrap()));
+        self.published.lock().unwrap().push(message.clone());
+        Ok(())
+    }
+}
+
+fn log() -> Vec<String> {
+    BROKER.with(|broker| broker.log.lock().unwrap().clone())
+}
+
+fn send(body: &str, headers: &[(&str, &'static str)]) {
+    let headers = headers.iter().map(|(name, value)| (name.to_string(), Bytes::from(*value))).collect();
+    let message = Message { id: body.into(), body: body.to_owned().into(), headers, key: None };
+    BROKER.with(|broker| broker.waiting.lock().unwrap().push_back(message));
+}
+
+fn trigger(metadata: &[(&str, &str)]) -> MessageQueueTrigger {
+    let mut trigger = MessageQueueTrigger::named("default", "t");
+    let spec = &mut trigger.spec;
+    (spec.topic, spec.response_topic, spec.error_topic) = ("in".into(), "out".into(), "bad".into());
+    (spec.function_ref, spec.max_retries) = (FunctionReference::named("f"), 2);
+    spec.metadata = metadata.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+    trigger
+}
+
+async fn start_with(
+    store: &Store,
+    trigger: MessageQueueTrigger,
+    platform: PlatformBroker,
+    invoker: Arc<dyn Invoker>,
+) -> CancellationToken {
+    let (trigger, stop) = (store.create(&trigger).await.unwrap(), CancellationToken::new());
+    let reporter = Reporter::start(store, &trigger, &stop);
+    let subscription =
+        Subscription { trigger, driver: &MEMORY, platform, store: store.clone(), invoker, reporter };
+    tokio::spawn(subscription.run(stop.clone()));
+    stop
+}
+
+async fn start(invoker: Arc<dyn Invoker>) -> (Store, CancellationToken) {
+    let store = Store::in_memory();
+    let stop = start_with(
+        &store,
+        trigger(&[("server", "a"), ("concurrency", "3")]),
+        PlatformBroker::default(),
+        invoker,
+    )
+    .await;
+    (store, stop)
+}
+
+fn secret(name: &str, key: &str, value: &str) -> Secret {
+    Secret { data: Some([(key.into(), ByteString(value.into()))].into()), ..Secret::named("default", name) }
+}
+
+/// The password of each connection so far.
+fn passwords() -> Vec<Option<String>> {
+    let connections = BROKER.with(|broker| broker.connections.lock().unwrap().clone());
+    connections.iter().map(|settings| settings.get("password").map(str::to_owned)).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_is_acknowledged_only_once_its_response_is_stored() {
+    let (recorder, broker) = (Recorder::new(), BROKER.with(Arc::clone));
+    broker.down.store(true, Ordering::SeqCst);
+    send("a", &[]);
+    let (store, _) = start(recorder.clone()).await;
+    pass(30.0).await;
+    assert_eq!(log(), [""; 0]);
+    assert_eq!(condition::<MessageQueueTrigger>(&store, "Delivering").await.reason, "PublishFailed");
+    broker.down.store(false, Ordering::SeqCst);
+    pass(10.0).await;
+    assert_eq!(log(), ["out a", "ack a"]);
+    assert_eq!(recorder.calls().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failing_message_is_retried_whole_and_then_reaches_the_error_topic() {
+    let recorder = Recorder::scripted(|_, _| Err(CallError::Failed("answered\n500".into())));
+    send("a", &[("RecycleCounter", "4"), ("Trace", "x")]);
+    start(recorder.clone()).await;
+    pass(0.2).await;
+    assert_eq!(recorder.calls().len(), 1, "retries back off");
+    pass(10.0).await;
+    assert_eq!(recorder.calls().iter().map(|call| call.body.clone()).collect::<Vec<_>>(), ["a"; 3]);
+    assert_eq!(log(), ["bad a", "ack a"]);
+    let headers = BROKER.with(|broker| broker.published.lock().unwrap()[0].headers.clone());
+    let expected = [
+        ("Trace", "x"),
+        ("MessageSource", "in"),
+        ("RecycleCounter", "5"),
+        ("X-Fission-Error", "answered 500"),
+    ];
+    assert_eq!(headers, expected.map(|(name, value)| (name.to_owned(), Bytes::from(value))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_platform_outage_uses_up_no_retries() {
+    send("a", &[]);
+    start(Recorder::scripted(|_, number| match number {
+        0..8 => Err(CallError::NotRun("no route".into())),
+        8..12 => Err(CallError::Interrupted("reset".into())),
+        _ => Ok(()),
+    }))
+    .await;
+    pass(90.0).await;
+    assert_eq!(log(), ["out a", "ack a"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_response_that_the_broker_refuses_fails_the_message() {
+    send("huge", &[]);
+    start(Recorder::new()).await;
+    pass(1.0).await;
+    assert_eq!(log(), ["bad huge", "ack huge"]);
+}
+
+/// Takes 150 seconds, and then fails the message `0`.
+struct Slow(Arc<Recorder>);
+
+#[async_trait]
+impl Invoker for Slow {
+    async fn invoke(&self, call: &Call) -> Result<Reply, CallError> {
+        let reply = self.0.invoke(call).await;
+        pass(150.0).await;
+        if call.body == "0" { Err(CallError::Failed("killed".into())) } else { reply }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn slow_calls_are_bounded_keep_their_leases_and_may_finish_after_a_stop() {
+    let recorder = Recorder::new();
+    (0..10).for_each(|number| send(&number.to_string(), &[]));
+    let (_store, stop) = start(Arc::new(Slow(recorder.clone()))).await;
+    pass(120.0).await;
+    stop.cancel();
+    pass(600.0).await;
+    assert_eq!(recorder.calls().len(), 3);
+    let mut log = log();
+    log.sort();
+    assert_eq!(log, ["ack 1", "ack 2", "out 1", "out 2", "renew 0", "renew 1", "renew 2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_cannot_steer_the_request() {
+    let recorder = Recorder::new();
+    let hostile = [
+        ("Content-Length", "9"),
+        ("x_fission_mqtrigger_topic", "x"),
+        ("bad name", "x"),
+        ("Split", "a\r\nb: c"),
+    ];
+    send("a", &[&hostile[..], &[("Order-Id", "7")]].concat());
+    start(recorder.clone()).await;
+    pass(1.0).await;
+    let headers = &recorder.calls()[0].headers;
+    let names: Vec<_> =
+        headers.keys().map(|name| name.as_str()).filter(|name| !name.starts_with("x-fission-")).collect();
+    assert_eq!(names, ["order-id", "content-type"]);
+    assert_eq!(headers["x-fission-mqtrigger-topic"], "in");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_secret_is_awaited_and_followed() {
+    let (store, mut trigger) =
+        (Store::in_memory(), trigger(&[("SERVER", "a"), ("passwordFromEnv", "MY_PASS")]));
+    trigger.spec.secret = "s".into();
+    start_with(&store, trigger, PlatformBroker::default(), Recorder::new()).await;
+    pass(1.0).await;
+    assert_eq!(condition::<MessageQueueTrigger>(&store, "Ready").await.reason, "SecretNotFound");
+    store.create(&secret("s", "my-pass", "\u{feff}one\r\n")).await.unwrap();
+    pass(1.0).await;
+    store.replace(&secret("s", "my-pass", "two")).await.unwrap();
+    pass(1.0).await;
+    assert_eq!(passwords(), [Some("one".into()), Some("two".into())]);
+    assert!(condition::<MessageQueueTrigger>(&store, "BindingReady").await.is_true());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_platforms_credentials_go_only_to_its_own_broker() {
+    let platform =
+        PlatformBroker { address: Some("ours".into()), secret: Some(("default".into(), "s".into())) };
+    for metadata in
+        [&[("server", "theirs")][..], &[("serverFromEnv", "password"), ("groupFromEnv", "password")]]
+    {
+        let store = Store::in_memory();
+        store.create(&secret("s", "password", "hush")).await.unwrap();
+        start_with(&store, trigger(metadata), platform.clone(), Recorder::new()).await;
+        pass(1.0).await;
+    }
+    assert_eq!(passwords(), [None, Some("hush".into())]);
+    let second = BROKER.with(|broker| broker.connections.lock().unwrap()[1].clone());
+    assert_eq!((second.get("server"), second.get("group")), (Some("ours"), None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn triggers_that_cannot_work_say_why() {
+    for (type_, metadata, reason, cause) in [
+        ("rabbitmq", &[][..], "UnsupportedType", "nats-jetstream"),
+        ("stan", &[], "NoBroker", "natsServer"),
+        ("nats-jetstream", &[("natsServer", "x"), ("concurrency", "0")], "InvalidSettings", "concurrency"),
+        ("nats-jetstream", &[("natsServer", "x"), ("ca", "text")], "InvalidSettings", "PEM"),
+        ("azure-queue", &[("connection", "AccountName=a;AccountKey=!")], "InvalidSettings", "base64"),
+    ] {
+        let (store, mut trigger) = (Store::in_memory(), trigger(metadata));
+        trigger.spec.message_queue_type = type_.into();
+        store.create(&trigger).await.unwrap();
+        tokio::spawn(run_queues(
+            store.clone(),
+            Brokers::default(),
+            Recorder::new(),
+            CancellationToken::new(),
+        ));
+        pass(1.0).await;
+        let ready = condition::<MessageQueueTrigger>(&store, "Ready").await;
+        assert!(ready.reason == reason && ready.message.contains(cause), "{type_}: {ready:?}");
+    }
+}

@@ -1,0 +1,163 @@
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use fissile_resources::FunctionReference;
+use tokio::{task::JoinHandle, time::Instant};
+
+use super::*;
+use crate::testing::{Recorder, condition, pass};
+
+/// One trigger, and a wall clock that starts half a second after its creation.
+struct World {
+    store: Store,
+    recorder: Arc<Recorder>,
+    created: Timestamp,
+    clock: Clock,
+    skew_seconds: Arc<AtomicI64>,
+}
+
+impl World {
+    async fn new(cron: &str, recorder: Arc<Recorder>) -> Self {
+        let store = Store::in_memory();
+        let mut trigger = TimeTrigger::named("default", "t");
+        trigger.spec.cron = cron.into();
+        trigger.spec.function_ref = FunctionReference::named("f");
+        let created = store.create(&trigger).await.unwrap().created().unwrap();
+        let (start, skew_seconds) = (Instant::now(), Arc::new(AtomicI64::new(0)));
+        let skew = skew_seconds.clone();
+        let clock = Arc::new(move || {
+            created + start.elapsed() + SignedDuration::from_millis(500 + 1000 * skew.load(Ordering::SeqCst))
+        });
+        Self { store, recorder, created, clock, skew_seconds }
+    }
+
+    fn daemon(&self) -> JoinHandle<()> {
+        tokio::spawn(run_on(
+            self.clock.clone(),
+            self.store.clone(),
+            self.recorder.clone(),
+            CancellationToken::new(),
+        ))
+    }
+
+    async fn run_and_kill(&self, seconds: f64) {
+        let daemon = self.daemon();
+        pass(seconds).await;
+        daemon.abort();
+    }
+
+    async fn edit(&self, edit: impl FnMut(&mut TimeTrigger) + Send) {
+        self.store.update("default", "t", edit).await.unwrap();
+    }
+
+    /// The scheduled time of each call, in seconds since creation.
+    fn ticks(&self) -> Vec<i64> {
+        let scheduled =
+            |call: &Call| call.headers["x-fission-timer-scheduled"].to_str().unwrap().parse::<Timestamp>();
+        self.recorder
+            .calls()
+            .iter()
+            .map(|call| scheduled(call).unwrap().duration_since(self.created).as_secs())
+            .collect()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_daemons_fire_each_tick_once() {
+    let world = World::new("* * * * * *", Recorder::new()).await;
+    tokio::join!(world.run_and_kill(5.0), world.run_and_kill(5.0));
+    assert_eq!(world.ticks(), [1, 2, 3, 4, 5]);
+    assert!(condition::<TimeTrigger>(&world.store, "Ready").await.is_true());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restart_just_after_a_tick_does_not_repeat_it() {
+    let world = World::new("* * * * * *", Recorder::new()).await;
+    for seconds in [0.502, 1.0, 1.0, 0.1] {
+        world.run_and_kill(seconds).await;
+    }
+    assert_eq!(world.ticks(), [1, 2, 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clock_that_is_set_back_repeats_nothing() {
+    let world = World::new("* * * * * *", Recorder::new()).await;
+    let step_back = async {
+        pass(3.0).await;
+        world.skew_seconds.store(-2, Ordering::SeqCst);
+    };
+    tokio::join!(world.run_and_kill(4.0), step_back);
+    world.run_and_kill(3.0).await;
+    assert_eq!(world.ticks(), [1, 2, 3, 4, 5]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_keeps_its_count_across_restarts() {
+    let world = World::new("@every 10s", Recorder::new()).await;
+    for _ in 0..6 {
+        world.run_and_kill(7.0).await;
+    }
+    assert_eq!(world.ticks(), [10, 20, 30, 40]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_latest_missed_tick_is_made_up() {
+    let world = World::new("@every 10s", Recorder::new()).await;
+    world.run_and_kill(11.0).await;
+    pass(44.0).await;
+    world.run_and_kill(6.0).await;
+    assert_eq!(world.ticks(), [10, 50, 60]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tick_missed_by_over_a_minute_is_skipped() {
+    let world = World::new("@every 5m", Recorder::new()).await;
+    world.run_and_kill(1.0).await;
+    pass(360.0).await;
+    world.run_and_kill(300.0).await;
+    assert_eq!(world.ticks(), [600]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn edits_apply_and_deletion_stops_it() {
+    let world = World::new("@every 30s", Recorder::new()).await;
+    let _daemon = world.daemon();
+    pass(25.0).await;
+    world.edit(|trigger| trigger.spec.cron = "@every 10s".into()).await;
+    pass(10.0).await;
+    world
+        .edit(|trigger| {
+            trigger.spec.function_ref.name = "g".into();
+            (trigger.spec.method, trigger.spec.subpath) = ("PUT".into(), "/a?b".into());
+        })
+        .await;
+    pass(10.0).await;
+    world.store.delete::<TimeTrigger>("default", "t").await.unwrap();
+    pass(100.0).await;
+    assert_eq!(world.ticks(), [30, 40]);
+    let calls = world.recorder.calls();
+    let targets: Vec<_> =
+        calls.iter().map(|call| format!("{} {}{}", call.method, call.function, call.subpath)).collect();
+    assert_eq!(targets, ["POST f/", "PUT g/a?b"]);
+    assert_eq!(calls[0].headers["x-fission-timer-name"], "t");
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_call_that_never_ran_is_retried() {
+    let recorder = Recorder::scripted(|_, number| match number {
+        0 | 1 => Err(CallError::NotRun("no route".into())),
+        2 => Err(CallError::Interrupted("reset".into())),
+        _ => Err(CallError::Failed("answered 500".into())),
+    });
+    let world = World::new("@every 10s", recorder).await;
+    world.run_and_kill(25.0).await;
+    assert_eq!(world.ticks(), [10, 10, 10, 20]);
+    assert_eq!(condition::<TimeTrigger>(&world.store, "Delivering").await.message, "answered 500");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_schedule_is_reported() {
+    let world = World::new("61 * * * *", Recorder::new()).await;
+    world.run_and_kill(1.0).await;
+    let scheduled = condition::<TimeTrigger>(&world.store, "Scheduled").await;
+    assert_eq!((&*scheduled.status, &*scheduled.reason), ("False", "InvalidCron"));
+}
