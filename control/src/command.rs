@@ -31,6 +31,14 @@ struct Command {
     /// The PEM key of that certificate
     #[arg(long, value_name = "FILE", requires = "feed_tls_cert")]
     feed_tls_key: Option<PathBuf>,
+    /// The routers' internal listener, through which triggers call functions
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "FISSION_ROUTER_INTERNAL_URL",
+        default_value = "http://127.0.0.1:8889"
+    )]
+    router_internal_url: String,
     /// Where /metrics, /healthz and /readyz are served
     #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:8081")]
     metrics_listen: SocketAddr,
@@ -66,7 +74,8 @@ async fn run(command: Command) -> anyhow::Result<()> {
 
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let mut told_to_stop = async || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} };
-    let daemon = Daemon::start(config).await?;
+    let mut daemon = Daemon::start(config).await?;
+    daemon.start_triggers(&command.router_internal_url)?;
     let addresses = daemon.addresses();
     for (listener, address) in
         [("api", Some(addresses.api)), ("feed", Some(addresses.feed)), ("metrics", addresses.metrics)]

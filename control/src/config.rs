@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use metrics_exporter_prometheus::PrometheusHandle;
 
+use crate::BrokerOptions;
 use crate::home::Home;
 
 const API: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8890);
@@ -27,11 +28,14 @@ pub struct Options {
     /// [default: in FISSILE_HOME]
     #[arg(long, value_name = "PLACE", env = "FISSILE_ARCHIVE_STORE")]
     pub archive_store: Option<String>,
+    /// The platform's own message brokers.
+    #[command(flatten)]
+    pub brokers: BrokerOptions,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { api_listen: API, max_instances: None, archive_store: None }
+        Self { api_listen: API, max_instances: None, archive_store: None, brokers: BrokerOptions::default() }
     }
 }
 

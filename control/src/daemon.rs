@@ -19,7 +19,8 @@ use crate::home::{self, Credentials};
 use crate::pods::Pods;
 use crate::routes::Routes;
 use crate::status::Statuses;
-use crate::{Config, feed, probes};
+use crate::triggers::Triggers;
+use crate::{BrokerOptions, Config, canary, feed, probes};
 
 /// Why the daemon could not start.
 #[derive(Debug, thiserror::Error)]
@@ -43,6 +44,9 @@ pub enum Error {
     /// The feed's certificate or key can't be used.
     #[error("can't use the feed's certificate and key: {0}")]
     FeedTls(String),
+    /// Triggers can't call the router.
+    #[error(transparent)]
+    Router(#[from] fissile_triggers::RouterInvokerError),
 }
 
 /// The addresses that a [`Daemon`] is listening on.
@@ -67,6 +71,8 @@ pub struct Daemon {
     stopping: CancellationToken,
     api: JoinHandle<()>,
     tasks: JoinSet<()>,
+    brokers: BrokerOptions,
+    triggers: Option<Triggers>,
 }
 
 impl Daemon {
@@ -101,8 +107,9 @@ impl Daemon {
         let (executor, news) = Executor::start(&store, backend.clone()).await;
         let (statuses, write_statuses) = Statuses::new(store.clone(), news);
         let (routes, follow_routes) = Routes::load(&store, statuses).await;
-        let feed =
-            feed::Service { token: credentials.feed_token.clone(), executor: executor.clone(), routes };
+        let (token, calls) = (credentials.feed_token.clone(), canary::Calls::default());
+        tasks.spawn(canary::run(store.clone(), calls.clone(), stopping.clone()));
+        let feed = feed::Service { token, executor: executor.clone(), routes, calls };
         tasks.spawn(write_statuses);
         tasks.spawn(follow_routes);
         tasks.spawn(feed.serve(feed_server, feed_listener));
@@ -117,7 +124,23 @@ impl Daemon {
         let api = Api::new(store.clone(), &credentials.token).internal_secret(&credentials.internal_secret);
         let api = api.instances(Arc::new(Pods(backend)));
         let api = tokio::spawn(api::serve(api_listener, tls, api, storage, stopping.clone()));
-        Ok(Self { addresses, credentials, store, executor, grace, stopping, api, tasks })
+        let (brokers, triggers) = (options.brokers, None);
+        Ok(Self { addresses, credentials, store, executor, grace, stopping, api, tasks, brokers, triggers })
+    }
+
+    /// Starts timers and message queue triggers, which call functions at a router's internal URL.
+    /// It is a step of its own because a router can't be started before its daemon.
+    pub fn start_triggers(&mut self, router_url: &str) -> Result<(), Error> {
+        let secret = &self.credentials.internal_secret;
+        self.triggers = Some(Triggers::start(&self.store, None, router_url, secret, &self.brokers)?);
+        Ok(())
+    }
+
+    /// Takes no more events, and gives those in flight a few seconds. Call it before stopping the router.
+    pub async fn stop_triggers(&mut self) {
+        if let Some(triggers) = self.triggers.take() {
+            triggers.stop().await;
+        }
     }
 
     /// Where it listens.
@@ -138,6 +161,7 @@ impl Daemon {
     /// Fails readiness, lets running requests finish, and stops every instance. Requests that routers
     /// are holding stay held, so stop a router first if it is going too.
     pub async fn shutdown(mut self) {
+        self.stop_triggers().await;
         self.stopping.cancel();
         self.executor.shutdown(self.grace).await;
         self.tasks.shutdown().await;

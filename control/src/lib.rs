@@ -14,6 +14,7 @@
 //! ```
 
 pub mod api;
+mod canary;
 mod command;
 mod config;
 mod daemon;
@@ -23,8 +24,10 @@ mod pods;
 mod probes;
 mod routes;
 mod status;
+mod triggers;
 
 pub use command::main;
 pub use config::{Config, Options};
 pub use daemon::{Addresses, Daemon, Error};
 pub use fissile_executor::process::run_helper;
+pub use triggers::BrokerOptions;

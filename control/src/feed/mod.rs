@@ -13,6 +13,7 @@ use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Identity, Server, ServerTlsConfig};
 use tonic::{Request, Response, Status, Streaming};
 
+use crate::canary::Calls;
 use crate::routes::Routes;
 
 /// Updates that may wait for one router's connection.
@@ -24,6 +25,7 @@ pub(crate) struct Service {
     pub(crate) token: String,
     pub(crate) executor: Executor,
     pub(crate) routes: Routes,
+    pub(crate) calls: Calls,
 }
 
 /// A server for [`Service::serve`], with TLS if it has an identity.
@@ -59,7 +61,8 @@ impl Feed for Service {
             return Err(Status::unauthenticated("the feed's token is missing or wrong"));
         }
         let (updates, stream) = mpsc::channel(UPDATES_IN_FLIGHT);
-        tokio::spawn(session::run(self.executor.clone(), self.routes.clone(), request.into_inner(), updates));
+        let (executor, routes, calls) = (self.executor.clone(), self.routes.clone(), self.calls.clone());
+        tokio::spawn(session::run(executor, routes, calls, request.into_inner(), updates));
         Ok(Response::new(ReceiverStream::new(stream)))
     }
 }

@@ -10,6 +10,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
 use tonic::{Status, Streaming};
 
+use crate::canary::Calls;
 use crate::routes::Routes;
 
 const UPDATE_BYTES: usize = 1 << 20;
@@ -22,6 +23,7 @@ type Updates = mpsc::Sender<Result<Update, Status>>;
 pub(super) async fn run(
     executor: Executor,
     routes: Routes,
+    calls: Calls,
     mut reports: Streaming<Report>,
     updates: Updates,
 ) {
@@ -31,7 +33,7 @@ pub(super) async fn run(
             let connected = metrics::gauge!("fissile_feed_routers");
             connected.increment(1);
             let mut session = Session { updates: &updates, sequence: 0, spoke: Instant::now() };
-            let Err(end) = session.follow(&router, &executor, &routes, reports).await;
+            let Err(end) = session.follow(&router, &executor, &routes, &calls, reports).await;
             connected.decrement(1);
             match end.code() {
                 tonic::Code::DeadlineExceeded | tonic::Code::ResourceExhausted => {
@@ -60,6 +62,7 @@ impl Session<'_> {
         router: &str,
         executor: &Executor,
         routes: &Routes,
+        calls: &Calls,
         mut reports: Streaming<Report>,
     ) -> Result<Infallible, Status> {
         let mut link =
@@ -87,6 +90,7 @@ impl Session<'_> {
                     while let Some((_, epoch)) = unapplied.pop_front_if(|(sequence, _)| *sequence <= report.applied) {
                         seen = epoch;
                     }
+                    calls.record(&report.calls);
                     if !(report.loads.is_empty() && report.drained.is_empty() && report.yielded.is_empty()) {
                         reporter.report(seen, report).await;
                     }
