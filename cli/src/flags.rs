@@ -20,6 +20,11 @@ impl Switch for Arg {
     }
 }
 
+/// For `mut_arg`, where `create` needs a flag that `update` doesn't.
+pub(crate) fn required(flag: Arg) -> Arg {
+    flag.required(true)
+}
+
 #[derive(Args)]
 pub(crate) struct Name {
     /// The object's name

@@ -21,7 +21,9 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
-    commands::{archive, check, config, environment, function, package, route, version},
+    commands::{
+        archive, canary, check, config, environment, function, package, queue, route, timer, version, watch,
+    },
     target::{Context, Globals},
 };
 
@@ -64,6 +66,18 @@ enum ClientCommand {
     /// Manage HTTP routes to functions
     #[command(subcommand, name = "httptrigger", visible_aliases = ["route", "ht"])]
     Route(Box<route::Command>),
+    /// Manage timers, which call functions on a schedule
+    #[command(subcommand, name = "timetrigger", visible_aliases = ["timer", "tt"])]
+    Timer(timer::Command),
+    /// Manage message queue triggers, which call a function for each message
+    #[command(subcommand, name = "mqtrigger", visible_alias = "mqt")]
+    Queue(Box<queue::Command>),
+    /// Manage watches, which call functions when Kubernetes objects change
+    #[command(subcommand, visible_alias = "w")]
+    Watch(watch::Command),
+    /// Manage canaries, which move a route to a new function in steps
+    #[command(subcommand, visible_alias = "canary-config")]
+    Canary(canary::Command),
     /// Manage packages: code as source, or ready to run
     #[command(subcommand, visible_alias = "pkg")]
     Package(package::Command),
@@ -122,6 +136,10 @@ impl ClientCommand {
             Self::Environment(command) => command.run(context).await,
             Self::Function(command) => command.run(context).await,
             Self::Route(command) => command.run(context).await,
+            Self::Timer(command) => command.run(context).await,
+            Self::Queue(command) => command.run(context).await,
+            Self::Watch(command) => command.run(context).await,
+            Self::Canary(command) => command.run(context).await,
             Self::Package(command) => command.run(context).await,
             Self::Spec(command) => command.run(context).await,
             Self::Archive(command) => command.run(context).await,

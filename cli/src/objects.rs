@@ -108,6 +108,48 @@ pub(crate) async fn update<T: Resource>(
     }
 }
 
+/// Flags that `create` and `update` both lay over an object.
+pub(crate) trait Editable: Sync {
+    type Object: Shown;
+
+    fn apply(&self, object: &mut Self::Object);
+
+    /// Looks for trouble that the object alone doesn't show.
+    async fn check(&self, platform: &Platform, object: &Self::Object) -> Result<()>;
+}
+
+/// The `create` command of an [`Editable`] kind. Gives the name, which by default is a UUID.
+pub(crate) async fn create_from(
+    context: &Context,
+    name: Option<String>,
+    to: &SpecOutput,
+    flags: &impl Editable,
+) -> Result<String> {
+    let name = name.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
+    let mut object = blank(context, &name, to).await?;
+    flags.apply(&mut object);
+    if !to.is_offline() {
+        check(&object)?;
+        flags.check(context.platform().await?, &object).await?;
+    }
+    create(context, &object, to).await.map(|()| name)
+}
+
+/// The `update` command of an [`Editable`] kind.
+pub(crate) async fn update_from<F: Editable>(context: &Context, name: &str, flags: &F) -> Result<()> {
+    let platform = context.writer().await?;
+    let mut preview = read(context, name).await?;
+    flags.apply(&mut preview);
+    flags.check(platform, &preview).await?;
+    let edit = |object: &mut F::Object| {
+        flags.apply(object);
+        Ok(())
+    };
+    update(platform, name, edit).await?;
+    say!("{} '{name}' updated", F::Object::NOUN);
+    Ok(())
+}
+
 pub(crate) async fn delete<T: Shown>(context: &Context, args: &Delete) -> Result<()> {
     let platform = context.writer().await?;
     match platform.store.delete::<T>(&platform.namespace, &args.name).await {
@@ -133,6 +175,23 @@ pub(crate) async fn expect(platform: &Platform, kind: Kind, name: &str) {
     }
 }
 
+/// [`expect`] for the value of a flag that names a function.
+pub(crate) async fn expect_function(platform: &Platform, flag: &Option<String>) {
+    if let Some(name) = flag {
+        expect(platform, Kind::FUNCTION, name).await;
+    }
+}
+
+/// The READY column of an event source, with the reason why it or its function doesn't work.
+pub(crate) fn explained_readiness(conditions: &[Condition]) -> String {
+    let mut failing =
+        ["Ready", "Delivering"].into_iter().filter_map(|type_| Condition::find(conditions, type_));
+    match failing.find(|condition| !condition.is_true()) {
+        Some(Condition { reason, .. }) => format!("{} ({reason})", readiness(conditions)),
+        None => readiness(conditions),
+    }
+}
+
 /// The READY column.
 pub(crate) fn readiness(conditions: &[Condition]) -> String {
     Condition::find(conditions, "Ready").map(|ready| ready.status.clone()).unwrap_or_default()
@@ -153,6 +212,15 @@ impl Pace {
 }
 
 pub(crate) async fn wait(context: &Context, kind: Kind, args: Wait) -> Result<()> {
+    let (name, outcome) =
+        (args.name.clone(), if args.goal == "delete" { "deleted" } else { "condition met" });
+    await_goal(context, kind, args).await?;
+    say!("{kind} '{name}' {outcome}");
+    Ok(())
+}
+
+/// [`wait`], without a word on success.
+pub(crate) async fn await_goal(context: &Context, kind: Kind, args: Wait) -> Result<()> {
     let Wait { name, goal, timeout } = args;
     let wanted = match goal.strip_prefix("condition=") {
         Some(condition) => Some(condition.split_once('=').unwrap_or((condition, "True"))),
@@ -168,10 +236,7 @@ pub(crate) async fn wait(context: &Context, kind: Kind, args: Wait) -> Result<()
             (Err(error), _) if error.is_not_found() => wanted.map(|_| "it does not exist".into()),
             (Err(error), _) => return Err(error.into()),
         };
-        let Some(standing) = standing else {
-            say!("{kind} '{name}' {}", if wanted.is_some() { "condition met" } else { "deleted" });
-            return Ok(());
-        };
+        let Some(standing) = standing else { return Ok(()) };
         if start.elapsed() >= timeout {
             return Err(anyhow!(standing))
                 .context(format!("timed out waiting for {goal} on {kind} '{name}'"));

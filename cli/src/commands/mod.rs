@@ -1,11 +1,15 @@
 //! One module per top-level command.
 
 pub(crate) mod archive;
+pub(crate) mod canary;
 pub(crate) mod check;
 pub(crate) mod config;
 pub(crate) mod environment;
 pub(crate) mod function;
 pub(crate) mod package;
 mod pods;
+pub(crate) mod queue;
 pub(crate) mod route;
+pub(crate) mod timer;
 pub(crate) mod version;
+pub(crate) mod watch;
