@@ -1,6 +1,7 @@
 //! Whole-system tests: the real programs, driven as a user drives them.
 
 mod cli;
+mod triggers;
 
 use fissile_tests::Platform;
 

@@ -1,0 +1,39 @@
+//! Timers, message queues, watches and canaries.
+
+mod brokers;
+mod canary;
+mod commands;
+mod queue;
+mod timer;
+mod watch;
+
+use fissile_tests::{Platform, Project, until};
+use serde_json::Value;
+
+/// Applies one of examples/.
+async fn deploy(project: &Project, example: &str) {
+    project
+        .ok(&format!("spec apply --specdir '{}/../examples/{example}/specs'", env!("CARGO_MANIFEST_DIR")))
+        .await;
+}
+
+/// The lines that a function has logged.
+async fn logged(platform: &Platform, function: &str) -> Vec<String> {
+    let output = platform.run(&format!("fn logs --name {function} --all-pods --recordcount 1000")).await;
+    output.stdout.lines().map(str::to_owned).collect()
+}
+
+/// Waits until the object that `get` prints has this condition for this reason, and gives the message.
+async fn reaches(platform: &Platform, get: &str, type_: &str, reason: &str) -> String {
+    until(&format!("`{get}` to show {reason}"), async || {
+        let object = platform.json(get).await;
+        let is_wanted = |it: &&Value| {
+            it["type"] == type_
+                && it["reason"] == reason
+                && it["observedGeneration"] == object["metadata"]["generation"]
+        };
+        let found = object["status"]["conditions"].as_array().into_iter().flatten().find(is_wanted);
+        found.map(|it| it["message"].as_str().unwrap().to_owned()).ok_or_else(|| object["status"].to_string())
+    })
+    .await
+}
