@@ -40,8 +40,8 @@ pub(crate) fn run(args: Args) -> Result<()> {
         let (mut signals, metrics, home) = (Signals::listen()?, Metrics::install()?, Home::locate()?);
         let mut config = Config::new(home.clone());
         (config.options, config.feed_listen) = (args.control, (Ipv4Addr::LOCALHOST, 0).into());
-        let daemon = Daemon::start(config).await?;
-        let served = serve(&daemon, &home, args.router, args.demo, metrics, &mut signals).await;
+        let mut daemon = Daemon::start(config).await?;
+        let served = serve(&mut daemon, &home, args.router, args.demo, metrics, &mut signals).await;
         tokio::select! { () = daemon.shutdown() => {}, () = signals.next() => {} }
         served
     });
@@ -50,7 +50,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
 }
 
 async fn serve(
-    daemon: &Daemon,
+    daemon: &mut Daemon,
     home: &Home,
     options: fissile_router::Options,
     with_demo: bool,
@@ -67,12 +67,17 @@ async fn serve(
         while !server.router().is_ready() {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
+        daemon.start_triggers(&format!("http://{}", server.addresses().internal))?;
         let _record = announce(home, &server, daemon.addresses().api, with_demo)?;
         std::future::pending::<Result<()>>().await
     };
     tokio::select! { failed = running => failed?, () = signals.next() => {} }
     note!("Stopping. Press Ctrl-C again to stop waiting for requests.");
-    tokio::select! { () = server.shutdown() => {}, () = signals.next() => {} }
+    let stopped = async {
+        daemon.stop_triggers().await;
+        server.shutdown().await;
+    };
+    tokio::select! { () = stopped => {}, () = signals.next() => {} }
     Ok(())
 }
 
