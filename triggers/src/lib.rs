@@ -32,8 +32,12 @@ fn describe(error: &dyn std::error::Error) -> String {
     text
 }
 
-/// reqwest and async-nats take rustls's provider from the process.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]
+fn crypto_provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// reqwest and async-nats take rustls's provider from the process.
 fn install_crypto_provider() {
-    _ = rustls::crypto::ring::default_provider().install_default();
+    _ = crypto_provider().install_default();
 }

@@ -1,4 +1,4 @@
-//! Delivery and settings, against a broker in memory. tests/triggers has the real ones.
+//! Delivery and settings, against a broker in memory. The whole-system tests use real ones.
 
 use std::{
     collections::VecDeque,

@@ -1,5 +1,7 @@
 //! TLS towards a broker, from the settings `ca`, `cert` and `key`.
 
+use std::sync::Arc;
+
 use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
@@ -16,7 +18,8 @@ pub(super) fn is_wanted(settings: &Settings) -> Result<bool, BrokerError> {
 /// Trusts `ca` alone if it is given, and else the system's authorities.
 pub(super) fn client_config(settings: &Settings) -> Result<ClientConfig, BrokerError> {
     let invalid = |error: rustls::Error| BrokerError::Invalid(format!("can't set up TLS: {error}"));
-    let builder = ClientConfig::builder();
+    let builder = ClientConfig::builder_with_provider(Arc::new(crate::crypto_provider()));
+    let builder = builder.with_safe_default_protocol_versions().map_err(invalid)?;
     let builder = match certificates(settings, "ca")? {
         Some(authorities) => {
             let mut roots = RootCertStore::empty();
