@@ -6,21 +6,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fissile_executor::Executor;
 use fissile_executor::process::{self, Processes};
 use fissile_resources::Store;
 use tokio::net::TcpListener;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
-use tonic::transport::Identity;
+use tonic::transport::{Identity, Server};
 
 use crate::api::{self, Api};
 use crate::home::{self, Credentials};
+use crate::leader::{Leader, Parts};
 use crate::pods::Pods;
-use crate::routes::Routes;
-use crate::status::Statuses;
 use crate::triggers::Triggers;
-use crate::{BrokerOptions, Config, canary, feed, probes};
+use crate::{BrokerOptions, Config, feed, probes};
 
 /// Why the daemon could not start.
 #[derive(Debug, thiserror::Error)]
@@ -66,7 +64,7 @@ pub struct Daemon {
     addresses: Addresses,
     credentials: Credentials,
     store: Store,
-    executor: Executor,
+    leader: Leader,
     grace: Duration,
     stopping: CancellationToken,
     api: JoinHandle<()>,
@@ -79,9 +77,7 @@ impl Daemon {
     /// Returns once the API and the feed are serving. Warm pools fill from then on.
     pub async fn start(config: Config) -> Result<Self, Error> {
         let Config { home, options, feed_listen, feed_tls, metrics, shutdown_grace: grace } = config;
-        let feed_server = feed::server(feed_tls.map(read_identity).transpose()?).map_err(|error| {
-            Error::FeedTls(std::error::Error::source(&error).unwrap_or(&error).to_string())
-        })?;
+        let feed_server = feed_server(feed_tls)?;
         let credentials = home.prepare()?;
         // The store's lock keeps a second daemon away from everything else in the folder.
         let store = Store::open(&home.store())?;
@@ -104,16 +100,16 @@ impl Daemon {
         let tls = home.publish_api(api_address)?;
 
         let (stopping, mut tasks) = (CancellationToken::new(), JoinSet::new());
-        let (executor, news) = Executor::start(&store, backend.clone()).await;
-        let (statuses, write_statuses) = Statuses::new(store.clone(), news);
-        let (routes, follow_routes) = Routes::load(&store, statuses).await;
-        let (token, calls) = (credentials.feed_token.clone(), canary::Calls::default());
-        tasks.spawn(canary::run(store.clone(), calls.clone(), stopping.clone()));
-        let feed = feed::Service { token, executor: executor.clone(), routes, calls };
-        tasks.spawn(write_statuses);
-        tasks.spawn(follow_routes);
+        let gate = feed::Gate::default();
+        let leader = Leader::start(Parts {
+            store: store.clone(),
+            backend: backend.clone(),
+            archives: archives.clone(),
+            feed: gate.clone(),
+        })
+        .await;
+        let feed = feed::Service { token: credentials.feed_token.clone(), gate };
         tasks.spawn(feed.serve(feed_server, feed_listener));
-        tasks.spawn(fissile_storage::prune_forever(archives.clone(), store.clone()));
         if let Some(((listener, _), recorder)) = metrics {
             tasks.spawn(probes::serve(listener, recorder, stopping.clone()));
         }
@@ -125,7 +121,7 @@ impl Daemon {
         let api = api.instances(Arc::new(Pods(backend)));
         let api = tokio::spawn(api::serve(api_listener, tls, api, storage, stopping.clone()));
         let (brokers, triggers) = (options.brokers, None);
-        Ok(Self { addresses, credentials, store, executor, grace, stopping, api, tasks, brokers, triggers })
+        Ok(Self { addresses, credentials, store, leader, grace, stopping, api, tasks, brokers, triggers })
     }
 
     /// Starts timers and message queue triggers, which call functions at a router's internal URL.
@@ -163,7 +159,7 @@ impl Daemon {
     pub async fn shutdown(mut self) {
         self.stop_triggers().await;
         self.stopping.cancel();
-        self.executor.shutdown(self.grace).await;
+        self.leader.stop(self.grace).await;
         self.tasks.shutdown().await;
         _ = (&mut self.api).await;
     }
@@ -175,11 +171,19 @@ impl Drop for Daemon {
     }
 }
 
-async fn bind(flag: &'static str, address: SocketAddr) -> Result<(TcpListener, SocketAddr), Error> {
+pub(crate) async fn bind(
+    flag: &'static str,
+    address: SocketAddr,
+) -> Result<(TcpListener, SocketAddr), Error> {
     let failed = |error| Error::Listen(flag, address, error);
     let listener = TcpListener::bind(address).await.map_err(failed)?;
     let bound = listener.local_addr().map_err(failed)?;
     Ok((listener, bound))
+}
+
+pub(crate) fn feed_server(tls: Option<(PathBuf, PathBuf)>) -> Result<Server, Error> {
+    feed::server(tls.map(read_identity).transpose()?)
+        .map_err(|error| Error::FeedTls(std::error::Error::source(&error).unwrap_or(&error).to_string()))
 }
 
 fn read_identity((certificate, key): (PathBuf, PathBuf)) -> Result<Identity, Error> {

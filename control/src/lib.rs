@@ -20,6 +20,7 @@ mod config;
 mod daemon;
 mod feed;
 pub mod home;
+mod leader;
 mod pods;
 mod probes;
 mod routes;

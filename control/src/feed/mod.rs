@@ -2,6 +2,8 @@
 
 mod session;
 
+use std::sync::{Arc, OnceLock};
+
 use fissile_executor::Executor;
 use fissile_protocol::feed::feed_server::{Feed, FeedServer};
 use fissile_protocol::feed::{HEARTBEAT, Report, SILENCE_LIMIT, Update};
@@ -23,9 +25,17 @@ const MAX_REPORT_BYTES: usize = 64 << 20;
 
 pub(crate) struct Service {
     pub(crate) token: String,
-    pub(crate) executor: Executor,
-    pub(crate) routes: Routes,
-    pub(crate) calls: Calls,
+    pub(crate) gate: Gate,
+}
+
+/// Refuses routers until this daemon leads.
+#[derive(Clone, Default)]
+pub(crate) struct Gate(Arc<OnceLock<(Executor, Routes, Calls)>>);
+
+impl Gate {
+    pub(crate) fn open(&self, executor: Executor, routes: Routes, calls: Calls) {
+        _ = self.0.set((executor, routes, calls));
+    }
 }
 
 /// A server for [`Service::serve`], with TLS if it has an identity.
@@ -60,8 +70,10 @@ impl Feed for Service {
         if !offered.is_some_and(|offered| offered.ct_eq(self.token.as_bytes()).into()) {
             return Err(Status::unauthenticated("the feed's token is missing or wrong"));
         }
+        let Some((executor, routes, calls)) = self.gate.0.get().cloned() else {
+            return Err(Status::unavailable("this daemon is a standby"));
+        };
         let (updates, stream) = mpsc::channel(UPDATES_IN_FLIGHT);
-        let (executor, routes, calls) = (self.executor.clone(), self.routes.clone(), self.calls.clone());
         tokio::spawn(session::run(executor, routes, calls, request.into_inner(), updates));
         Ok(Response::new(ReceiverStream::new(stream)))
     }
