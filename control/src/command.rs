@@ -8,10 +8,11 @@ use std::process::ExitCode;
 use clap::Parser;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
 use crate::home::Home;
-use crate::{Config, Daemon, Options};
+use crate::{Config, Daemon, Options, cluster};
 
 /// In seconds. The only histogram is of how long instances live.
 const BUCKETS: [f64; 9] = [1.0, 10.0, 60.0, 180.0, 600.0, 1800.0, 3600.0, 21_600.0, 86_400.0];
@@ -42,6 +43,8 @@ struct Command {
     /// Where /metrics, /healthz and /readyz are served
     #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:8081")]
     metrics_listen: SocketAddr,
+    #[command(flatten)]
+    kubernetes: cluster::Options,
 }
 
 /// Runs the daemon until it is told to stop.
@@ -74,6 +77,17 @@ async fn run(command: Command) -> anyhow::Result<()> {
 
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let mut told_to_stop = async || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} };
+    if command.kubernetes.cluster {
+        let stopping = CancellationToken::new();
+        let signals = async {
+            told_to_stop().await;
+            tracing::info!("stopping");
+            stopping.cancel();
+            told_to_stop().await;
+        };
+        let daemon = cluster::run(config, command.kubernetes, &command.router_internal_url, stopping.clone());
+        return tokio::select! { outcome = daemon => outcome, () = signals => Ok(()) };
+    }
     let mut daemon = Daemon::start(config).await?;
     daemon.start_triggers(&command.router_internal_url)?;
     let addresses = daemon.addresses();

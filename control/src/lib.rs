@@ -15,6 +15,7 @@
 
 pub mod api;
 mod canary;
+mod cluster;
 mod command;
 mod config;
 mod daemon;

@@ -12,12 +12,16 @@
 //! # }
 //! ```
 
+mod cluster;
+mod load;
 mod platform;
 mod process;
 mod project;
 
 use std::{fmt::Debug, time::Duration};
 
+pub use cluster::Cluster;
+pub use load::Load;
 pub use platform::{Platform, Reply};
 pub use process::{Output, Process, Program};
 pub use project::Project;

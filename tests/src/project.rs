@@ -15,17 +15,23 @@ use crate::{Output, Process, Program};
 #[derive(Debug)]
 pub struct Project {
     root: TempDir,
+    /// Set if commands go to the test cluster.
+    namespace: Option<String>,
 }
 
 impl Default for Project {
     fn default() -> Self {
         let root = tempfile::tempdir().unwrap();
         fs::create_dir(root.path().join("work")).unwrap();
-        Self { root }
+        Self { root, namespace: None }
     }
 }
 
 impl Project {
+    pub(crate) fn in_cluster(namespace: &str) -> Self {
+        Self { namespace: Some(namespace.to_owned()), ..Self::default() }
+    }
+
     /// Its `FISSILE_HOME`.
     pub fn home(&self) -> PathBuf {
         self.root.path().join("home")
@@ -55,7 +61,15 @@ impl Project {
                 command.env_remove(name);
             }
         }
-        command.env("FISSILE_HOME", self.home()).env("KUBECONFIG", self.root.path().join("no-kubeconfig"));
+        match &self.namespace {
+            // Away from the folder where the developer's own local platform may be running.
+            Some(namespace) => {
+                command.env("XDG_DATA_HOME", self.home()).env("FISSION_DEFAULT_NAMESPACE", namespace)
+            }
+            None => command
+                .env("FISSILE_HOME", self.home())
+                .env("KUBECONFIG", self.root.path().join("no-kubeconfig")),
+        };
         command
     }
 

@@ -31,6 +31,8 @@ use crate::{Change, Router};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// After a standby's refusal. The next connection may well reach the leader.
+const STANDBY_PAUSE: Duration = Duration::from_millis(150);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_UPDATE_BYTES: usize = 64 << 20;
 
@@ -120,6 +122,9 @@ impl Watch {
             if complaint != last_complaint {
                 tracing::warn!(feed = %self.endpoint.uri(), cause = ?complaint, "no feed; retrying");
                 last_complaint = complaint;
+            }
+            if matches!(&cause, Break::Status(status) if status.code() == tonic::Code::Unavailable) {
+                pause = pause.min(STANDBY_PAUSE);
             }
             tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
             pause = (pause * 2).min(LONGEST_PAUSE);

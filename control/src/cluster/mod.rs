@@ -1,0 +1,127 @@
+//! The daemon on Kubernetes. Every replica serves archives and probes, and the one that holds the
+//! Lease does the rest.
+
+mod election;
+mod events;
+mod ingress;
+mod options;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use axum::serve::ListenerExt;
+use fissile_executor::Backend;
+use fissile_resources::Store;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use self::election::Election;
+use self::ingress::Ingresses;
+pub(crate) use self::options::Options;
+use crate::daemon::{bind, feed_server};
+use crate::leader::{Leader, Parts};
+use crate::triggers::Triggers;
+use crate::{Config, feed, probes};
+
+/// How long transfers of archives get at shutdown. A pod is killed after 30 s.
+const TRANSFER_GRACE: Duration = Duration::from_secs(15);
+
+/// Runs until `stopping` is cancelled.
+///
+/// A deposed leader returns an error at once, and the process must then exit: nothing else stops
+/// every task for certain.
+pub(crate) async fn run(
+    config: Config,
+    options: Options,
+    router_url: &str,
+    stopping: CancellationToken,
+) -> Result<()> {
+    let (token, secret) = (required("FISSILE_FEED_TOKEN")?, required("FISSION_INTERNAL_AUTH_SECRET")?);
+    let feed_server = feed_server(config.feed_tls)?;
+    fissile_storage::install_crypto();
+    let client =
+        kube::Client::try_default().await.map_err(|error| anyhow!("can't find the cluster: {error}"))?;
+    let (store, namespace) = (Store::kubernetes(client.clone()), client.default_namespace().to_owned());
+    let place = config.options.archive_store.as_deref();
+    let archives = fissile_storage::Store::open(place, config.home.path()).await?;
+    let backend = backend(&options, client.clone(), archives.clone(), &secret)?;
+
+    let (gate, mut servers) = (feed::Gate::default(), JoinSet::new());
+    let (listener, _) = bind("--feed-listen", config.feed_listen).await?;
+    servers.spawn(feed::Service { token, gate: gate.clone() }.serve(feed_server, listener));
+    let (listener, _) = bind("--storage-listen", options.storage_listen).await?;
+    let old_secret = variable("FISSION_INTERNAL_AUTH_SECRET_OLD").unwrap_or_default();
+    let access = fissile_storage::Access::default().signed(&secret).signed(old_secret);
+    let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
+    let storage = axum::serve(listener, fissile_storage::routes(archives.clone(), access));
+    let storage =
+        tokio::spawn(storage.with_graceful_shutdown(stopping.clone().cancelled_owned()).into_future());
+    if let Some((address, recorder)) = config.metrics {
+        let (listener, _) = bind("--metrics-listen", address).await?;
+        servers.spawn(probes::serve(listener, recorder, stopping.clone()));
+    }
+
+    let election = Election {
+        store: store.clone(),
+        namespace: namespace.clone(),
+        identity: variable("POD_NAME").unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
+        duration: Duration::from_secs(options.lease_seconds),
+    };
+    let lead = async {
+        let start = Leader::start(Parts { store: store.clone(), backend, archives, feed: gate });
+        let Some(mut leader) = stopping.run_until_cancelled(start).await else { return Ok(()) };
+        leader.spawn(events::run(store.clone()));
+        leader.spawn(Ingresses::new(client, namespace, options.ingress_class).run());
+        let triggers =
+            Triggers::start(&store, Some(store.clone()), router_url, &secret, &config.options.brokers)?;
+        tracing::info!("leading");
+        stopping.cancelled().await;
+        triggers.stop().await;
+        leader.stop(config.shutdown_grace).await;
+        anyhow::Ok(())
+    };
+    let leading = metrics::gauge!("fissile_leader");
+    leading.set(0);
+    tracing::info!(identity = election.identity, "standing by");
+    if let Some(since) = stopping.run_until_cancelled(election.win()).await {
+        leading.set(1);
+        tokio::select! {
+            biased;
+            cause = election.hold(since) => anyhow::bail!("no longer the leader: {cause}"),
+            outcome = lead => outcome?,
+        }
+        leading.set(0);
+    }
+    // A bid that was cancelled on its way may have won too.
+    election.release().await;
+    _ = tokio::time::timeout(TRANSFER_GRACE, storage).await;
+    Ok(())
+}
+
+fn backend(
+    options: &Options,
+    client: kube::Client,
+    archives: fissile_storage::Store,
+    secret: &str,
+) -> Result<Arc<dyn Backend>> {
+    // Until there is a backend for pods, instances are processes in the leader's own pod.
+    use fissile_executor::process::{Config, Processes};
+    _ = (
+        &options.fetcher_image,
+        &options.fetcher_pull_policy,
+        &options.fetcher_resources,
+        &options.runtime_pull_policy,
+        client,
+        secret,
+    );
+    Ok(Arc::new(Processes::new(Config::new(std::path::Path::new("/tmp"), archives.into()))?))
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn required(name: &str) -> Result<String> {
+    variable(name).with_context(|| format!("--cluster needs the variable {name}"))
+}

@@ -1,0 +1,42 @@
+//! The flags of `fissile-control --cluster`.
+
+use std::net::SocketAddr;
+
+use serde_json::{Map, Value};
+
+const PULL_POLICIES: [&str; 3] = ["Always", "IfNotPresent", "Never"];
+
+#[derive(clap::Args)]
+#[group(id = "kubernetes")]
+#[command(next_help_heading = "Kubernetes")]
+pub(crate) struct Options {
+    /// Keep objects in the cluster's API and run functions as pods. Needs FISSILE_FEED_TOKEN and
+    /// FISSION_INTERNAL_AUTH_SECRET, and reads POD_NAME
+    #[arg(long, requires = "fetcher_image")]
+    pub(crate) cluster: bool,
+    /// Where /v1/archive is served
+    #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:8000")]
+    pub(super) storage_listen: SocketAddr,
+    /// How long a standby waits for a leader that has vanished
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u64).range(3..=600))]
+    pub(super) lease_seconds: u64,
+    /// An image that holds /usr/local/bin/fissile-fetcher
+    #[arg(long, value_name = "IMAGE", requires = "cluster")]
+    pub(super) fetcher_image: Option<String>,
+    /// That image's pull policy
+    #[arg(long, value_name = "POLICY", default_value = "IfNotPresent", value_parser = PULL_POLICIES)]
+    pub(super) fetcher_pull_policy: String,
+    /// The fetcher's resource requirements
+    #[arg(long, value_name = "JSON", value_parser = object)]
+    pub(super) fetcher_resources: Option<Value>,
+    /// The pull policy of runtimes and container functions that name none
+    #[arg(long, value_name = "POLICY", default_value = "IfNotPresent", value_parser = PULL_POLICIES)]
+    pub(super) runtime_pull_policy: String,
+    /// The class of routes' Ingresses [default: the cluster's]
+    #[arg(long, value_name = "NAME", requires = "cluster")]
+    pub(super) ingress_class: Option<String>,
+}
+
+fn object(text: &str) -> Result<Value, serde_json::Error> {
+    serde_json::from_str::<Map<_, _>>(text).map(Value::Object)
+}

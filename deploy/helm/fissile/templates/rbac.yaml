@@ -1,0 +1,96 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "fissile.metadata" (list . "control" "fissile-control") | nindent 2 }}
+  {{- with .Values.serviceAccount.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fissile-control
+  labels:
+    {{- include "fissile.labels" (list . "control") | nindent 4 }}
+rules:
+  {{- $kinds := list "environments" "packages" "functions" "httptriggers" "timetriggers" "messagequeuetriggers" "kuberneteswatchtriggers" "canaryconfigs" }}
+  - apiGroups: [fission.io]
+    resources:
+      {{- toYaml $kinds | nindent 6 }}
+    verbs: [get, list, watch]
+  - apiGroups: [fission.io]
+    resources:
+      {{- range $kinds }}
+      - {{ . }}/status
+      {{- end }}
+    verbs: [update]
+  # A build records its archive, and a canary moves its route's weights.
+  - apiGroups: [fission.io]
+    resources: [packages, httptriggers]
+    verbs: [update]
+  # What functions and message queue triggers refer to.
+  - apiGroups: [""]
+    resources: [secrets, configmaps]
+    verbs: [get, list, watch]
+  # Functions' workloads.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, patch, delete]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  # Watch triggers, which also take pods and services.
+  - apiGroups: [""]
+    resources: [replicationcontrollers]
+    verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: fissile-control
+  labels:
+    {{- include "fissile.labels" (list . "control") | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: fissile-control}
+subjects:
+  - {kind: ServiceAccount, name: fissile-control, namespace: {{ .Release.Namespace }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "fissile.metadata" (list . "control" "fissile-control") | nindent 2 }}
+rules:
+  # RBAC can't limit `create` to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [fissile-control]
+    verbs: [get, update]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses]
+    verbs: [list, watch, create, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "fissile.metadata" (list . "control" "fissile-control") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: fissile-control}
+subjects:
+  - {kind: ServiceAccount, name: fissile-control, namespace: {{ .Release.Namespace }}}

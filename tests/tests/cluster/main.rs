@@ -1,0 +1,17 @@
+//! The installed chart on a real Kubernetes, through its router. `.ci/cluster` runs these.
+
+mod availability;
+mod chart;
+mod cli;
+mod ingress;
+
+/// A Python function that answers with this text.
+fn answering(text: &str) -> String {
+    format!("def main():\n    return {text:?}\n")
+}
+
+/// A Python function of at least this size that answers with this text.
+fn bulky(text: &str, bytes: usize) -> String {
+    let padding = format!("# {}\n", "x".repeat(997));
+    answering(text) + &padding.repeat(bytes.div_ceil(padding.len()))
+}
