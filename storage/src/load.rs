@@ -75,15 +75,32 @@ impl Loader {
             return blocking(move || place_literal(&literal, &target, keep_archive)).await;
         }
         let Spooled { path, .. } = self.fetch(archive, parent(&target)).await?;
-        blocking(move || {
-            let mut file = BufReader::new(File::open(&path).map_err(Error::at(&path))?);
-            if !keep_archive && is_zip(&mut file).map_err(Error::at(&path))? {
-                place_folder(file, &target)
-            } else {
-                place_file(path, &target, 0o755)
-            }
-        })
-        .await
+        blocking(move || place_spooled(path, &target, keep_archive)).await
+    }
+
+    /// The checksum and bytes of a stored archive, to pass on to [`Loader::lay_out_stream`] elsewhere.
+    /// `None` for a literal or another URL, which need no credential.
+    pub async fn open_if_stored(&self, archive: &Archive) -> Result<Option<(Digest, Chunks)>, Error> {
+        let stored = stored_digest(archive);
+        let digest = stored.or_else(|| inherited_digest(archive)).filter(|_| archive.literal.is_empty());
+        let Some(digest) = digest else { return Ok(None) };
+        promised(archive)?.map_or(Ok(()), |expected| digest.expect(expected))?;
+        match self.open_stored(digest).await {
+            Err(Error::NotFound(_)) if stored.is_none() => Ok(None),
+            opened => Ok(Some((digest, opened?))),
+        }
+    }
+
+    /// Like [`Loader::lay_out`], for bytes that must have this checksum.
+    pub async fn lay_out_stream(
+        chunks: Chunks,
+        digest: Digest,
+        target: &Path,
+        keep_archive: bool,
+    ) -> Result<Layout, Error> {
+        let (spooled, target) = (spool(chunks, parent(target)).await?, target.to_owned());
+        spooled.digest.expect(digest)?;
+        blocking(move || place_spooled(spooled.path, &target, keep_archive)).await
     }
 
     /// Saves the archive's bytes as the file `target`, replacing it, and returns their checksum.
@@ -101,19 +118,12 @@ impl Loader {
                 "the archive has neither a literal nor a URL; OCI archives are not supported".into(),
             ));
         }
-        let promised = Some(&archive.checksum.sum).filter(|sum| !sum.is_empty());
-        let promised = promised.map(|sum| sum.parse::<Digest>()).transpose()?;
-        let stored = stored_digest(archive);
-        let chunks = match (stored, inherited_digest(archive)) {
-            (Some(digest), _) => self.open_stored(digest).await?,
-            (None, Some(digest)) => match self.open_stored(digest).await {
-                Err(Error::NotFound(_)) => open_foreign(&archive.url).await?,
-                opened => opened?,
-            },
-            (None, None) => open_foreign(&archive.url).await?,
+        let (expected, chunks) = match self.open_if_stored(archive).await? {
+            Some((digest, chunks)) => (Some(digest), chunks),
+            None => (promised(archive)?, open_foreign(&archive.url).await?),
         };
         let spooled = spool(chunks, folder).await?;
-        stored.into_iter().chain(promised).try_for_each(|expected| spooled.digest.expect(expected))?;
+        expected.map_or(Ok(()), |expected| spooled.digest.expect(expected))?;
         Ok(spooled)
     }
 
@@ -124,6 +134,10 @@ impl Loader {
             None => Err(Error::NotFound(digest.id())),
         }
     }
+}
+
+fn promised(archive: &Archive) -> Result<Option<Digest>, Error> {
+    Some(&archive.checksum.sum).filter(|sum| !sum.is_empty()).map(|sum| sum.parse()).transpose()
 }
 
 fn decode(archive: &Archive) -> Result<Vec<u8>, Error> {
@@ -152,6 +166,14 @@ fn place_literal(literal: &[u8], target: &Path, keep_archive: bool) -> Result<La
     let mut file = file.map_err(Error::at(target))?;
     file.write_all(literal).map_err(Error::at(target))?;
     place_file(file.into_temp_path(), target, 0o755)
+}
+
+fn place_spooled(path: TempPath, target: &Path, keep_archive: bool) -> Result<Layout, Error> {
+    let mut file = BufReader::new(File::open(&path).map_err(Error::at(&path))?);
+    if !keep_archive && is_zip(&mut file).map_err(Error::at(&path))? {
+        return place_folder(file, target);
+    }
+    place_file(path, target, 0o755)
 }
 
 fn place_file(file: TempPath, target: &Path, mode: u32) -> Result<Layout, Error> {
