@@ -52,6 +52,19 @@ pub trait Backend: Send + Sync + 'static {
         usize::MAX
     }
 
+    /// How many hosts may be starting at once. Starts compete for the CPU with each other and with
+    /// the requests that wait for them.
+    fn parallel_starts(&self) -> usize {
+        (std::thread::available_parallelism().map_or(1, usize::from) * 2).max(8)
+    }
+
+    /// Whether newdeploy and container functions get hosts of their own, each under a
+    /// [`dedicated`](EnvironmentPlan::dedicated) plan. If not, the former draw on their environment's
+    /// pool and the latter are refused.
+    fn dedicates_hosts(&self) -> bool {
+        false
+    }
+
     /// Whether hosts keep running without the daemon. If not, they are drained when it shuts down.
     fn hosts_outlive_daemon(&self) -> bool;
 
@@ -113,6 +126,24 @@ impl Notices {
     /// Says that a host has ended, and how. The executor still calls [`Backend::stop_host`].
     pub fn host_exited(&self, host: HostId, cause: impl Into<String>) {
         _ = self.0.send(Event::Exited { host, cause: cause.into() });
+    }
+
+    /// Says that a host should get no more requests. It is stopped once those that it has are done.
+    pub fn host_leaving(&self, host: HostId) {
+        _ = self.0.send(Event::Leaving { host });
+    }
+
+    /// Says why a host is slow to start, for the statuses of those that wait for it.
+    pub fn host_delayed(&self, host: HostId, fault: Fault) {
+        _ = self.0.send(Event::Delayed { host, fault });
+    }
+
+    /// Says how many hosts an [`autoscaled`](crate::Dedicated::autoscaled) function has been given.
+    pub fn autoscaled(&self, plan: &EnvironmentPlan, hosts: u32) {
+        if let Some(dedicated) = plan.dedicated.as_ref().filter(|dedicated| dedicated.autoscaled) {
+            let function = Name::of(&*dedicated.function);
+            _ = self.0.send(Event::Autoscaled { function, revision: plan.revision, hosts });
+        }
     }
 
     /// Says that preparing an environment takes long enough to show in its status.

@@ -59,6 +59,16 @@ pub enum Reason {
     RuntimeStartFailed,
     /// The runtime could not load the function.
     SpecializationFailed,
+    /// The object breaks a rule, or the cluster refuses what it asks for.
+    InvalidSpec,
+    /// An image can't be pulled.
+    ImagePullFailed,
+    /// No node has room for the pod, or suits it.
+    Unschedulable,
+    /// A quota or an admission policy keeps the pod from being made.
+    PodRefused,
+    /// A container ends as soon as it has started.
+    CrashLoop,
 }
 
 impl std::fmt::Display for Reason {

@@ -88,13 +88,16 @@ impl std::str::FromStr for Revision {
 }
 
 /// What an environment's hosts are to be.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct EnvironmentPlan {
     /// The environment's name.
     pub name: Name,
     /// Changes when its hosts must be replaced.
     pub revision: Revision,
+    /// Set if the hosts are one function's own. The name is then not an environment's, and for a
+    /// container function the `resource` is empty.
+    pub dedicated: Option<Dedicated>,
     /// How many generic hosts to keep ready.
     pub pool_size: usize,
     /// Whether one host runs all its functions.
@@ -104,6 +107,33 @@ pub struct EnvironmentPlan {
     pub sandboxed: bool,
     /// The object itself. Its status may be out of date.
     pub resource: Arc<Environment>,
+}
+
+/// A newdeploy or container function, on a backend that [dedicates](crate::Backend::dedicates_hosts) hosts.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Dedicated {
+    /// The object itself. Its status may be out of date.
+    pub function: Arc<Function>,
+    /// The fewest hosts.
+    pub min: u32,
+    /// The most hosts.
+    pub max: u32,
+    /// Whether the backend chooses their number while the function is in use, and reports it through
+    /// [`Notices::autoscaled`](crate::Notices::autoscaled).
+    pub autoscaled: bool,
+}
+
+pub(crate) const PROTOCOL: &str = "fissile/protocol";
+pub(crate) const H2C: &str = "h2c";
+
+/// The function's own annotation overrides its environment's, and the name of its port.
+pub(crate) fn speaks_http2(function: &Function, environment: &Environment) -> bool {
+    let port = function.spec.podspec["containers"][0]["ports"][0]["name"].as_str();
+    match function.annotation(PROTOCOL).or(environment.annotation(PROTOCOL)) {
+        Some(protocol) => protocol == H2C,
+        None => matches!(port, Some(H2C | "grpc")),
+    }
 }
 
 /// The contents of files, by a relative path that stays inside their folder.
@@ -118,6 +148,8 @@ pub struct Workload {
     pub revision: Revision,
     /// The object itself. Its status may be out of date.
     pub function: Arc<Function>,
+    /// Whether it speaks HTTP/2 without TLS.
+    pub http2: bool,
     /// Where it runs.
     pub environment: Arc<EnvironmentPlan>,
     /// The package whose deployment archive is the code. While the function's own package has none,
@@ -185,4 +217,6 @@ pub(crate) enum Sharing {
 pub(crate) enum Target {
     Concurrency(u32),
     Latency(Duration),
+    /// The backend decides.
+    Autoscaler,
 }

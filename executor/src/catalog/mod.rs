@@ -1,5 +1,6 @@
 //! Follows the store, and plans again whatever a change affects.
 
+mod dedicated;
 mod policy;
 mod resolve;
 #[cfg(test)]
@@ -9,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use fissile_resources::{
-    ConfigMap, Environment, Event as Watched, Function, Package, Query, Resource, Secret, Store,
+    ConfigMap, Environment, Event as Watched, ExecutorType, Function, Package, Query, Resource, Secret, Store,
 };
 use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, SelectAll};
@@ -38,6 +39,10 @@ enum Link {
 
 #[derive(Default)]
 pub(crate) struct Catalog {
+    /// Whether the backend gives functions hosts of their own.
+    pub(crate) dedicates: bool,
+    /// The functions that have been given such a plan.
+    dedicated: HashSet<Name>,
     environments: HashMap<Name, Arc<EnvironmentPlan>>,
     packages: HashMap<Name, (Arc<Package>, Revision)>,
     secrets: HashMap<Name, Data>,
@@ -108,8 +113,21 @@ impl Catalog {
             events.extend(plan.map(Event::PutEnvironment));
         }
         for name in std::mem::take(&mut self.stale_functions) {
-            events.push(match self.functions.get(&name).cloned() {
-                Some(function) => Event::PutFunction(Arc::new(self.plan(name, function))),
+            let plan = self.functions.get(&name).cloned().map(|function| {
+                match self.dedicates && function.spec.executor() != ExecutorType::Poolmgr {
+                    true => self.plan_dedicated(name.clone(), function),
+                    false => self.plan(name.clone(), function),
+                }
+            });
+            let environment = plan.as_ref().and_then(|plan| Some(&plan.workload.as_ref().ok()?.environment));
+            if let Some(own) = environment.filter(|plan| plan.dedicated.is_some()) {
+                self.dedicated.insert(name.clone());
+                events.push(Event::PutEnvironment(own.clone()));
+            } else if self.dedicated.remove(&name) {
+                events.push(Event::RemoveEnvironment(dedicated::plan_name(&name)));
+            }
+            events.push(match plan {
+                Some(plan) => Event::PutFunction(Arc::new(plan)),
                 None => Event::RemoveFunction(name),
             });
         }

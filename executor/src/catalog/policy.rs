@@ -59,6 +59,10 @@ pub(super) fn policy(function: &Function, environment: Option<&EnvironmentPlan>)
     policy
 }
 
+pub(super) fn has_target(function: &Function) -> bool {
+    function.annotation(TARGET_CONCURRENCY).or(function.annotation(TARGET_LATENCY)).is_some()
+}
+
 pub(super) fn target(function: &Function) -> Result<Target, Fault> {
     let invalid = |message| Fault::new(Reason::InvalidAnnotation, message);
     match (function.annotation(TARGET_CONCURRENCY), function.annotation(TARGET_LATENCY)) {

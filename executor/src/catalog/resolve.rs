@@ -46,6 +46,13 @@ pub(super) struct Code {
     digest: Revision,
 }
 
+impl Code {
+    /// What a container function has.
+    pub(super) fn none() -> Self {
+        Self { package: Arc::default(), entry_point: String::new(), digest: Revision::of([""]) }
+    }
+}
+
 pub(super) fn environment(environment: Environment) -> Arc<EnvironmentPlan> {
     let spec = &environment.spec;
     let sandboxed = match environment.annotation(Environment::SANDBOXED) {
@@ -59,6 +66,7 @@ pub(super) fn environment(environment: Environment) -> Arc<EnvironmentPlan> {
     ]);
     Arc::new(EnvironmentPlan {
         name: Name::of(&environment),
+        dedicated: None,
         revision: digest(fixed),
         pool_size: spec.effective_pool_size() as usize,
         shared: sandboxed || spec.is_infinite(),
@@ -98,7 +106,7 @@ impl Catalog {
 
     /// The code to run, and what is wrong with the package. Both may be there: a build that is under
     /// way or has failed leaves the earlier code serving.
-    fn code(&mut self, name: &Name, function: &Function) -> (Result<Code, Fault>, Option<Fault>) {
+    pub(super) fn code(&mut self, name: &Name, function: &Function) -> (Result<Code, Fault>, Option<Fault>) {
         let wanted = &function.spec.package;
         let title = &wanted.package_ref.name;
         let Some((package, digest)) = self.packages.get(&name.sibling(title)) else {
@@ -128,7 +136,7 @@ impl Catalog {
         (self.code.get(name).cloned().ok_or_else(|| fault.clone().unwrap_or_else(empty)), fault)
     }
 
-    fn workload(
+    pub(super) fn workload(
         &self,
         name: &Name,
         function: &Arc<Function>,
@@ -140,6 +148,7 @@ impl Catalog {
         match spec.executor() {
             ExecutorType::Poolmgr => {}
             ExecutorType::Newdeploy => _ = policy::target(function)?,
+            ExecutorType::Container if self.dedicates => _ = policy::target(function)?,
             ExecutorType::Container => {
                 let message =
                     "container functions need Kubernetes: this platform runs local processes, not images";
@@ -152,6 +161,7 @@ impl Catalog {
                 format!("environment {:?} not found", spec.environment.name),
             )
         })?;
+        let http2 = crate::plan::speaks_http2(function, &environment.resource);
         let Code { package, entry_point, digest: archive } = code?;
         let (secrets, of_secrets) =
             mount(name, &spec.secrets, &self.secrets, "secret", Reason::SecretNotFound)?;
@@ -161,7 +171,7 @@ impl Catalog {
         let terms = || Sandbox::new(function, &environment.resource, policy::longest_request(function));
         let sandbox = environment.sandboxed.then(terms).transpose()?;
         let revision = digest(json!([
-            [function.uid(), spec.executor().as_str(), format!("{:?}", policy.sharing), policy.slots],
+            [function.uid(), spec.executor().as_str(), format!("{:?}", policy.sharing), policy.slots, http2],
             parts,
             [entry_point, spec.resources, spec.podspec, spec.env, spec.env_from],
             sandbox.as_ref().map(|sandbox| sandbox.order(None, None)),
@@ -171,6 +181,7 @@ impl Catalog {
             name,
             revision,
             function,
+            http2,
             environment,
             package,
             archive,

@@ -128,3 +128,20 @@ fn a_sandboxed_function_stays_loaded_and_is_reloaded_when_its_terms_change() {
     function.spec.resources = serde_json::json!({"limits": {"memory": "lots"}});
     assert_eq!(revision(&mut catalog, put(function)), Err(Reason::Unsupported));
 }
+
+#[test]
+fn routers_learn_of_strictness_and_of_the_protocol() {
+    let (mut catalog, first) = complete();
+    let mut planned = |once_only, key: &str, value: &str| {
+        let mut function = function();
+        function.spec.once_only = once_only;
+        function.metadata.annotations = Some([(key.into(), value.into())].into());
+        let plan = plan(&mut catalog, put(function)).unwrap();
+        let workload = plan.workload.as_ref().unwrap();
+        (plan.routing.strict, workload.http2, workload.revision == first)
+    };
+    assert_eq!(planned(false, "other", ""), (false, false, true));
+    assert_eq!(planned(true, "other", ""), (true, false, false));
+    assert_eq!(planned(false, "fission.io/concurrency-enforcement", "strict"), (true, false, false));
+    assert_eq!(planned(false, "fissile/protocol", "h2c"), (false, true, false));
+}

@@ -44,9 +44,8 @@ impl Executor {
         let (events, event_queue) = mpsc::unbounded_channel();
         let survivors = backend.open(Notices(events.clone())).await;
         let (mut catalog, updates) = Catalog::follow(store).await;
-        // Starts compete for the CPU with each other and with the requests that wait for them.
-        let max_starts = (std::thread::available_parallelism().map_or(1, usize::from) * 2).max(8);
-        let mut strategy = Strategy::new(Instant::now(), max_starts);
+        catalog.dedicates = backend.dedicates_hosts();
+        let mut strategy = Strategy::new(Instant::now(), backend.parallel_starts());
         for event in catalog.flush().into_iter().chain(survivors.into_iter().map(Event::Found)) {
             strategy.apply(Instant::now(), event);
         }

@@ -21,7 +21,7 @@ use crate::Workload;
 const MAX_REPLY: usize = 64 * 1024;
 
 #[derive(Clone, Debug)]
-pub(super) enum Address {
+pub(crate) enum Address {
     Unix(PathBuf),
     Tcp(SocketAddr),
 }
@@ -37,7 +37,7 @@ impl fmt::Display for Address {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum CallError {
+pub(crate) enum CallError {
     #[error("the connection to the runtime failed: {0}")]
     Connection(#[from] io::Error),
     #[error("{}", if body.is_empty() { format!("the runtime answered {status}") } else { body.clone() })]
@@ -49,7 +49,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 impl Address {
     /// Returns once something listens. The protocol has no other sign of readiness.
-    pub(super) async fn listening(&self) {
+    pub(crate) async fn listening(&self) {
         let began = Instant::now();
         while self.connect().await.is_err() {
             // Looking costs microseconds, and this way adds at most a hundredth to a long start.
@@ -69,20 +69,7 @@ impl Address {
         selector: &str,
         sandbox: Option<serde_json::Value>,
     ) -> Result<(), CallError> {
-        let function = &*workload.function;
-        let mut order = json!({
-            "filepath": code.to_string_lossy(),
-            "functionName": workload.entry_point,
-            "url": "",
-            "FunctionMetadata": {"name": function.name(), "namespace": function.namespace(), "uid": function.uid()},
-            "envVersion": workload.environment.resource.spec.version,
-        });
-        if !selector.is_empty() {
-            order["selector"] = selector.into();
-        }
-        if let Some(sandbox) = sandbox {
-            order["sandbox"] = sandbox;
-        }
+        let order = specialization(workload, code, selector, sandbox);
         self.post("/v2/specialize", "application/json", order.to_string()).await
     }
 
@@ -101,7 +88,7 @@ impl Address {
         })
     }
 
-    async fn post(&self, path: &str, content_type: &str, body: String) -> Result<(), CallError> {
+    pub(crate) async fn post(&self, path: &str, content_type: &str, body: String) -> Result<(), CallError> {
         let request = Request::post(path).header(HOST, "localhost").header(CONTENT_TYPE, content_type);
         let request = request.header(CONTENT_LENGTH, body.len()).body(Full::new(Bytes::from(body)));
         let request = request.map_err(io::Error::other)?;
@@ -130,4 +117,28 @@ impl Address {
             _ = connection => exchange.await,
         }
     }
+}
+
+/// The body of `/v2/specialize`.
+pub(crate) fn specialization(
+    workload: &Workload,
+    code: &Path,
+    selector: &str,
+    sandbox: Option<serde_json::Value>,
+) -> serde_json::Value {
+    let function = &*workload.function;
+    let mut order = json!({
+        "filepath": code.to_string_lossy(),
+        "functionName": workload.entry_point,
+        "url": "",
+        "FunctionMetadata": {"name": function.name(), "namespace": function.namespace(), "uid": function.uid()},
+        "envVersion": workload.environment.resource.spec.version,
+    });
+    if !selector.is_empty() {
+        order["selector"] = selector.into();
+    }
+    if let Some(sandbox) = sandbox {
+        order["sandbox"] = sandbox;
+    }
+    order
 }

@@ -1,6 +1,6 @@
 //! The backend for one machine: hosts are processes, and end with the daemon.
 
-mod client;
+pub(crate) mod client;
 mod code;
 mod host;
 mod memory;
@@ -151,6 +151,7 @@ impl Processes {
         let number = roster.next_number();
         let Entry { info, .. } = roster.live.get_mut(&id)?;
         let mut endpoint = Endpoint::new(&info.name, &info.address);
+        endpoint.http2 = workload.http2;
         if info.environment.shared {
             endpoint.id = format!("{}-{number}", info.name);
             endpoint.selector = number.to_string();

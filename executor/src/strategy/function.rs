@@ -38,6 +38,11 @@ impl Health {
         (self.fault, self.failures, self.refuse_until) = (None, 0, None);
     }
 
+    /// Gives the status a cause, and holds nothing back.
+    pub(super) fn explain(&mut self, fault: Fault) {
+        self.fault = Some(fault);
+    }
+
     pub(super) fn crashed(&mut self, now: Instant, lifetime: Duration) {
         let streak = lifetime < STABLE && self.last_crash.is_some_and(|last| now - last < STABLE);
         self.crashes = if streak { self.crashes + 1 } else { 0 };
@@ -117,7 +122,7 @@ impl Function {
             let busy = self.open.values().filter(|instance| instance.users > 0).count() as u32;
             self.resume = self.resume.max(busy);
             self.retire_all(cx);
-            (self.scaler, self.health) = Default::default();
+            (self.scaler, self.health, self.replicas.autoscaled) = Default::default();
             self.demand.levels.values_mut().for_each(|level| level.promised.clear());
             if let Some(old) = self.workload() {
                 cx.pools.leave(&old.environment.name, &self.name);
@@ -260,7 +265,12 @@ impl Function {
             let due = (instance.last_used + policy.idle_timeout).max(instance.keep_until);
             instance.users == 0 && wake.reached(due, now)
         });
-        for id in idle.map(|(id, _)| *id).take((self.open() - keep) as usize).collect::<Vec<_>>() {
+        let idle: Vec<_> = idle.map(|(id, _)| *id).take((self.open() - keep) as usize).collect();
+        // An autoscaler would only bring back those that went alone.
+        if policy.target == Some(Target::Autoscaler) && idle.len() < self.open.len() {
+            return;
+        }
+        for id in idle {
             self.withdraw(id, cx);
         }
     }

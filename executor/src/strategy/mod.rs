@@ -8,6 +8,7 @@ mod eviction;
 mod function;
 mod grants;
 mod instance;
+mod notices;
 mod pool;
 mod pools;
 mod replicas;
@@ -64,6 +65,18 @@ pub(crate) enum Event {
     Exited {
         host: HostId,
         cause: String,
+    },
+    Leaving {
+        host: HostId,
+    },
+    Delayed {
+        host: HostId,
+        fault: Fault,
+    },
+    Autoscaled {
+        function: Name,
+        revision: Revision,
+        hosts: u32,
     },
     Stopped {
         host: HostId,
@@ -193,6 +206,9 @@ impl Strategy {
             Event::Exited { host, cause } => {
                 self.host_failed(host, Fault::new(crate::Reason::RuntimeStartFailed, cause));
             }
+            Event::Leaving { host } => self.host_leaving(host),
+            Event::Delayed { host, fault } => self.host_delayed(host, fault),
+            Event::Autoscaled { function, revision, hosts } => self.autoscaled(&function, revision, hosts),
             Event::Stopped { host } => pools.stopped(host),
             Event::Capacity(hosts) => pools.set_capacity(hosts),
             Event::PutFunction(plan) => {

@@ -34,7 +34,7 @@ pub(super) struct Pool {
     /// The same after hosts have failed.
     pub(super) retry_at: Option<Instant>,
     failures: u32,
-    start_fault: Option<Fault>,
+    pub(super) start_fault: Option<Fault>,
     reported: Option<EnvironmentState>,
 }
 
@@ -155,6 +155,7 @@ impl Pool {
 
     pub(super) fn disclose(&mut self, out: &mut Outbox) {
         let readiness = match (&self.runtime, &self.start_fault) {
+            _ if self.plan.dedicated.is_some() => return,
             (Runtime::Preparing, _) => return,
             (Runtime::Installing, _) => Readiness::Installing,
             (Runtime::Failed { fault, .. }, _) | (_, Some(fault)) => Readiness::Failed(fault.clone()),

@@ -172,6 +172,26 @@ impl Pools {
         loss
     }
 
+    /// Gives a host no more functions, and returns those that it has.
+    pub(super) fn dismiss(&mut self, id: HostId, out: &mut Outbox) -> BTreeMap<InstanceId, Name> {
+        let Some(host) = self.hosts.get(&id) else { return BTreeMap::new() };
+        let tenants = host.tenants.clone();
+        if let Some(pool) = host.pool.clone().and_then(|name| self.touch(&name)) {
+            pool.spare.retain(|spare| *spare != id);
+            self.starting -= usize::from(pool.starting.remove(&id));
+        }
+        self.disband(id, out);
+        tenants
+    }
+
+    /// Notes why a host is slow to start, and returns the functions that wait in its pool.
+    pub(super) fn delay(&mut self, id: HostId, fault: &Fault) -> Vec<Name> {
+        let name = self.hosts.get(&id).and_then(|host| host.pool.clone());
+        let Some(pool) = name.and_then(|name| self.touch(&name)) else { return Vec::new() };
+        pool.start_fault = Some(fault.clone());
+        pool.waiting().cloned().collect()
+    }
+
     pub(super) fn stopped(&mut self, id: HostId) {
         self.stopping.remove(&id);
     }

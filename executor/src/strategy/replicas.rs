@@ -14,6 +14,8 @@ const SAMPLE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Replicas {
+    /// The hosts that the backend's autoscaler has provided.
+    pub(super) autoscaled: u32,
     /// When this stabilization period began, and the most that it has called for.
     peak: Option<(Instant, u32)>,
     sample: Option<Sample>,
@@ -45,6 +47,9 @@ impl Replicas {
         wake: &mut Wake,
     ) -> u32 {
         let called_for = match target {
+            // It removes its own surplus, and the last of them go together once all are idle.
+            Target::Autoscaler if open == 0 && requests == 0 => return 0,
+            Target::Autoscaler => return self.autoscaled.max(open).max(1),
             Target::Concurrency(each) => requests.div_ceil(each),
             Target::Latency(latency) => self.for_latency(now, latency, requests, open),
         };

@@ -1,5 +1,6 @@
 //! The strategy in a simulated world. Times are the simulation's own.
 
+mod cluster;
 mod lifecycle;
 mod limits;
 mod router;

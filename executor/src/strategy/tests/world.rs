@@ -53,7 +53,7 @@ pub(super) struct World {
     origin: Instant,
     pub(super) now: Duration,
     pub(super) strategy: Strategy,
-    catalog: Catalog,
+    pub(super) catalog: Catalog,
     epoch: Epoch,
     pub(super) routers: BTreeMap<RouterId, Router>,
     tasks: Vec<Task>,

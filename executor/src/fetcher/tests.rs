@@ -1,0 +1,192 @@
+//! A real fetcher and its client, beside a runtime that records its calls.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use axum::extract::Request;
+use fissile_resources::{Archive, ByteString};
+use fissile_storage::{Packed, Store, archive_url};
+use futures_util::{FutureExt, TryStreamExt};
+use http::StatusCode;
+use serde_json::json;
+use tempfile::TempDir;
+use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
+
+use super::host::{Host, Settings};
+use super::signing::{HEADER, Signer, Verifier};
+use super::{Call, Commander, Error, Fetcher, Load, Unload, server};
+
+struct Pod {
+    folder: TempDir,
+    archives: Store,
+    commander: Commander,
+    address: SocketAddr,
+    host: Arc<Host>,
+    calls: Arc<Mutex<Vec<String>>>,
+    runtime: JoinHandle<()>,
+}
+
+impl Pod {
+    async fn new(shared: bool) -> Self {
+        let folder = TempDir::new().unwrap();
+        for name in ["userfunc", "secrets", "configs"] {
+            std::fs::create_dir(folder.path().join(name)).unwrap();
+        }
+        let archives = Store::folder(folder.path().join("archives")).await.unwrap();
+        let commander = Commander::new(b"secret", archives.clone().into()).unwrap();
+        let calls = Arc::<Mutex<Vec<String>>>::default();
+        let record = calls.clone();
+        let app = axum::Router::new().fallback(async move |request: Request| {
+            record.lock().unwrap().push(request.uri().path().into());
+            if request.uri() == "/broken" {
+                Err((StatusCode::INTERNAL_SERVER_ERROR, "SyntaxError"))
+            } else {
+                Ok(())
+            }
+        });
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let runtime = tokio::spawn(async { axum::serve(listener, app).await.unwrap() });
+        let (address, host) = start(&folder, &commander, shared, port).await;
+        Self { folder, archives, commander, address, host, calls, runtime }
+    }
+
+    fn fetcher(&self) -> Fetcher {
+        self.commander.fetcher(self.address, "pod")
+    }
+
+    fn read(&self, path: &str) -> Option<String> {
+        std::fs::read_to_string(self.folder.path().join(path)).ok()
+    }
+
+    async fn status(&self, path: &str) -> u16 {
+        let http = fissile_storage::http_client().no_proxy().build().unwrap();
+        http.get(format!("http://{}{path}", self.address)).send().await.unwrap().status().as_u16()
+    }
+}
+
+async fn start(folder: &TempDir, commander: &Commander, shared: bool, port: u16) -> (SocketAddr, Arc<Host>) {
+    let [files, secrets, configs, memory] =
+        ["userfunc", "secrets", "configs", "state.json"].map(|name| folder.path().join(name));
+    let verifier = Verifier::new(&commander.public_key(), "pod".into()).unwrap();
+    let host = Host::open(Settings { verifier, shared, files, secrets, configs, memory, runtime_port: port });
+    let (host, listener) = (host.unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let address = listener.local_addr().unwrap();
+    tokio::spawn(server::serve(listener, host.clone()));
+    (address, host)
+}
+
+fn order(name: &str, path: &str) -> Load {
+    Load {
+        selector: name.into(),
+        note: json!(name),
+        file: name.into(),
+        archive: Some(Archive::from_literal(b"code")),
+        secrets: [(format!("{name}/key"), ByteString(b"hush".into()))].into(),
+        call: Call { path: path.into(), body: json!({}) },
+        ..Load::default()
+    }
+}
+
+#[tokio::test]
+async fn it_loads_one_function_and_remembers_it_across_a_restart() {
+    let pod = Pod::new(false).await;
+    assert!(pod.fetcher().state(true).await.unwrap().listening);
+    assert_eq!((pod.status("/readyz").await, pod.status("/drained").await), (503, 200));
+    pod.fetcher().load(order("one", "/v2/specialize")).await.unwrap();
+    assert_eq!(
+        (pod.read("userfunc/one").unwrap(), pod.read("secrets/one/key").unwrap()),
+        ("code".into(), "hush".into())
+    );
+    for path in ["/readyz", "/wsevent/start", "/wsevent/end"] {
+        assert_eq!(pod.status(path).await, 200);
+    }
+
+    let (restarted, _) = start(&pod.folder, &pod.commander, false, pod.host.settings.runtime_port).await;
+    for fetcher in [pod.fetcher(), pod.commander.fetcher(restarted, "pod")] {
+        let refusal = fetcher.load(order("two", "/v2/specialize")).await.unwrap_err();
+        assert_eq!(refusal.to_string(), "this pod has already been given a function");
+        let tenant = &fetcher.state(false).await.unwrap().tenants["one"];
+        assert_eq!((&tenant.note, tenant.loaded), (&json!("one"), true));
+    }
+    assert_eq!((pod.read("secrets/two/key"), pod.calls.lock().unwrap().len()), (None, 1));
+
+    assert_eq!(pod.host.drained().now_or_never(), None);
+    pod.fetcher().release().await.unwrap();
+    assert_eq!(pod.status("/drained").await, 200);
+}
+
+#[tokio::test]
+async fn a_failed_load_gives_its_cause_and_spoils_the_pod() {
+    let pod = Pod::new(false).await;
+    assert_eq!(pod.fetcher().load(order("one", "/broken")).await.unwrap_err().to_string(), "SyntaxError");
+    assert!(!pod.fetcher().state(false).await.unwrap().tenants["one"].loaded);
+    assert!(pod.fetcher().load(order("two", "/v2/specialize")).await.is_err());
+}
+
+#[tokio::test]
+async fn it_obeys_only_orders_signed_for_its_pod() {
+    let pod = Pod::new(false).await;
+    let stranger = Commander::new(b"guess", Default::default()).unwrap();
+    for fetcher in [stranger.fetcher(pod.address, "pod"), pod.commander.fetcher(pod.address, "another")] {
+        let refusal = fetcher.load(order("one", "/v2/specialize")).await.unwrap_err();
+        assert_eq!(refusal.to_string(), "this order is not signed for this pod");
+    }
+    assert_eq!(pod.status("/v1/state").await, 401);
+
+    let signature =
+        Signer::new(b"secret").sign("pod", "POST", "/v1/load", fissile_storage::Digest::of(b"{}"));
+    let http = fissile_storage::http_client().no_proxy().build().unwrap();
+    for (path, body) in [("/v1/load", r#"{"file": "other"}"#), ("/v1/release", "{}")] {
+        let request =
+            http.post(format!("http://{}{path}", pod.address)).header(HEADER, &signature).body(body);
+        assert_eq!(request.send().await.unwrap().status(), 401);
+    }
+    assert!(pod.calls.lock().unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn a_shared_host_loads_and_unloads_many() {
+    let pod = Pod::new(true).await;
+    pod.fetcher().load(order("one", "/v2/specialize")).await.unwrap();
+    pod.fetcher().load(order("bad", "/broken")).await.unwrap_err();
+    pod.fetcher().load(order("../out", "/v2/specialize")).await.unwrap_err();
+    pod.fetcher().load(order("two", "/v2/specialize")).await.unwrap();
+    pod.fetcher().unload(&Unload { selector: "one".into(), call: None }).await.unwrap();
+    assert_eq!(pod.fetcher().state(false).await.unwrap().tenants.into_keys().collect::<Vec<_>>(), ["two"]);
+    let left =
+        ["userfunc/one", "secrets/one/key", "userfunc/bad", "out", "userfunc/two"].map(|it| pod.read(it));
+    assert_eq!(left, [None, None, None, None, Some("code".into())]);
+}
+
+#[tokio::test]
+async fn a_runtime_that_has_ended_cannot_listen_again() {
+    let pod = Pod::new(false).await;
+    pod.fetcher().load(order("one", "/v2/specialize")).await.unwrap();
+    pod.runtime.abort();
+    tokio::time::timeout(Duration::from_secs(60), pod.host.drained()).await.unwrap();
+    assert!(pod.fetcher().state(false).await.unwrap().lost);
+    assert_eq!(pod.status("/readyz").await, 503);
+    let address = ("127.0.0.1", pod.host.settings.runtime_port);
+    assert_eq!(TcpListener::bind(address).await.unwrap_err().kind(), std::io::ErrorKind::AddrInUse);
+    assert!(tokio::net::TcpStream::connect(address).await.is_err());
+}
+
+#[tokio::test]
+async fn a_stored_zip_goes_in_and_a_folder_comes_back() {
+    let pod = Pod::new(false).await;
+    let source = TempDir::new().unwrap();
+    std::fs::write(source.path().join("main.py"), "pass").unwrap();
+    let digest = pod.archives.put_file(Packed::folder(source.path()).unwrap().path()).await.unwrap();
+    let mut archive = Archive::default();
+    archive.url = archive_url(digest);
+
+    pod.fetcher().put("source", &archive, false).await.unwrap();
+    assert_eq!(pod.read("userfunc/source/main.py").unwrap(), "pass");
+    let back: Vec<_> = pod.fetcher().get("source").await.unwrap().try_collect().await.unwrap();
+    assert_eq!(fissile_storage::Digest::of(&back.concat()), digest);
+    pod.fetcher().remove("source").await.unwrap();
+    assert!(matches!(pod.fetcher().get("source").await, Err(Error::Archive(_))));
+}

@@ -1,0 +1,119 @@
+//! The objects that plans call for, and what is read from pods. The cluster suite covers the rest.
+
+use std::sync::Arc;
+
+use fissile_resources::{Environment, Function, Resource};
+use serde_json::{Value, json};
+
+use super::objects::Wanted;
+use super::pod::Pod;
+use super::template::Defaults;
+use crate::fetcher::Commander;
+use crate::{Dedicated, EnvironmentPlan, Fault, Name, Reason, Revision};
+
+fn wanted(runtime: Value, function: Option<Value>) -> Result<Wanted, Fault> {
+    let metadata = json!({"name": "py", "namespace": "team", "uid": "1234-abcd-5678"});
+    let mut environment =
+        json!({"metadata": metadata, "spec": {"version": 3, "runtime": {"image": "python"}}});
+    super::merge(&mut environment["spec"]["runtime"], &runtime);
+    let dedicated = function.map(|spec| {
+        let function = Function::from_json(&json!({"metadata": metadata, "spec": spec})).unwrap();
+        Dedicated { function: Arc::new(function), min: 0, max: 4, autoscaled: true }
+    });
+    let plan = EnvironmentPlan {
+        name: Name::new("team", "py"),
+        revision: Revision::of(["one"]),
+        dedicated,
+        pool_size: 1,
+        shared: false,
+        sandboxed: false,
+        resource: Arc::new(Environment::from_json(&environment).unwrap()),
+    };
+    let defaults = Defaults {
+        commander: Commander::new(b"secret", Default::default()).unwrap(),
+        fetcher_image: "fissile".into(),
+        fetcher_pull_policy: "Never".into(),
+        fetcher_resources: json!({}),
+        pull_policy: "IfNotPresent".into(),
+    };
+    Wanted::new(&Arc::new(plan), &defaults)
+}
+
+fn template(wanted: &Wanted) -> &Value {
+    &wanted.objects[0].as_ref().unwrap()["spec"]["template"]
+}
+
+#[test]
+fn a_podspec_is_merged_but_cannot_take_over_the_fetcher() {
+    let runtime = json!({
+        "container": {"name": "", "image": "", "env": [{"name": "A", "value": "1"}, {"name": "B", "value": "1"}]},
+        "podspec": {
+            "automountServiceAccountToken": true,
+            "containers": [
+                {"name": "py", "env": [{"name": "B", "value": "2"}], "resources": null},
+                {"name": "fetcher", "image": "mine", "command": ["sh"], "resources": {"limits": {"cpu": "1"}}},
+                {"name": "proxy", "image": "envoy"},
+            ],
+        },
+    });
+    let wanted = wanted(runtime, None).unwrap();
+    let pod = &template(&wanted)["spec"];
+    let [runtime, fetcher, proxy] = [0, 1, 2].map(|index| &pod["containers"][index]);
+    assert_eq!(&*wanted.name.name, "poolmgr-py-team-1234abcd");
+    assert_eq!([runtime, fetcher, proxy].map(|it| &it["image"]), ["python", "fissile", "envoy"]);
+    assert_eq!(runtime["env"], json!([{"name": "A", "value": "1"}, {"name": "B", "value": "2"}]));
+    assert_eq!(fetcher["command"], json!(["/usr/local/bin/fissile-fetcher"]));
+    assert_eq!(fetcher["resources"]["limits"]["cpu"], "1");
+    assert_eq!(pod["automountServiceAccountToken"], false);
+}
+
+#[test]
+fn ways_out_of_a_pod_are_refused() {
+    for podspec in [
+        json!({"hostNetwork": true}),
+        json!({"serviceAccountName": "admin"}),
+        json!({"containers": [{"name": "fetcher", "securityContext": {"privileged": true}}]}),
+        json!({"volumes": [{"name": "v", "projected": {"sources": [{"serviceAccountToken": {"path": "t"}}]}}]}),
+    ] {
+        assert_eq!(wanted(json!({"podspec": podspec}), None).err().unwrap().reason, Reason::InvalidSpec);
+    }
+}
+
+#[test]
+fn a_container_function_gets_its_port_secrets_and_autoscaler() {
+    let function = json!({
+        "InvokeStrategy": {"ExecutionStrategy": {"ExecutorType": "container", "MaxScale": 4, "TargetCPUPercent": 50}},
+        "podspec": {"containers": [{"name": "web", "image": "web", "ports": [{"name": "grpc", "containerPort": 90}]}]},
+        "secrets": [{"name": "keys", "mountPath": "own"}],
+    });
+    let wanted = wanted(Value::Null, Some(function)).unwrap();
+    let [_, service, autoscaler] = wanted.objects.each_ref().map(|it| &it.as_ref().unwrap()["spec"]);
+    assert_eq!(service["ports"][0]["targetPort"], 90);
+    assert_eq!([&autoscaler["minReplicas"], &autoscaler["maxReplicas"]], [1, 4]);
+    assert_eq!(autoscaler["metrics"][0]["containerResource"]["target"]["averageUtilization"], 50);
+
+    let mut pod = template(&wanted).clone();
+    assert_eq!(pod["spec"]["containers"][0]["envFrom"], json!([{"secretRef": {"name": "keys"}}]));
+    assert_eq!(pod["spec"]["containers"][0]["volumeMounts"][0]["mountPath"], "/secrets/own");
+    pod["status"] = json!({"podIP": "fd00::1", "conditions": [{"type": "Ready", "status": "True"}]});
+    let pod = Pod::read(&pod);
+    assert!(pod.usable && pod.http2);
+    assert_eq!(pod.endpoint("", true).address, "[fd00::1]:90");
+}
+
+#[test]
+fn a_pod_says_why_it_is_not_starting() {
+    let trouble = |status: Value| Pod::read(&json!({"status": status})).trouble;
+    let waiting = |reason: &str| {
+        let last = json!({"terminated": {"exitCode": 3, "reason": "Error", "message": "no such module\n"}});
+        trouble(
+            json!({"containerStatuses": [{"name": "py", "state": {"waiting": {"reason": reason}}, "lastState": last}]}),
+        )
+    };
+    assert_eq!(waiting("ContainerCreating"), None);
+    assert_eq!(waiting("ImagePullBackOff").unwrap().reason, Reason::ImagePullFailed);
+    let crash = Fault::new(Reason::CrashLoop, "container \"py\" exited with code 3 (Error)\nno such module");
+    assert_eq!(waiting("CrashLoopBackOff"), Some(crash));
+    let unscheduled = json!({"conditions": [{"type": "PodScheduled", "status": "False"}]});
+    assert_eq!(trouble(unscheduled).unwrap().reason, Reason::Unschedulable);
+}
