@@ -105,17 +105,15 @@ fn backend(
     archives: fissile_storage::Store,
     secret: &str,
 ) -> Result<Arc<dyn Backend>> {
-    // Until there is a backend for pods, instances are processes in the leader's own pod.
-    use fissile_executor::process::{Config, Processes};
-    _ = (
-        &options.fetcher_image,
-        &options.fetcher_pull_policy,
-        &options.fetcher_resources,
-        &options.runtime_pull_policy,
-        client,
-        secret,
-    );
-    Ok(Arc::new(Processes::new(Config::new(std::path::Path::new("/tmp"), archives.into()))?))
+    use fissile_executor::pods::{Config, Pods};
+    let image = options.fetcher_image.clone().context("--cluster needs --fetcher-image")?;
+    let mut config = Config::new(client, archives.into(), secret, image);
+    config.fetcher_pull_policy.clone_from(&options.fetcher_pull_policy);
+    config.runtime_pull_policy.clone_from(&options.runtime_pull_policy);
+    if let Some(resources) = &options.fetcher_resources {
+        config.fetcher_resources = resources.clone();
+    }
+    Ok(Arc::new(Pods::new(config)?))
 }
 
 fn variable(name: &str) -> Option<String> {
