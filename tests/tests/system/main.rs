@@ -2,6 +2,7 @@
 
 mod cli;
 mod triggers;
+mod wasm;
 
 use fissile_tests::Platform;
 
