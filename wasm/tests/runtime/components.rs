@@ -25,8 +25,7 @@ fn mock(reply: String) -> (SocketAddr, Arc<AtomicUsize>) {
 /// One test, since the component takes long to compile.
 #[tokio::test]
 async fn a_python_component_streams_logs_and_reaches_only_allowed_hosts() {
-    let cache = tempfile::tempdir().unwrap();
-    let runtime = Runtime::with_cache(&cache.path().join("cache")).await;
+    let runtime = Runtime::start().await;
     runtime.load("closed", &PYTHON, json!({})).await;
 
     let body = "0123456789".repeat(300_000);

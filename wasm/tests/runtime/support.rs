@@ -10,6 +10,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 use tokio::net::UnixStream;
 
@@ -20,8 +21,17 @@ pub static HELLO: LazyLock<PathBuf> = LazyLock::new(|| example("hello.wat"));
 pub static GO: LazyLock<PathBuf> = LazyLock::new(|| go("go"));
 pub static PROBE: LazyLock<PathBuf> = LazyLock::new(|| go("probe"));
 pub static PYTHON: LazyLock<PathBuf> = LazyLock::new(|| {
-    let output = Path::new(OUTPUT).join("python.wasm");
-    build(Command::new(example("python/build.sh")).arg(&output));
+    // No two builds are alike, so a new one would be compiled again. The last is kept while its inputs last.
+    let mut inputs = Sha256::new();
+    for file in ["python/app.py", "python/build.sh", "../../.ci/wasm", "../../wasm/Cargo.lock"] {
+        inputs.update(std::fs::read(example(file)).unwrap());
+    }
+    let output = Path::new(OUTPUT).join(format!("python-{}.wasm", hex::encode(inputs.finalize())));
+    if !output.exists() {
+        let draft = output.with_extension("draft");
+        build(Command::new(example("python/build.sh")).arg(&draft));
+        std::fs::rename(draft, &output).unwrap();
+    }
     output
 });
 
