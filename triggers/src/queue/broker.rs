@@ -50,6 +50,9 @@ pub(super) trait Broker: Send + Sync {
     /// Waits for up to `room` messages. Gives none after a few idle seconds, as a sign of health.
     async fn receive(&self, room: usize) -> Result<Vec<Delivery>, BrokerError>;
 
+    /// Whether the broker is within reach. Asked while there is no room to receive.
+    async fn check(&self) -> Result<(), BrokerError>;
+
     /// Returns once the broker has stored the message.
     async fn publish(&self, topic: &str, message: &Message) -> Result<(), BrokerError>;
 

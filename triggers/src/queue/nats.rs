@@ -222,9 +222,7 @@ impl Broker for Nats {
     async fn receive(&self, room: usize) -> Result<Vec<Delivery>, BrokerError> {
         let mut kept = self.consumer.lock().await;
         let known = kept.take();
-        if self.context.client().connection_state() != State::Connected {
-            return Err(BrokerError::Unavailable("the connection to the server is lost".into()));
-        }
+        self.check().await?;
         let consumer = match known {
             Some(consumer) => consumer,
             None => self.find_consumer().await?,
@@ -232,6 +230,13 @@ impl Broker for Nats {
         let deliveries = self.pull(&consumer, room).await?;
         *kept = Some(consumer);
         Ok(deliveries)
+    }
+
+    async fn check(&self) -> Result<(), BrokerError> {
+        match self.context.client().connection_state() {
+            State::Connected => Ok(()),
+            _ => Err(BrokerError::Unavailable("the connection to the server is lost".into())),
+        }
     }
 
     async fn publish(&self, topic: &str, message: &Message) -> Result<(), BrokerError> {

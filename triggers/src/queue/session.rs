@@ -1,10 +1,10 @@
 //! Keeping one trigger subscribed: settings, connection, and a bounded number of messages in flight.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use fissile_resources::{Error, MessageQueueTrigger, Query, Resource, Secret, Store};
 use futures_util::{Stream, StreamExt, stream};
-use tokio::task::JoinSet;
+use tokio::{task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -16,6 +16,7 @@ use super::{
 use crate::{Invoker, backoff::Backoff, status::Reporter};
 
 const DEFAULT_CONCURRENCY: usize = 8;
+const CHECK_INTERVAL: Duration = Duration::from_secs(3);
 
 pub(super) struct Subscription {
     pub(super) trigger: MessageQueueTrigger,
@@ -160,8 +161,14 @@ impl Subscription {
         let courier = Arc::new(Courier::new(&self.trigger, broker.clone(), invoker, reporter, stop.clone()));
         let (mut in_flight, mut backoff) = (JoinSet::new(), Backoff::endless());
         loop {
-            if in_flight.len() >= concurrency {
-                in_flight.join_next().await;
+            // All of them may be waiting for a broker that is gone, which the status should say.
+            while in_flight.len() >= concurrency
+                && timeout(CHECK_INTERVAL, in_flight.join_next()).await.is_err()
+            {
+                match stop.run_until_cancelled(broker.check()).await {
+                    Some(Err(error)) => self.report(&error),
+                    _ => self.reporter.ready("Subscribed"),
+                }
             }
             while in_flight.try_join_next().is_some() {}
             match stop.run_until_cancelled(broker.receive(concurrency - in_flight.len())).await {

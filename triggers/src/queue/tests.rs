@@ -78,10 +78,12 @@ impl Broker for Memory {
         Ok(std::iter::from_fn(|| waiting.pop_front()).take(room).map(deliver).collect())
     }
 
+    async fn check(&self) -> Result<(), BrokerError> {
+        if self.down.load(Ordering::SeqCst) { Err(BrokerError::Unavailable("down".into())) } else { Ok(()) }
+    }
+
     async fn publish(&self, topic: &str, message: &Message) -> Result<(), BrokerError> {
-        if self.down.load(Ordering::SeqCst) {
-            return Err(BrokerError::Unavailable("down".into()));
-        }
+        self.check().await?;
         if topic == "out" && message.body == "huge" {
             return Err(BrokerError::Invalid("too large".into()));
         }
@@ -159,6 +161,15 @@ async fn a_message_is_acknowledged_only_once_its_response_is_stored() {
     pass(10.0).await;
     assert_eq!(log(), ["out a", "ack a"]);
     assert_eq!(recorder.calls().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_shows_while_every_slot_waits_for_the_broker() {
+    BROKER.with(|broker| broker.down.store(true, Ordering::SeqCst));
+    (0..3).for_each(|number| send(&number.to_string(), &[]));
+    let (store, _) = start(Recorder::new()).await;
+    pass(10.0).await;
+    assert_eq!(condition::<MessageQueueTrigger>(&store, "Ready").await.reason, "BrokerUnavailable");
 }
 
 #[tokio::test(start_paused = true)]

@@ -76,7 +76,7 @@ async fn connect(trigger: &MessageQueueTrigger, settings: &Settings) -> Result<A
         name: trigger.spec.topic.clone(),
         lease: settings.lease()?,
     };
-    queue.messages(Method::GET, &queue.name, &[("peekonly", "true")], String::new()).await?;
+    queue.peek().await?;
     let polling_interval = trigger.spec.polling_interval.filter(|seconds| *seconds > 0).unwrap_or(30);
     Ok(Arc::new(Azure {
         queue: Arc::new(queue),
@@ -87,6 +87,10 @@ async fn connect(trigger: &MessageQueueTrigger, settings: &Settings) -> Result<A
 }
 
 impl Queue {
+    async fn peek(&self) -> Result<(), BrokerError> {
+        self.messages(Method::GET, &self.name, &[("peekonly", "true")], String::new()).await.map(drop)
+    }
+
     /// A request to the messages of a queue in this account, which is created if it is missing.
     async fn messages(
         &self,
@@ -150,6 +154,10 @@ impl Broker for Azure {
             *idle_pause() = (pause * 2).clamp(FIRST_IDLE_PAUSE, self.longest_idle_pause);
         }
         Ok(listing.messages.into_iter().map(|listed| self.delivery(listed)).collect())
+    }
+
+    async fn check(&self) -> Result<(), BrokerError> {
+        self.queue.peek().await
     }
 
     async fn publish(&self, topic: &str, message: &Message) -> Result<(), BrokerError> {

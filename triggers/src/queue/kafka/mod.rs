@@ -85,6 +85,10 @@ impl Broker for Kafka {
         }
     }
 
+    async fn check(&self) -> Result<(), BrokerError> {
+        self.take(0).map(drop)
+    }
+
     async fn publish(&self, topic: &str, message: &Message) -> Result<(), BrokerError> {
         let producer =
             self.producer.as_ref().ok_or(BrokerError::Invalid("the trigger writes to no topic".into()))?;

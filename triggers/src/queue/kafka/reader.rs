@@ -1,6 +1,7 @@
 //! The thread that owns a consumer, since most of librdkafka's calls block.
 
 use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -176,7 +177,11 @@ fn obey(consumer: &BaseConsumer<Context>, orders: &Orders) {
 
 fn message(record: &BorrowedMessage<'_>) -> Message {
     let copy = |bytes: Option<&[u8]>| Bytes::copy_from_slice(bytes.unwrap_or_default());
-    let headers = record.headers().into_iter().flat_map(|headers| headers.iter());
+    let headers = record.headers().into_iter().flat_map(|headers| {
+        // rdkafka panics on a name that isn't UTF-8, and one such record must not end the reading.
+        (0..headers.count())
+            .filter_map(|index| catch_unwind(AssertUnwindSafe(|| headers.try_get(index))).ok()?)
+    });
     Message {
         id: format!("{}/{}/{}", record.topic(), record.partition(), record.offset()),
         key: record.key().map(Bytes::copy_from_slice),
