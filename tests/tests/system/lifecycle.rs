@@ -1,0 +1,124 @@
+//! Instances starting, scaling, changing and ending under real traffic. The binary runtime runs each
+//! request in a child, so a script's `$PPID` names its instance.
+
+use std::cell::Cell;
+use std::collections::HashSet;
+
+use fissile_tests::{Platform, Project, Reply, until};
+use futures_util::future::join_all;
+
+use crate::with_shell;
+
+async fn deploy(platform: &Platform, name: &str, script: &str, flags: &str) {
+    platform.write("f.sh", script);
+    platform.ok(&format!("fn create --name {name} --env sh --code f.sh --url /{name} {flags}")).await;
+    platform.ok(&format!("route wait --name {} --for condition=Ready", route_of(platform, name).await)).await;
+}
+
+async fn route_of(platform: &Platform, function: &str) -> String {
+    let routes =
+        Reply::of(platform.api(reqwest::Method::GET, "/apis/fission.io/v1/httptriggers")).await.json();
+    let mut routes = routes["items"].as_array().unwrap().iter();
+    let route = routes.find(|route| route["spec"]["functionref"]["name"] == function).unwrap();
+    route["metadata"]["name"].as_str().unwrap().to_owned()
+}
+
+async fn body(platform: &Platform, path: &str) -> String {
+    let reply = platform.get(path).await;
+    assert_eq!(reply.status, 200, "{reply:?}");
+    reply.body.trim().to_owned()
+}
+
+/// The different bodies that this many simultaneous requests get.
+async fn burst(platform: &Platform, path: &str, count: usize) -> HashSet<String> {
+    join_all((0..count).map(|_| body(platform, path))).await.into_iter().collect()
+}
+
+fn is_running(pid: &str) -> bool {
+    let is_zombie =
+        std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| stat.contains(") Z "));
+    let pid = rustix::process::Pid::from_raw(pid.parse().unwrap()).unwrap();
+    rustix::process::test_kill_process(pid).is_ok() && !is_zombie
+}
+
+async fn ends(pid: &str) {
+    until("an instance to end", async || if is_running(pid) { Err(pid) } else { Ok(()) }).await;
+}
+
+#[tokio::test]
+async fn requests_that_wait_for_each_other_all_get_an_instance() {
+    let platform = with_shell().await;
+    let gate = platform.path("gate");
+    let script = format!(
+        "echo >> '{0}'; until [ $(wc -l < '{0}') -ge 12 ]; do sleep 0.2; done; echo $PPID",
+        gate.display()
+    );
+    deploy(&platform, "f", &script, "").await;
+    assert_eq!(burst(&platform, "/f", 12).await.len(), 12);
+}
+
+#[tokio::test]
+async fn concurrency_caps_instances_and_once_only_never_reuses_one() {
+    let platform = with_shell().await;
+    deploy(&platform, "capped", "sleep 0.05; echo $PPID", "--concurrency 2").await;
+    assert!(burst(&platform, "/capped", 30).await.len() <= 2);
+    deploy(&platform, "once", "echo $PPID", "--onceonly --concurrency 3").await;
+    let used = burst(&platform, "/once", 8).await;
+    assert_eq!(used.len(), 8);
+    join_all(used.iter().map(|pid| ends(pid))).await;
+}
+
+#[tokio::test]
+async fn an_instance_outlasts_its_request_then_goes_and_another_comes() {
+    let platform = with_shell().await;
+    deploy(&platform, "f", "sleep 2; echo $PPID", "--idletimeout 1").await;
+    let first = body(&platform, "/f").await;
+    ends(&first).await;
+    assert_ne!(body(&platform, "/f").await, first);
+}
+
+#[tokio::test]
+async fn updates_under_load_fail_nothing_and_never_flip_back() {
+    const LAST: u32 = 6;
+    let platform = with_shell().await;
+    deploy(&platform, "f", "echo 0", "").await;
+    let newest = Cell::new(0);
+    let client = async |_| {
+        while newest.get() < LAST {
+            let before = newest.get();
+            let served: u32 = body(&platform, "/f").await.parse().unwrap();
+            assert!(served >= before, "version {served} was served after {before}");
+            newest.set(newest.get().max(served));
+        }
+    };
+    let updates = async {
+        for version in 1..=LAST {
+            platform.write("f.sh", format!("echo {version}"));
+            platform.ok("fn update --name f --code f.sh").await;
+            platform.ok(&format!("env update --name sh --runtime-env ROUND={version}")).await;
+        }
+    };
+    let all = async { tokio::join!(join_all((0..4).map(client)), updates) };
+    tokio::time::timeout(fissile_tests::DEADLINE, all).await.unwrap();
+}
+
+#[tokio::test]
+async fn an_instance_whose_request_timed_out_is_replaced() {
+    let platform = with_shell().await;
+    let pid = platform.path("pid");
+    deploy(&platform, "f", &format!("echo $PPID > '{}'; sleep 100", pid.display()), "--fntimeout 3").await;
+    assert_eq!(platform.get("/f").await.status, 504);
+    ends(std::fs::read_to_string(pid).unwrap().trim()).await;
+}
+
+#[tokio::test]
+async fn a_full_machine_evicts_an_idle_instance_and_a_killed_platform_leaves_none() {
+    let mut platform = Platform::start_in(Project::default(), "--max-instances 1").await;
+    platform.ok("env create --name sh --image fission/binary-env").await;
+    deploy(&platform, "f", "echo $PPID", "").await;
+    deploy(&platform, "g", "echo $PPID", "").await;
+    let (first, second) = (body(&platform, "/f").await, body(&platform, "/g").await);
+    assert!(!is_running(&first) && is_running(&second));
+    platform.process.kill();
+    ends(&second).await;
+}
