@@ -1,6 +1,7 @@
 //! Changes and faults under steady load, with no failed request.
 
-use fissile_tests::{Cluster, Load, until};
+use fissile_storage::Digest;
+use fissile_tests::{Cluster, Load, Output, Process, Program, assert_has, until};
 use reqwest::Method;
 use serde_json::Value;
 
@@ -172,4 +173,29 @@ async fn functions_scale_to_zero_and_back() {
     };
     tokio::join!(cycle("pooled"), cycle("deployed"));
     load.finish().await;
+}
+
+#[tokio::test]
+#[ignore = "needs the test cluster"]
+async fn a_standby_serves_archives_and_feeds_no_router() {
+    let cluster = Cluster::exclusive("standby").await;
+    settled(&cluster, "control").await;
+    let leader = leader(&cluster, "").await;
+    let pods = cluster.list("-n fission pods -l app.kubernetes.io/component=control").await;
+    let standby = pods.iter().find(|pod| pod["metadata"]["name"] != leader).unwrap();
+    let [first, second] = [standby, pods.iter().find(|pod| *pod != standby).unwrap()]
+        .map(|pod| pod["status"]["podIP"].as_str().unwrap().to_owned());
+
+    cluster.write("archive", &cluster.namespace);
+    for (daemon, line) in [(&first, "archive upload --name archive"), (&second, "archive list")] {
+        let mut command = cluster.command(Program::Cli, line);
+        command.env("FISSION_STORAGESVC_URL", format!("{daemon}:8000"));
+        assert_has(&Output::of(command).await.stdout, &[&Digest::of(cluster.namespace.as_bytes()).id()]);
+    }
+
+    let mut command = cluster.command(Program::Router, &format!("--feed http://{first}:8891"));
+    let token = "-n fission get secret fissile-feed -o go-template='{{.data.token | base64decode}}'";
+    command.args(["listen", "internal-listen", "metrics-listen"].map(|flag| format!("--{flag}=127.0.0.1:0")));
+    command.env("FISSILE_FEED_TOKEN", cluster.kubectl(token).await);
+    Process::spawn(command).prints("this daemon is a standby").await;
 }

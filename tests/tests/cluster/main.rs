@@ -4,6 +4,7 @@ mod availability;
 mod chart;
 mod cli;
 mod ingress;
+mod triggers;
 
 /// A Python function that answers with this text.
 fn answering(text: &str) -> String {
