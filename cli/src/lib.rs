@@ -22,7 +22,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     commands::{
-        archive, canary, check, config, environment, function, package, queue, route, timer, version, watch,
+        archive, canary, check, config, environment, function, package, queue, route, timer, token, version,
+        watch,
     },
     target::{Context, Globals},
 };
@@ -93,6 +94,9 @@ enum ClientCommand {
     /// Manage the configmaps that functions read
     #[command(subcommand, visible_alias = "cm")]
     Configmap(config::Command),
+    /// Log in to a router that requires a token
+    #[command(subcommand)]
+    Token(token::Command),
     /// Check that the platform works
     Check(check::Args),
     /// Show the versions of this program and the platform
@@ -145,6 +149,7 @@ impl ClientCommand {
             Self::Archive(command) => command.run(context).await,
             Self::Secret(command) => command.run::<fissile_resources::Secret>(context).await,
             Self::Configmap(command) => command.run::<fissile_resources::ConfigMap>(context).await,
+            Self::Token(command) => command.run(context).await,
             Self::Check(args) => args.run(context).await,
             Self::Version(args) => args.run(context).await,
             Self::Completion { shell } => {

@@ -11,5 +11,6 @@ mod pods;
 pub(crate) mod queue;
 pub(crate) mod route;
 pub(crate) mod timer;
+pub(crate) mod token;
 pub(crate) mod version;
 pub(crate) mod watch;

@@ -1,5 +1,6 @@
 //! The real `fissile-router` binary between raw sockets: a scripted feed, mock instances and callers.
 
+mod clients;
 mod edge;
 mod feed;
 mod forwarding;

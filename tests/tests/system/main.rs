@@ -1,6 +1,7 @@
 //! Whole-system tests: the real programs, driven as a user drives them.
 
 mod cli;
+mod edge;
 mod lifecycle;
 mod triggers;
 mod wasm;

@@ -1,0 +1,37 @@
+//! A Pingora proxy that starts a program when requests arrive and stops it when they cease.
+//!
+//! usage: pingora-example ADDR:PORT IDLE_SECONDS PROGRAM [ARGS...]
+//!
+//! The program listens on 127.0.0.1 at the port in `PORT`, and gets what is under `/app`.
+
+mod proxy;
+mod scaler;
+
+use std::{error::Error, time::Duration};
+
+use pingora_core::{server::Server, services::background::background_service};
+use router_core::{Change, FunctionName, FunctionSpec, RouteSpec, Router};
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let [address, idle, program, arguments @ ..] = &arguments[..] else {
+        return Err("usage: pingora-example ADDR:PORT IDLE_SECONDS PROGRAM [ARGS...]".into());
+    };
+    let (router, function) = (Router::new(), FunctionName::new("default", "app"));
+    let mut route = RouteSpec::new("app", "/app", function.clone());
+    (route.prefix, route.methods) = (true, vec!["GET".into(), "POST".into()]);
+    router.replace([Change::PutFunction(FunctionSpec::new(function.clone())), Change::PutRoute(route)]);
+
+    let mut server = Server::new(None)?;
+    server.bootstrap();
+    let mut proxy = pingora_proxy::http_proxy_service(&server.configuration, proxy::Proxy(router.clone()));
+    proxy.add_tcp(address);
+    server.add_service(proxy);
+    let (idle, program, arguments) =
+        (Duration::from_secs(idle.parse()?), program.clone(), arguments.to_vec());
+    server.add_service(background_service(
+        "scaler",
+        scaler::Scaler { router, function, idle, program, arguments },
+    ));
+    server.run_forever()
+}

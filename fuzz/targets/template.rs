@@ -1,0 +1,15 @@
+//! Any text either parses as a template or is refused, and a router agrees with the parser.
+
+#![no_main]
+
+use router_core::{Change, FunctionName, FunctionSpec, RouteSpec, Router, Template};
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    let (router, name) = (Router::new(), FunctionName::new("default", "f"));
+    let route = Change::PutRoute(RouteSpec::new("r", text, name.clone()));
+    let refusals = router.apply([Change::PutFunction(FunctionSpec::new(name)), route]);
+    assert_eq!(Template::parse(text).is_ok(), refusals.is_empty());
+    if refusals.is_empty() && !text.contains(|c: char| c == '{' || c.is_ascii_control()) {
+        assert!(router.route("GET", "", &text.replace('%', "%25")).is_ok(), "a literal must match itself");
+    }
+});

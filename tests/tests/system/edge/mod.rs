@@ -1,0 +1,8 @@
+//! The daemon with separate routers, with an embedder, and under faults.
+
+mod embedded;
+mod faults;
+mod fleet;
+mod login;
+mod several_routers;
+mod streams;
