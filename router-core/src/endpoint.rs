@@ -21,6 +21,8 @@ const LONGEST_EJECTION: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub(crate) struct Endpoint {
     pub(crate) id: String,
+    /// The order in which endpoints were put.
+    pub(crate) serial: u64,
     pub(crate) function: FunctionName,
     pub(crate) address: Address,
     /// The `Host` that the instance is sent.
@@ -42,10 +44,11 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    pub(crate) fn new(spec: &EndpointSpec) -> Result<Self, Fault> {
+    pub(crate) fn new(spec: &EndpointSpec, serial: u64) -> Result<Self, Fault> {
         header_value(&spec.selector)?;
         Ok(Self {
             id: spec.id.clone(),
+            serial,
             function: spec.function.clone(),
             address: spec.address.clone(),
             authority: match &spec.address {

@@ -21,7 +21,7 @@ use crate::{
 
 /// How often, and how many times, [`Lease::gather`] tries for the shared instance.
 const GATHER_PAUSE: Duration = Duration::from_millis(5);
-const GATHER_TRIES: u32 = 200;
+const GATHER_TRIES: u32 = 1000;
 
 /// A slot on one instance, freed on drop.
 ///
@@ -136,14 +136,15 @@ impl Lease {
     }
 
     /// Trades this lease for one on the instance where the function's tunnels gather, so that a
-    /// chat function's clients meet. Keeps this one if that instance stays busy for a second.
+    /// chat function's clients meet. Keeps this one if that instance stays busy for 5 s.
     pub async fn gather(mut self) -> Self {
         for _ in 0..GATHER_TRIES {
             let function = self.matched.state();
-            // Among instances with no tunnels, the smallest id is one that all routers agree on.
+            // Until there is a tunnel, the oldest instance is one that all routers agree on, and
+            // one that doesn't change when the first clients make the function scale out.
             let meeting_place = (function.view.load().endpoints.iter())
                 .filter(|endpoint| endpoint.slots.state().is_open() && endpoint.slots.state().limit() > 0)
-                .min_by_key(|endpoint| (endpoint.tunnels.load(Relaxed) == 0, &endpoint.id))
+                .min_by_key(|endpoint| (endpoint.tunnels.load(Relaxed) == 0, endpoint.serial))
                 .cloned();
             let Some(place) = meeting_place.filter(|place| !Arc::ptr_eq(place, &self.endpoint)) else {
                 break;

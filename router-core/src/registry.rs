@@ -3,7 +3,10 @@
 use std::{
     collections::{HashMap, HashSet},
     hash::{BuildHasher, RandomState},
-    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::Ordering::SeqCst},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
 };
 
 use dashmap::DashMap;
@@ -27,6 +30,7 @@ pub(crate) struct Registry {
     pub(crate) endpoints: DashMap<String, (Arc<Endpoint>, Arc<Function>)>,
     /// Orders endpoints. Each router has its own, so routers prefer different instances.
     preference: RandomState,
+    endpoints_made: AtomicU64,
     /// Also makes writers take turns.
     routes: Mutex<Routes>,
 }
@@ -48,6 +52,7 @@ impl Registry {
             functions: DashMap::new(),
             endpoints: DashMap::new(),
             preference: RandomState::new(),
+            endpoints_made: AtomicU64::new(0),
             routes: Mutex::default(),
         }
     }
@@ -203,7 +208,7 @@ impl Registry {
                 return Err(Fault::IdReused);
             }
             Some((known, _)) => known,
-            None => Arc::new(Endpoint::new(spec)?),
+            None => Arc::new(Endpoint::new(spec, self.endpoints_made.fetch_add(1, SeqCst))?),
         };
         // Even a known endpoint is new to a function that was removed and put again.
         if !function.view.load().endpoints.iter().any(|listed| Arc::ptr_eq(listed, &endpoint)) {

@@ -5,7 +5,7 @@
 
 use std::{
     io::{self, IoSlice},
-    pin::Pin,
+    pin::{Pin, pin},
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
@@ -13,7 +13,11 @@ use std::{
     task::{Context, Poll},
 };
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, Interest, ReadBuf},
+    net::TcpStream,
+};
+use tokio_rustls::server::TlsStream;
 
 use crate::{accept::Seat, connection::Caller, framing::HeadScanner};
 
@@ -83,6 +87,30 @@ impl Activity {
     }
 }
 
+/// A plain or encrypted stream.
+pub(crate) trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {
+    fn tcp(&self) -> &TcpStream;
+}
+
+impl Transport for TcpStream {
+    fn tcp(&self) -> &TcpStream {
+        self
+    }
+}
+
+impl Transport for Box<TlsStream<TcpStream>> {
+    fn tcp(&self) -> &TcpStream {
+        self.get_ref().0
+    }
+}
+
+/// Asks the reactor, so it reads nothing and makes no system call. Behind unread bytes there is
+/// no wake-up for a hang-up, and it is seen at the connection's next timer tick.
+fn has_hung_up(socket: &TcpStream, cx: &mut Context<'_>) -> bool {
+    socket.poll_read_ready(cx).is_ready()
+        && matches!(pin!(socket.ready(Interest::READABLE)).poll(cx), Poll::Ready(Ok(ready)) if ready.is_read_closed())
+}
+
 /// A caller's socket that keeps its [`Activity`] current. It outlives the HTTP connection when
 /// that becomes a tunnel, so it holds the seat.
 pub(crate) struct Watched<S> {
@@ -98,7 +126,7 @@ impl<S> Watched<S> {
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
+impl<S: Transport> AsyncRead for Watched<S> {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -119,7 +147,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
+impl<S: Transport> AsyncWrite for Watched<S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let outcome = Pin::new(&mut self.stream).poll_write(cx, bytes);
         self.caller.activity.wrote(outcome)
@@ -148,8 +176,12 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
         true
     }
 
-    /// TLS holds what it couldn't write, so a flush is where it blocks.
+    /// hyper flushes whenever it is polled, so this is also where a hang-up ends a request.
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.caller.activity.is_busy() && has_hung_up(self.stream.tcp(), cx) {
+            return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
+        }
+        // TLS holds what it couldn't write, so a flush is where it blocks.
         let outcome = Pin::new(&mut self.stream).poll_flush(cx);
         self.caller.activity.flush_blocked.store(outcome.is_pending(), Relaxed);
         outcome

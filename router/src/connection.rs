@@ -8,15 +8,11 @@ use hyper::{
 };
 use hyper_util::rt::TokioIo;
 use router_core::Peer;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpStream,
-    time::sleep,
-};
+use tokio::{net::TcpStream, time::sleep};
 
 use crate::{
     accept::{Door, Seat, Worker},
-    activity::{Activity, Watched},
+    activity::{Activity, Transport, Watched},
     exchange::{self, Streams},
     patience::{LAST_CALL, supervise},
     server::Shared,
@@ -77,10 +73,7 @@ async fn starts_with_http2(stream: &TcpStream) -> io::Result<bool> {
     }
 }
 
-async fn serve_http<S>(stream: S, http2: bool, caller: &Arc<Caller>, seat: Seat)
-where
-    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-{
+async fn serve_http(stream: impl Transport, http2: bool, caller: &Arc<Caller>, seat: Seat) {
     let limits = &caller.worker.shared.options.limits;
     let socket = TokioIo::new(Watched::new(stream, caller.clone(), seat));
     let service = service_fn(|request| exchange::begin(caller, request));
@@ -93,6 +86,9 @@ where
         let (mut builder, header_bytes) = (http1::Builder::new(), limits.max_header_bytes as usize);
         builder.title_case_headers(true).max_headers(MAX_HEADERS).header_read_timeout(None);
         builder.max_header_size(header_bytes).max_buf_size(header_bytes.max(BUFFER_BYTES));
+        // hyper looks for a hang-up by reading, which takes a second buffer for every request.
+        // `Watched` does without. TLS says goodbye in data, so there hyper must read.
+        builder.half_close(!matches!(caller.door, Door::Tls(_)));
         let connection = pin!(builder.serve_connection(socket, service).with_upgrades());
         supervise(connection, http1::UpgradeableConnection::graceful_shutdown, caller, false).await;
     }

@@ -155,7 +155,7 @@ async fn surplus_endpoints_go_idle_unless_the_function_spreads() {
 #[tokio::test(start_paused = true)]
 async fn tunnels_gather_on_one_instance_and_hold_no_slot() {
     let (router, matched) = cold(Limits::default());
-    apply(&router, ["a", "b", "c"].map(|id| endpoint(id, 1)));
+    apply(&router, ["b", "a", "c"].map(|id| endpoint(id, 1)));
     let connect = || async {
         let mut lease = matched.acquire().await.unwrap().gather().await;
         sleep(Duration::from_millis(3)).await;
@@ -163,7 +163,7 @@ async fn tunnels_gather_on_one_instance_and_hold_no_slot() {
         lease
     };
     let tunnels = join_all((0..20).map(|_| connect())).await;
-    assert!(tunnels.iter().all(|lease| lease.endpoint_id() == "a"));
+    assert!(tunnels.iter().all(|lease| lease.endpoint_id() == "b"));
     assert_eq!([(); 4].map(|()| matched.try_acquire()).iter().flatten().count(), 3);
 }
 

@@ -104,10 +104,11 @@ async fn running_out_of_file_descriptors_only_slows_accepting() {
 
 #[tokio::test]
 async fn an_overloaded_function_with_cancelling_callers_spares_its_neighbour_and_leaks_nothing() {
-    let (mut router, stuck) = (Router::cold(command(&["--max-held", "100"])).await, Instance::new().await);
+    let (mut router, stuck) =
+        (Router::cold(command(&["--max-held", "100", "--idle-timeout", "2s"])).await, Instance::new().await);
     router.apply(function("g", |_| {}).into_iter().chain([endpoint("f", stuck.address(), 2)])).await;
     for round in 0..5 {
-        let post = request("POST", "/f", "", &"x".repeat(if round % 2 == 0 { 10 } else { 4000 }));
+        let post = request("POST", "/f", "", &"x".repeat(if round % 2 == 0 { 10 } else { 30_000 }));
         let flood = futures_util::future::join_all((0..150).map(|_| router.call(&post))).await;
         router.holds(100).await;
         let mut neighbour = router.call(get("/g")).await;
