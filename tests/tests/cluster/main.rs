@@ -3,6 +3,7 @@
 mod availability;
 mod chart;
 mod cli;
+mod executors;
 mod ingress;
 mod triggers;
 
