@@ -5,10 +5,11 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use fissile_executor::process::ImageMapping;
 use metrics_exporter_prometheus::PrometheusHandle;
 
-use crate::BrokerOptions;
 use crate::home::Home;
+use crate::{BrokerOptions, BuildOptions};
 
 const API: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8890);
 const FEED: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8891);
@@ -28,6 +29,15 @@ pub struct Options {
     /// [default: in FISSILE_HOME]
     #[arg(long, value_name = "PLACE", env = "FISSILE_ARCHIVE_STORE")]
     pub archive_store: Option<String>,
+    /// Run functions and builds as plain processes, even where bubblewrap works
+    #[arg(long, env = "FISSILE_NO_SANDBOX", value_parser = clap::builder::FalseyValueParser::new())]
+    pub no_sandbox: bool,
+    /// In place of a runtime or builder image, use python, node, go, binary or a command. Repeatable
+    #[arg(long, value_name = "IMAGE=WHAT", env = "FISSILE_MAP_IMAGE", value_delimiter = '\n')]
+    pub map_image: Vec<ImageMapping>,
+    /// The bounds on source builds.
+    #[command(flatten)]
+    pub builds: BuildOptions,
     /// The platform's own message brokers.
     #[command(flatten)]
     pub brokers: BrokerOptions,
@@ -35,7 +45,15 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { api_listen: API, max_instances: None, archive_store: None, brokers: BrokerOptions::default() }
+        Self {
+            api_listen: API,
+            max_instances: None,
+            archive_store: None,
+            no_sandbox: false,
+            map_image: Vec::new(),
+            builds: BuildOptions::default(),
+            brokers: BrokerOptions::default(),
+        }
     }
 }
 

@@ -95,6 +95,8 @@ impl Daemon {
         let archives = fissile_storage::Store::open(options.archive_store.as_deref(), home.path()).await?;
         let mut backend = process::Config::new(home.path(), archives.clone().into());
         backend.max_hosts = options.max_instances.map(usize::from);
+        (backend.sandbox, backend.images) = (!options.no_sandbox, options.map_image);
+        backend.hidden.extend(options.archive_store.map(PathBuf::from).filter(|place| place.is_dir()));
         let backend =
             Arc::new(Processes::new(backend).map_err(|error| Error::File(home.path().into(), error))?);
         let tls = home.publish_api(api_address)?;
@@ -105,6 +107,8 @@ impl Daemon {
             store: store.clone(),
             backend: backend.clone(),
             archives: archives.clone(),
+            workshop: Arc::new(fissile_builder::Local::new(backend.clone(), archives.clone())),
+            builds: options.builds.limits(),
             feed: gate.clone(),
         })
         .await;

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use fissile_builder::{Limits, Workshop};
 use fissile_executor::{Backend, Executor};
 use fissile_resources::Store;
 use tokio::task::JoinSet;
@@ -18,6 +19,8 @@ pub(crate) struct Parts {
     pub(crate) store: Store,
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) archives: fissile_storage::Store,
+    pub(crate) workshop: Arc<dyn Workshop>,
+    pub(crate) builds: Limits,
     pub(crate) feed: feed::Gate,
 }
 
@@ -29,13 +32,14 @@ pub(crate) struct Leader {
 impl Leader {
     /// Returns once the store has been read and the feed is open.
     pub(crate) async fn start(parts: Parts) -> Self {
-        let Parts { store, backend, archives, feed } = parts;
+        let Parts { store, backend, archives, workshop, builds, feed } = parts;
         let mut tasks = JoinSet::new();
         let (executor, news) = Executor::start(&store, backend).await;
         let (statuses, write_statuses) = Statuses::new(store.clone(), news);
         let (routes, follow_routes) = Routes::load(&store, statuses).await;
         tasks.spawn(write_statuses);
         tasks.spawn(follow_routes);
+        tasks.spawn(fissile_builder::manage(store.clone(), archives.clone(), workshop, builds));
         tasks.spawn(fissile_storage::prune_forever(archives, store.clone()));
         let calls = canary::Calls::default();
         // A canary can be cut off at any point, so it needs no notice.

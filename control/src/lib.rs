@@ -14,6 +14,7 @@
 //! ```
 
 pub mod api;
+mod builds;
 mod canary;
 mod cluster;
 mod command;
@@ -28,6 +29,7 @@ mod routes;
 mod status;
 mod triggers;
 
+pub use builds::BuildOptions;
 pub use command::main;
 pub use config::{Config, Options};
 pub use daemon::{Addresses, Daemon, Error};

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use axum::serve::ListenerExt;
+use fissile_builder::Workshop;
 use fissile_executor::Backend;
 use fissile_resources::Store;
 use tokio::task::JoinSet;
@@ -45,7 +46,7 @@ pub(crate) async fn run(
     let (store, namespace) = (Store::kubernetes(client.clone()), client.default_namespace().to_owned());
     let place = config.options.archive_store.as_deref();
     let archives = fissile_storage::Store::open(place, config.home.path()).await?;
-    let backend = backend(&options, client.clone(), archives.clone(), &secret)?;
+    let (backend, workshop) = backends(&options, client.clone(), archives.clone(), &secret)?;
 
     let (gate, mut servers) = (feed::Gate::default(), JoinSet::new());
     let (listener, _) = bind("--feed-listen", config.feed_listen).await?;
@@ -69,7 +70,9 @@ pub(crate) async fn run(
         duration: Duration::from_secs(options.lease_seconds),
     };
     let lead = async {
-        let start = Leader::start(Parts { store: store.clone(), backend, archives, feed: gate });
+        let builds = config.options.builds.limits();
+        let start =
+            Leader::start(Parts { store: store.clone(), backend, archives, workshop, builds, feed: gate });
         let Some(mut leader) = stopping.run_until_cancelled(start).await else { return Ok(()) };
         leader.spawn(events::run(store.clone()));
         leader.spawn(Ingresses::new(client, namespace, options.ingress_class).run());
@@ -99,21 +102,23 @@ pub(crate) async fn run(
     Ok(())
 }
 
-fn backend(
+/// What runs functions, and what runs builds.
+fn backends(
     options: &Options,
     client: kube::Client,
     archives: fissile_storage::Store,
     secret: &str,
-) -> Result<Arc<dyn Backend>> {
+) -> Result<(Arc<dyn Backend>, Arc<dyn Workshop>)> {
     use fissile_executor::pods::{Config, Pods};
     let image = options.fetcher_image.clone().context("--cluster needs --fetcher-image")?;
-    let mut config = Config::new(client, archives.into(), secret, image);
+    let mut config = Config::new(client, archives.clone().into(), secret, image);
     config.fetcher_pull_policy.clone_from(&options.fetcher_pull_policy);
     config.runtime_pull_policy.clone_from(&options.runtime_pull_policy);
     if let Some(resources) = &options.fetcher_resources {
         config.fetcher_resources = resources.clone();
     }
-    Ok(Arc::new(Pods::new(config)?))
+    let workshop = fissile_builder::Pods::new(&config, archives)?;
+    Ok((Arc::new(Pods::new(config)?), Arc::new(workshop)))
 }
 
 fn variable(name: &str) -> Option<String> {

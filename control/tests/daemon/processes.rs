@@ -148,8 +148,8 @@ async fn an_environment_that_cannot_run_says_why() {
 
     daemon.store.update("default", "env", |it| run_locally(it, "no-such-program")).await.unwrap();
     let message = daemon.ready::<Environment>("env", "RuntimeStartFailed").await.message;
-    assert!(message.contains("can't run no-such-program"), "{message}");
-    assert!(failure(&mut router).await.contains("can't run no-such-program"));
+    assert!(message.contains("no-such-program: No such file"), "{message}");
+    assert!(failure(&mut router).await.contains("no-such-program: No such file"));
 }
 
 #[tokio::test]

@@ -34,7 +34,7 @@ pub(crate) const DRAINED: &str = "/drained";
 /// Succeeds while a function is loaded.
 pub(crate) const READY: &str = "/readyz";
 /// A volume that the fetcher alone mounts, for what it must remember across its own restart.
-pub(crate) const MEMORY: &str = "/var/run/fetcher";
+pub const MEMORY: &str = "/var/run/fetcher";
 
 const KEY_VARIABLE: &str = "FETCHER_PUBLIC_KEY";
 const POD_VARIABLE: &str = "FETCHER_POD_UID";

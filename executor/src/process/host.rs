@@ -4,14 +4,15 @@ use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::{ExitStatus, Stdio};
+use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fissile_resources::Resource;
 use http::StatusCode;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::net::unix::pipe;
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
@@ -45,17 +46,9 @@ impl Host {
         folders: Folders,
         on_end: impl FnOnce(String) + Send + 'static,
     ) -> io::Result<Arc<Self>> {
-        let (reader, writer) = io::pipe()?;
-        let reader = pipe::Receiver::from_owned_fd(reader.into())?;
-        let mut command = Command::new(helper);
-        command.arg0("fn-supervisor").arg(supervisor::ARGUMENT).arg(&folders.root).args(invocation.words);
-        command.env_clear().envs(invocation.variables).process_group(0);
-        command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer);
         // A local command may name files relative to where the platform was started.
-        if matches!(address, Address::Unix(_)) {
-            command.current_dir(&folders.home);
-        }
-        let child = command.spawn()?;
+        let start_in = matches!(address, Address::Unix(_)).then_some(&*folders.home);
+        let (child, reader) = supervisor::spawn(helper, &folders.root, invocation, start_in)?;
         let (output, stop, end) = Default::default();
         let host = Arc::new(Self { address, output, folders, stop, end });
         tokio::spawn(host.clone().attend(child, reader, on_end));
@@ -80,6 +73,7 @@ impl Host {
         }
         if let Address::Unix(socket) = &self.address {
             _ = std::fs::remove_file(socket);
+            _ = socket.parent().map(std::fs::remove_dir);
         }
         _ = timeout(LAST_WORDS, &mut capture).await;
         capture.abort();
@@ -118,6 +112,9 @@ impl Host {
         write_files(&secrets, &workload.secrets)
             .and_then(|()| write_files(&configs, &workload.configs))
             .map_err(|error| failed(format!("can't write the function's secrets and configmaps: {error}")))?;
+        if workload.sandbox.is_none() {
+            self.link_code(workload, code);
+        }
         let foreign = matches!(self.address, Address::Tcp(_));
         let outcome = match &workload.sandbox {
             Some(sandbox) => {
@@ -163,10 +160,22 @@ impl Host {
         }
     }
 
+    /// Makes the code appear where a pod has it. A runtime that needs the link reports its absence.
+    fn link_code(&self, workload: &Workload, code: &Path) {
+        let name = match workload.environment.resource.spec.version {
+            1 => "user",
+            _ if workload.environment.shared => workload.function.uid(),
+            _ => "deployarchive",
+        };
+        let link = self.folders.user_code.join(name);
+        if symlink(code, &link).is_err() {
+            _ = std::fs::remove_file(&link).and_then(|()| symlink(code, &link));
+        }
+    }
+
     /// Version 1 has no way to name a path. A runtime that ignores `USERFUNCVOL` looks in
     /// `/userfunc` and fails, but may well take the same code through version 2.
     async fn load_v1(&self, workload: &Workload, code: &Path) -> Result<(), CallError> {
-        _ = symlink(code, self.folders.user_code.join("user"));
         let Err(first) = self.address.specialize_v1().await else { return Ok(()) };
         self.address.specialize(workload, code, "", None).await.map_err(|second| match second {
             CallError::Refused { status: StatusCode::INTERNAL_SERVER_ERROR, .. } => second,

@@ -3,6 +3,7 @@
 pub(crate) mod client;
 mod code;
 mod host;
+mod images;
 mod memory;
 mod output;
 mod ports;
@@ -10,9 +11,11 @@ mod roster;
 mod runtimes;
 mod scratch;
 mod supervisor;
+mod view;
+mod workbench;
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use async_trait::async_trait;
@@ -21,12 +24,15 @@ use fissile_storage::Loader;
 
 use self::client::Address;
 use self::host::Host;
+pub use self::images::ImageMapping;
 pub use self::output::{Chunk, Output};
 use self::ports::Ports;
 use self::roster::{Entry, Roster};
 pub use self::roster::{HostInfo, Phase};
 use self::runtimes::{Folders, Invocation, Program, Runtimes};
 use self::scratch::Scratch;
+use self::view::View;
+pub use self::workbench::Workbench;
 use crate::{Backend, Endpoint, EnvironmentPlan, Fault, HostId, Name, Notices, Reason, Survivor, Workload};
 
 /// Acts as an instance's supervisor, or as the binary runtime, if this process was started for that.
@@ -49,12 +55,27 @@ pub struct Config {
     pub installer: Option<Installer>,
     /// A program that calls [`run_helper`]. By default the running one.
     pub helper: Option<PathBuf>,
+    /// Whether to run hosts and builds in bubblewrap where it works, as is the default.
+    pub sandbox: bool,
+    /// Folders that the sandbox hides beside `home`. They must exist.
+    pub hidden: Vec<PathBuf>,
+    /// What stands for images. These come before the stock names.
+    pub images: Vec<ImageMapping>,
 }
 
 impl Config {
     /// The default settings.
     pub fn new(home: impl Into<PathBuf>, loader: Loader) -> Self {
-        Self { home: home.into(), loader, max_hosts: None, installer: None, helper: None }
+        Self {
+            home: home.into(),
+            loader,
+            max_hosts: None,
+            installer: None,
+            helper: None,
+            sandbox: true,
+            hidden: Vec::new(),
+            images: Vec::new(),
+        }
     }
 }
 
@@ -63,6 +84,7 @@ pub struct Processes {
     helper: PathBuf,
     max_hosts: Option<usize>,
     scratch: Scratch,
+    view: Option<View>,
     /// Where sandboxing runtimes keep what they compile, across restarts.
     compiled: PathBuf,
     runtimes: Runtimes,
@@ -82,15 +104,19 @@ impl Processes {
             None if cfg!(target_os = "linux") => "/proc/self/exe".into(),
             None => std::env::current_exe()?,
         };
-        let scratch = Scratch::create(&config.home.join("run"))?;
+        // The sandbox knows folders by their real paths.
+        let home = std::fs::create_dir_all(&config.home).and_then(|()| config.home.canonicalize())?;
+        let scratch = Scratch::create(&home.join("run"))?;
+        let hidden = [vec![home.clone(), scratch.plain().to_owned()], config.hidden].concat();
         Ok(Self {
             helper,
             max_hosts: config.max_hosts,
-            runtimes: Runtimes::new(config.installer),
+            view: config.sandbox.then(|| View::find(&hidden)).flatten(),
+            runtimes: Runtimes::new(config.installer, config.images),
             code: code::Cache::new(scratch.code(), config.loader),
             scratch,
-            compiled: std::path::absolute(config.home.join("compiled"))?,
-            ports: Mutex::new(Ports::new(config.home.join("next-port"))),
+            compiled: home.join("compiled"),
+            ports: Mutex::new(Ports::new(home.join("next-port"))),
             gauge: Mutex::default(),
             roster: Arc::default(),
             notices: OnceLock::new(),
@@ -111,7 +137,7 @@ impl Processes {
         let number = lock(&self.roster).next_number();
         let (invocation, address) = match program {
             Program::Bundled(installed) => {
-                let socket = self.scratch.socket(number);
+                let socket = self.scratch.socket(number)?;
                 (Invocation::bundled(installed, &socket, environment.shared), Address::Unix(socket))
             }
             Program::Local(words) => {
@@ -123,6 +149,24 @@ impl Processes {
         let mut invocation = invocation.complete(&environment.resource, &folders);
         if environment.sandboxed {
             invocation.variables.push(("FISSILE_RUNTIME_CACHE".into(), self.compiled.clone().into()));
+        }
+        if let Some(mut view) = self.view.clone() {
+            // All packages are in reach from the start, so that a load has only a link to make.
+            let (plain, code) = (self.scratch.plain_folder(number), self.scratch.code());
+            let mut kept: Vec<&Path> = vec![&folders.root, &code];
+            if let Program::Bundled(installed) = program {
+                kept.extend(installed.folders().iter().map(PathBuf::as_path));
+                kept.extend((plain != folders.root).then_some(&*plain));
+            }
+            if environment.sandboxed {
+                std::fs::create_dir_all(&self.compiled)?;
+                kept.push(&self.compiled);
+            }
+            kept.into_iter().for_each(|folder| view.keep(folder));
+            view.mount(&folders.user_code, view::USER_CODE);
+            view.mount(&folders.secrets, view::SECRETS);
+            view.mount(&folders.configs, view::CONFIGS);
+            invocation.words = view.around(invocation.words);
         }
         let (roster, notices, root) =
             (self.roster.clone(), self.notices.get().cloned(), folders.root.clone());

@@ -10,6 +10,7 @@ use fissile_environments::{InstallError, Installed, Installer, Runtime};
 use fissile_resources::Environment;
 use tokio::sync::OnceCell;
 
+use super::images::{self, ImageMapping, Target};
 use super::lock;
 use crate::{EnvironmentPlan, Fault, Reason};
 
@@ -19,7 +20,7 @@ const QUICK_INSTALL: Duration = Duration::from_secs(1);
 /// What a host runs.
 pub(super) enum Program {
     Bundled(Installed),
-    /// The words of `--local-command`. Never empty.
+    /// The words of `--local-command`, or of an image's mapping. Never empty.
     Local(Vec<String>),
 }
 
@@ -32,12 +33,13 @@ pub(super) struct Invocation {
 #[derive(Debug)]
 pub(super) struct Runtimes {
     installer: Option<Installer>,
+    images: Vec<ImageMapping>,
     installed: Mutex<HashMap<Runtime, Arc<OnceCell<Installed>>>>,
 }
 
 impl Runtimes {
-    pub(super) fn new(installer: Option<Installer>) -> Self {
-        Self { installer, installed: Mutex::default() }
+    pub(super) fn new(installer: Option<Installer>, images: Vec<ImageMapping>) -> Self {
+        Self { installer, images, installed: Mutex::default() }
     }
 
     /// Finds what an environment runs, and installs it if need be, calling `slow` if that takes long.
@@ -57,13 +59,35 @@ impl Runtimes {
             });
         }
         let image = &plan.resource.spec.runtime.image;
-        let runtime = Runtime::for_image(image).ok_or_else(|| {
+        match images::find(&self.images, image).or_else(|| Runtime::for_image(image).map(Target::Bundled)) {
+            Some(Target::Bundled(runtime)) => self.installed(runtime, slow).await.map(Program::Bundled),
+            Some(Target::Command(words)) => Ok(Program::Local(words)),
+            None => {
+                let message = format!(
+                    "no bundled runtime stands for the image {image:?}: use fission/python-env, fission/node-env, \
+                     fission/go-env, fission/binary-env or fissile/wasm-env, give the environment a \
+                     --local-command, or start the platform with --map-image"
+                );
+                Err(Fault::new(Reason::RuntimeUnknown, message))
+            }
+        }
+    }
+
+    /// What stands for a builder image.
+    pub(super) fn builder(&self, image: &str) -> Result<Target, Fault> {
+        let stock = || Runtime::for_builder_image(image).map(Target::Bundled);
+        images::find(&self.images, image).or_else(stock).ok_or_else(|| {
             let message = format!(
-                "no bundled runtime stands for the image {image:?}: use fission/python-env, fission/node-env, \
-                 fission/go-env, fission/binary-env or fissile/wasm-env, or give the environment a --local-command"
+                "no bundled builder stands for the image {image:?}: use fission/python-builder, \
+                 fission/node-builder, fission/go-builder or fission/binary-builder, or start the platform \
+                 with --map-image and run `fissile package rebuild`"
             );
             Fault::new(Reason::RuntimeUnknown, message)
-        })?;
+        })
+    }
+
+    /// Installs a runtime if need be, calling `slow` if that takes long.
+    pub(super) async fn installed(&self, runtime: Runtime, slow: impl FnOnce()) -> Result<Installed, Fault> {
         let cell = lock(&self.installed).entry(runtime).or_default().clone();
         let install = cell.get_or_try_init(|| self.install(runtime));
         tokio::pin!(install);
@@ -74,7 +98,7 @@ impl Runtimes {
                 install.await
             }
         };
-        installed.cloned().map(Program::Bundled).map_err(|error| match error {
+        installed.cloned().map_err(|error| match error {
             InstallError::Prerequisite { .. } | InstallError::Separate { .. } => {
                 Fault::new(Reason::RuntimeMissing, error)
             }

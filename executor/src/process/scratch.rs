@@ -5,10 +5,13 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
+use super::workbench::remove_all;
+
 /// A socket's path must fit in 104 bytes on macOS and 108 on Linux. This leaves room for its name.
 const LONGEST_SOCKET_FOLDER: usize = 80;
+const CODE: &str = "code";
 const OUTSIDE_PREFIX: &str = "fissile-sockets-";
-/// Points to the sockets when they had to go elsewhere, so that the next run can remove them.
+/// Points to sockets and builds when they had to go elsewhere, so that the next run can remove them.
 const OUTSIDE_LINK: &str = "sockets";
 
 #[derive(Debug)]
@@ -16,7 +19,8 @@ pub(super) struct Scratch {
     /// Random, so that no path or endpoint id of an earlier run comes back.
     pub(super) run: String,
     root: PathBuf,
-    sockets: PathBuf,
+    /// Short enough for sockets, and plain enough for build scripts that quote nothing.
+    plain: PathBuf,
 }
 
 impl Scratch {
@@ -26,9 +30,14 @@ impl Scratch {
         remove(&root);
         let run = uuid::Uuid::new_v4().simple().to_string()[..10].to_owned();
         let inside = root.join(&run);
-        DirBuilder::new().recursive(true).mode(0o700).create(&inside)?;
-        let fits = |folder: &PathBuf| folder.to_str().is_some_and(|text| text.len() <= LONGEST_SOCKET_FOLDER);
-        let sockets = if fits(&inside) {
+        DirBuilder::new().recursive(true).mode(0o700).create(inside.join(CODE))?;
+        let is_plain = |it: char| it.is_alphanumeric() || "/._-+".contains(it);
+        let fits = |folder: &PathBuf| {
+            folder
+                .to_str()
+                .is_some_and(|text| text.len() <= LONGEST_SOCKET_FOLDER && text.chars().all(is_plain))
+        };
+        let plain = if fits(&inside) {
             inside
         } else {
             let name = format!("{OUTSIDE_PREFIX}{run}");
@@ -38,7 +47,7 @@ impl Scratch {
             DirBuilder::new().mode(0o700).create(&outside)?;
             outside
         };
-        Ok(Self { run, root, sockets })
+        Ok(Self { run, root, plain })
     }
 
     pub(super) fn folder(&self, host: u64) -> PathBuf {
@@ -47,11 +56,22 @@ impl Scratch {
 
     /// Where packages are unpacked.
     pub(super) fn code(&self) -> PathBuf {
-        self.root.join(&self.run)
+        self.root.join(&self.run).join(CODE)
     }
 
-    pub(super) fn socket(&self, host: u64) -> PathBuf {
-        self.sockets.join(format!("{host}.sock"))
+    pub(super) fn plain(&self) -> &Path {
+        &self.plain
+    }
+
+    /// The same as [`Self::folder`], unless that has an awkward path.
+    pub(super) fn plain_folder(&self, number: u64) -> PathBuf {
+        self.plain.join(number.to_string())
+    }
+
+    /// Each socket gets a folder, so that a sandbox can show it without the others.
+    pub(super) fn socket(&self, host: u64) -> io::Result<PathBuf> {
+        let folder = self.plain_folder(host);
+        fs::create_dir_all(&folder).map(|()| folder.join("socket"))
     }
 
     pub(super) fn remove(&self) {
@@ -67,10 +87,10 @@ fn remove(root: &Path) {
         let owned =
             fs::symlink_metadata(&outside).is_ok_and(|it| it.uid() == rustix::process::geteuid().as_raw());
         if named && owned {
-            _ = fs::remove_dir_all(outside);
+            remove_all(&outside);
         }
     }
-    _ = fs::remove_dir_all(root);
+    remove_all(root);
 }
 
 #[cfg(test)]
@@ -84,12 +104,12 @@ mod tests {
         let home = tempfile::tempdir().unwrap();
         let root = home.path().join("long-".repeat(40)).join("run");
         let killed = Scratch::create(&root).unwrap();
-        UnixListener::bind(killed.socket(u64::from(u32::MAX))).unwrap();
+        UnixListener::bind(killed.socket(u64::from(u32::MAX)).unwrap()).unwrap();
 
         let next = Scratch::create(&root).unwrap();
-        assert_ne!(next.socket(1), killed.socket(1));
-        assert!(!killed.sockets.exists());
+        assert_ne!(next.plain_folder(1), killed.plain_folder(1));
+        assert!(!killed.plain.exists());
         next.remove();
-        assert!(!next.sockets.exists() && !root.exists());
+        assert!(!next.plain.exists() && !root.exists());
     }
 }

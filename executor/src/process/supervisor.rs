@@ -16,14 +16,37 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::runtimes::Invocation;
+use super::view;
+
 /// The first argument. The others are a folder to remove at the end, and the command.
-pub(super) const ARGUMENT: &str = "--supervise-instance";
+const ARGUMENT: &str = "--supervise-instance";
 
 /// Time for a runtime to flush its output and run its exit handlers.
 const GRACE: Duration = Duration::from_millis(500);
 
 /// What shells answer for a command that can't be run.
 const CANNOT_RUN: u8 = 127;
+
+/// Starts a command under a supervisor, and gives their output. Closing the child's standard input
+/// stops them. `folder` is removed when they end.
+pub(super) fn spawn(
+    helper: &Path,
+    folder: &Path,
+    invocation: Invocation,
+    start_in: Option<&Path>,
+) -> io::Result<(tokio::process::Child, pipe::Receiver)> {
+    let (reader, writer) = io::pipe()?;
+    let reader = pipe::Receiver::from_owned_fd(reader.into())?;
+    let mut command = tokio::process::Command::new(helper);
+    command.arg0("fn-supervisor").arg(ARGUMENT).arg(folder).args(invocation.words);
+    command.env_clear().envs(invocation.variables).process_group(0);
+    command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer);
+    if let Some(folder) = start_in {
+        command.current_dir(folder);
+    }
+    Ok((command.spawn()?, reader))
+}
 
 /// Supervises a runtime if this process was started for that, and returns the code to exit with.
 pub(super) fn supervise_if_requested() -> Option<ExitCode> {
@@ -66,7 +89,10 @@ fn supervise(program: &OsString, args: Vec<OsString>) -> io::Result<u8> {
             _ = daemon.read_u8() => {}
             _ = terminate.recv() => {}
         }
-        _ = process::kill_process(child, Signal::TERM);
+        // bubblewrap passes no signal on, but does wait for what it has started.
+        let wrapped = Path::new(program).ends_with(view::PROGRAM);
+        let runtime = wrapped.then(|| children_of(child).pop()).flatten();
+        _ = process::kill_process(runtime.unwrap_or(child), Signal::TERM);
         Ok(tokio::time::timeout(GRACE, exit).await.unwrap_or(signalled(Signal::KILL.as_raw())))
     })
 }
@@ -82,26 +108,31 @@ fn signalled(signal: i32) -> u8 {
     (128 + signal) as u8
 }
 
+fn children_of(parent: Pid) -> Vec<Pid> {
+    let parent = parent.as_raw_nonzero().to_string();
+    let child = |entry: std::fs::DirEntry| {
+        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        let stat = std::fs::read(entry.path().join("stat")).ok()?;
+        // After the name, which may hold anything, come the state and the parent.
+        let fields = stat.rsplit(|byte| *byte == b')').next()?;
+        (fields.split(|byte| *byte == b' ').nth(2)? == parent.as_bytes()).then_some(pid)
+    };
+    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(child).collect()
+}
+
 /// Kills children until there are none. Each death hands its own children over to this process, and
 /// a child's id can't be reused before it is collected here, so no stranger is ever hit.
 #[cfg(target_os = "linux")]
 fn kill_descendants() {
-    let own = process::getpid().as_raw_nonzero().to_string();
     while let Ok(ended) = process::wait(WaitOptions::NOHANG) {
         if ended.is_some() {
             continue;
         }
-        let Ok(processes) = std::fs::read_dir("/proc") else { break };
-        for entry in processes.flatten() {
-            let pid = entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?));
-            let Some((pid, Ok(stat))) = pid.map(|pid| (pid, std::fs::read(entry.path().join("stat")))) else {
-                continue;
-            };
-            // After the name, which may hold anything, come the state and the parent.
-            let fields = stat.rsplit(|byte| *byte == b')').next().unwrap_or_default();
-            if fields.split(|byte| *byte == b' ').nth(2) == Some(own.as_bytes()) {
-                _ = process::kill_process(pid, Signal::KILL);
-            }
+        if !Path::new("/proc/self").exists() {
+            break;
+        }
+        for child in children_of(process::getpid()) {
+            _ = process::kill_process(child, Signal::KILL);
         }
         std::thread::sleep(Duration::from_millis(2));
     }

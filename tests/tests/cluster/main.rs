@@ -1,6 +1,7 @@
 //! The installed chart on a real Kubernetes, through its router. `.ci/cluster` runs these.
 
 mod availability;
+mod builds;
 mod chart;
 mod cli;
 mod executors;

@@ -1,8 +1,14 @@
 //! Whole-system tests: the real programs, driven as a user drives them.
 
+mod builds;
 mod cli;
+<<<<<<< HEAD
 mod edge;
 mod lifecycle;
+=======
+mod examples;
+mod sandbox;
+>>>>>>> 540627f (wip)
 mod triggers;
 mod wasm;
 

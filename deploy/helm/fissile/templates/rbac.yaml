@@ -46,6 +46,10 @@ rules:
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]
     verbs: [list, watch, create, patch, delete]
+  # Each build runs in a pod of its own.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, create]
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]

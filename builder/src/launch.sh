@@ -1,0 +1,35 @@
+#!/bin/sh
+# Runs its arguments as the build command of SRC_PKG, and checks that they made DEPLOY_PKG.
+set -eu
+exec 2>&1
+
+# In a pod the source arrives later, and belongs to the fetcher's user.
+if [ ! -e "$SRC_PKG" ]; then
+    until [ -e "$SRC_PKG-sent" ]; do sleep 0.1 2>/dev/null || sleep 1; done
+    cp -RP "$SRC_PKG-sent" "$SRC_PKG"
+fi
+cd "$SRC_PKG" 2>/dev/null || cd "${SRC_PKG%/*}"
+
+# A script from Windows may have a byte-order mark and carriage returns, and has no executable bit.
+mark=$(printf '\357\273\277')
+return=$(printf '\r')
+for word in "$@"; do
+    case $word in /* | *..*) continue ;; esac
+    if [ ! -f "./$word" ] || [ -L "./$word" ]; then continue; fi
+    IFS= read -r first <"./$word" || true
+    case $first in "$mark#!"* | '#!'*"$return")
+        LC_ALL=C sed "1s/^$mark//; s/$return\$//" "./$word" >"$SRC_PKG-script"
+        cat "$SRC_PKG-script" >"./$word"
+        ;;
+    esac
+    if [ "$word" = "$1" ]; then chmod +x "./$word"; fi
+done
+
+"$@"
+
+if [ -L "$DEPLOY_PKG" ] || [ ! -e "$DEPLOY_PKG" ]; then
+    echo "The build command must make DEPLOY_PKG, as a file or a folder, and did not."
+    exit 1
+fi
+# Another user packs it.
+chmod -R a+rX "$DEPLOY_PKG" 2>/dev/null || true

@@ -1,0 +1,169 @@
+//! The spec of a builder's pod.
+
+use fissile_executor::fetcher::{self, Commander};
+use fissile_executor::pods::{Config, merge};
+use fissile_resources::{Resource, Validate};
+use k8s_openapi::api::core::v1::Pod;
+use serde_json::{Value, json};
+
+use crate::workshop::launch;
+use crate::{Failure, Order};
+
+pub(super) const BUILDER: &str = "builder";
+pub(super) const FETCHER: &str = "fetcher";
+/// Fission's own builders have the second label, and are not ours to delete.
+pub(super) const SELECTOR: &str = "app.kubernetes.io/managed-by=fissile,owner=buildermgr";
+const PACKAGES: &str = "/packages";
+/// How long after its time limit a pod stops by itself, should no daemon be there to stop it.
+const DEADLINE_SLACK_SECONDS: u64 = 60;
+
+pub(super) struct Template {
+    fetcher: Value,
+    pull_policy: String,
+}
+
+impl Template {
+    pub(super) fn new(config: &Config, commander: &Commander) -> Self {
+        let fetcher = json!({
+            "name": FETCHER,
+            "image": config.fetcher_image,
+            "imagePullPolicy": config.fetcher_pull_policy,
+            "command": ["/usr/local/bin/fissile-fetcher"],
+            "env": commander.variables(PACKAGES, false),
+            "resources": config.fetcher_resources,
+            "volumeMounts": [
+                {"name": "packages", "mountPath": PACKAGES},
+                {"name": "fetcher-state", "mountPath": fetcher::MEMORY},
+            ],
+            "securityContext": {
+                "allowPrivilegeEscalation": false,
+                "readOnlyRootFilesystem": true,
+                "capabilities": {"drop": ["ALL"]},
+            },
+        });
+        Self { fetcher, pull_policy: config.runtime_pull_policy.clone() }
+    }
+
+    pub(super) fn pod(&self, order: &Order) -> Result<Pod, Failure> {
+        let (package, environment) = (&order.package, &order.environment.spec);
+        let invalid = |cause: String| Failure::Build(format!("the environment can't be used: {cause}"));
+        // A cluster has checked only the schema, and this is what keeps a pod off its node.
+        order.environment.validate().map_err(|faults| invalid(faults.to_string()))?;
+        let mut builder = json!({
+            "image": environment.builder.image,
+            "imagePullPolicy": self.pull_policy,
+            "volumeMounts": [{"name": "packages", "mountPath": PACKAGES}],
+        });
+        merge(&mut builder, &environment.builder.container);
+        builder["name"] = BUILDER.into();
+        let mut spec = json!({
+            "containers": [builder, {"name": FETCHER}],
+            "volumes": [{"name": "packages", "emptyDir": {}}, {"name": "fetcher-state", "emptyDir": {}}],
+            "enableServiceLinks": false,
+        });
+        if !environment.image_pull_secret.is_empty() {
+            spec["imagePullSecrets"] = json!([{"name": environment.image_pull_secret}]);
+        }
+        merge(&mut spec, &environment.builder.podspec);
+        if !(spec["containers"][0].is_object() && spec["containers"][1].is_object()) {
+            return Err(invalid("its builder's container and podspec must be objects".into()));
+        }
+
+        let (asked, mut fetcher) = (&spec["containers"][1], self.fetcher.clone());
+        merge(
+            &mut fetcher,
+            &json!({"resources": asked["resources"], "securityContext": asked["securityContext"]}),
+        );
+        spec["containers"][1] = fetcher;
+        let builder = &mut spec["containers"][0];
+        let paths = order.paths(PACKAGES).map(|(name, value)| json!({"name": name, "value": value}));
+        merge(builder, &json!({"env": paths}));
+        // Kubernetes expands `$(NAME)` in a command.
+        builder["command"] = launch(&order.command).iter().map(|word| word.replace('$', "$$")).collect();
+        // These were written for the image's server, which doesn't run.
+        for field in ["args", "livenessProbe", "readinessProbe", "startupProbe"] {
+            builder[field] = Value::Null;
+        }
+        let fixed = json!({
+            "restartPolicy": "Never",
+            "automountServiceAccountToken": false,
+            "terminationGracePeriodSeconds": 1,
+            "activeDeadlineSeconds": order.time_limit.as_secs().min(1 << 30) + DEADLINE_SLACK_SECONDS,
+        });
+        merge(&mut spec, &fixed);
+        check(&spec).map_err(|cause| invalid(cause.into()))?;
+
+        let stem: String =
+            package.name().chars().take(40).map(|it| if it == '.' { '-' } else { it }).collect();
+        let metadata = json!({
+            "name": format!("{stem}-build{}", order.source.trim_start_matches("source")),
+            "labels": {
+                "app.kubernetes.io/managed-by": "fissile",
+                "owner": "buildermgr",
+                "envName": order.environment.name(),
+                "envNamespace": order.environment.namespace(),
+            },
+            "ownerReferences": [
+                {"apiVersion": "fission.io/v1", "kind": "Package", "name": package.name(), "uid": package.uid()},
+            ],
+        });
+        serde_json::from_value(json!({"metadata": metadata, "spec": spec}))
+            .map_err(|it| invalid(it.to_string()))
+    }
+}
+
+/// Keeps the API's credentials out, as in a function's pod.
+fn check(spec: &Value) -> Result<(), &'static str> {
+    let volumes = spec["volumes"].as_array().into_iter().flatten();
+    let mut projected = volumes.filter_map(|volume| volume["projected"]["sources"].as_array()).flatten();
+    match projected.any(|source| !source["serviceAccountToken"].is_null()) {
+        true => Err("it may not mount a service-account token"),
+        false => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use fissile_resources::{Environment, Package, Resource};
+    use serde_json::{Value, json};
+
+    use super::Template;
+    use crate::{Failure, Order};
+
+    fn pod(podspec: Value) -> Result<Value, Failure> {
+        let builder = json!({"image": "fission/go-builder", "command": "build -v", "podspec": podspec});
+        let spec = json!({"version": 3, "runtime": {"image": "fission/go-env"}, "builder": builder});
+        let environment = Environment::from_json(&json!({"metadata": {"name": "go"}, "spec": spec})).unwrap();
+        let order = Order::new(Package::named("default", "p"), environment.into(), Duration::from_secs(60))?;
+        let template =
+            Template { fetcher: json!({"name": "fetcher", "image": "ours"}), pull_policy: "Never".into() };
+        Ok(json!(template.pod(&order)?)["spec"].take())
+    }
+
+    #[test]
+    fn a_podspec_is_merged_but_keeps_our_command_and_fetcher() {
+        let builder = json!({"name": "builder", "command": ["/builder"], "args": ["/packages"], "env": [{"name": "A", "value": "b"}]});
+        let containers = json!([builder, {"name": "fetcher", "image": "theirs"}]);
+        let spec = pod(json!({"nodeSelector": {"disk": "fast"}, "containers": containers})).unwrap();
+        let (builder, fetcher) = (&spec["containers"][0], &spec["containers"][1]);
+        assert_eq!(
+            [&spec["nodeSelector"]["disk"], &fetcher["image"], &builder["env"][0]["value"]],
+            ["fast", "ours", "b"]
+        );
+        assert_eq!(
+            [&builder["command"][0], &builder["command"][4], &builder["command"][5]],
+            ["/bin/sh", "build", "-v"]
+        );
+        assert!(builder["args"].is_null() && spec["automountServiceAccountToken"] == false);
+    }
+
+    #[test]
+    fn the_node_and_the_api_stay_out_of_reach() {
+        let token = json!({"name": "t", "projected": {"sources": [{"serviceAccountToken": {"path": "t"}}]}});
+        for podspec in [json!({"hostNetwork": true}), json!({"volumes": [token]}), json!({"containers": 1})] {
+            assert!(matches!(pod(podspec.clone()), Err(Failure::Build(_))), "{podspec}");
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Where builds run, and what is the same in every such place.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use fissile_resources::{Environment, Package};
+use fissile_storage::Digest;
+
+use crate::Log;
+
+/// Commands run without a shell, so these would not do what their author meant.
+const SHELL_SYNTAX: [char; 11] = [';', '|', '&', '`', '$', '(', ')', '<', '>', '\n', '\r'];
+
+/// Runs builds.
+#[async_trait]
+pub trait Workshop: Send + Sync + 'static {
+    /// Called once, before any build. Removes what an earlier daemon's builds left behind.
+    async fn open(&self) {}
+
+    /// Builds, and stores the result. Dropping the future ends the build and removes its files.
+    async fn build(&self, order: &Order, log: &Log) -> Result<Digest, Failure>;
+}
+
+/// One attempt at a build.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Order {
+    /// What to build.
+    pub package: Package,
+    /// What to build it with.
+    pub environment: Arc<Environment>,
+    /// The program and its arguments. Never empty.
+    pub command: Vec<String>,
+    /// The file name of `SRC_PKG`.
+    pub source: String,
+    /// The file name of `DEPLOY_PKG`.
+    pub result: String,
+    /// How long it may take. The caller enforces this for as long as it runs itself.
+    pub time_limit: Duration,
+}
+
+/// Why a build gave no result.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Failure {
+    /// The package or its environment is at fault.
+    #[error("{0}")]
+    Build(String),
+    /// The platform is at fault, and another attempt may work.
+    #[error("{0}")]
+    Platform(String),
+}
+
+impl Failure {
+    pub(crate) fn exited(order: &Order, code: i32) -> Self {
+        Self::Build(format!("`{}` exited with code {code}", order.command.join(" ")))
+    }
+}
+
+impl Order {
+    pub(crate) fn new(
+        package: Package,
+        environment: Arc<Environment>,
+        time_limit: Duration,
+    ) -> Result<Self, Failure> {
+        if !environment.spec.has_builder() {
+            return Err(Failure::Build(format!(
+                "environment {:?} can't build: it needs a builder image, and version 2 or later",
+                package.spec.environment.name
+            )));
+        }
+        let commands = [package.spec.build_command.trim(), environment.spec.builder.command.trim()];
+        let line = commands.into_iter().find(|line| !line.is_empty()).unwrap_or("/build");
+        if let Some(found) = line.chars().find(|it| SHELL_SYNTAX.contains(it)) {
+            return Err(Failure::Build(format!(
+                "the build command {line:?} holds {found:?}, but no shell reads it; move it to a script"
+            )));
+        }
+        let command = line.split_whitespace().map(String::from).collect();
+        let source = format!("source-{}", suffix());
+        let result = format!("{source}-{}", suffix());
+        Ok(Self { package, environment, command, source, result, time_limit })
+    }
+
+    /// `SRC_PKG` and `DEPLOY_PKG`, for a build that sees its files in `folder`.
+    pub(crate) fn paths(&self, folder: &str) -> [(&'static str, String); 2] {
+        [("SRC_PKG", &self.source), ("DEPLOY_PKG", &self.result)]
+            .map(|(variable, name)| (variable, format!("{folder}/{name}")))
+    }
+}
+
+/// The command line that runs a build command, in a process and in a pod alike.
+pub(crate) fn launch(command: &[String]) -> Vec<String> {
+    let shell = ["/bin/sh", "-c", include_str!("launch.sh"), "builder"];
+    shell.into_iter().map(String::from).chain(command.iter().cloned()).collect()
+}
+
+fn suffix() -> String {
+    std::iter::repeat_with(fastrand::lowercase).take(6).collect()
+}
