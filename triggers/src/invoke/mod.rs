@@ -226,3 +226,6 @@ fn blame(call: &Call, status: StatusCode, reply: &Reply) -> CallError {
         None => CallError::Failed(format!("the function answered {status}")),
     }
 }
+
+#[cfg(test)]
+mod tests;
