@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fissile_resources::{ExecutorType, Faults, Function, Kind, Resource, Validate};
+use fissile_resources::{Environment, ExecutorType, Faults, Function, Kind, Resource, Validate};
 use serde_json::{Map, Value, json};
 
 use super::merge;
@@ -54,6 +54,9 @@ impl Wanted {
                 merge(&mut labels, &identity("environment", environment));
                 if environment.spec.allow_access_to_external_network {
                     annotations["sidecar.istio.io/inject"] = "false".into();
+                }
+                if plan.sandboxed {
+                    labels[Environment::SANDBOXED] = "true".into();
                 }
                 if plan.sandboxed || environment.annotation(UNLOADS) == Some("true") {
                     annotations[UNLOADS] = "true".into();

@@ -7,6 +7,7 @@ mod cli;
 mod executors;
 mod ingress;
 mod triggers;
+mod wasm;
 
 /// A Python function that answers with this text.
 fn answering(text: &str) -> String {
