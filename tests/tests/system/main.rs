@@ -2,13 +2,10 @@
 
 mod builds;
 mod cli;
-<<<<<<< HEAD
 mod edge;
 mod lifecycle;
-=======
 mod examples;
 mod sandbox;
->>>>>>> 540627f (wip)
 mod triggers;
 mod wasm;
 
