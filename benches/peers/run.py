@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import cold
+import fleet
 import held
 import warm
 from processes import Stage
@@ -16,7 +17,7 @@ from processes import Stage
 def build() -> Path:
     """Returns the folder of the release binaries."""
     root = Path(__file__).parents[2]
-    packages = ["-p", "fissile", "-p", "fissile-router", "-p", "fissile-benches"]
+    packages = ["--workspace", "--exclude=fissile-tests"]
     subprocess.run(["cargo", "build", "--release", *packages], cwd=root, check=True)
     metadata = subprocess.check_output(["cargo", "metadata", "--format-version=1", "--no-deps"], cwd=root)
     return Path(json.loads(metadata)["target_directory"]) / "release"
@@ -31,6 +32,7 @@ def main() -> None:
         "release": held.release,
         "overload": held.overload,
         "cold": cold.run,
+        "fleet": fleet.run,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"{', '.join(groups)} (default: all)")

@@ -9,6 +9,7 @@ mod commands;
 mod demo;
 mod flags;
 mod git;
+mod insight;
 mod objects;
 mod services;
 mod spec;
@@ -22,8 +23,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     commands::{
-        archive, canary, check, config, environment, function, package, queue, route, timer, token, version,
-        watch,
+        archive, canary, check, config, environment, function, package, queue, recorder, records, route,
+        timer, token, top, version, watch,
     },
     target::{Context, Globals},
 };
@@ -79,6 +80,16 @@ enum ClientCommand {
     /// Manage canaries, which move a route to a new function in steps
     #[command(subcommand, visible_alias = "canary-config")]
     Canary(canary::Command),
+    /// Manage recorders, which keep requests and their responses
+    #[command(subcommand)]
+    Recorder(recorder::Command),
+    /// Show what recorders have kept
+    #[command(subcommand)]
+    Records(records::Command),
+    /// Send a recorded request again
+    Replay(records::Replay),
+    /// Show what each function is doing, live
+    Top(top::Args),
     /// Manage packages: code as source, or ready to run
     #[command(subcommand, visible_alias = "pkg")]
     Package(package::Command),
@@ -144,6 +155,10 @@ impl ClientCommand {
             Self::Queue(command) => command.run(context).await,
             Self::Watch(command) => command.run(context).await,
             Self::Canary(command) => command.run(context).await,
+            Self::Recorder(command) => command.run(context).await,
+            Self::Records(command) => command.run(context).await,
+            Self::Replay(args) => args.run(context).await,
+            Self::Top(args) => args.run(context).await,
             Self::Package(command) => command.run(context).await,
             Self::Spec(command) => command.run(context).await,
             Self::Archive(command) => command.run(context).await,

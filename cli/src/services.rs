@@ -1,7 +1,7 @@
 //! Reaching the router and the storage service: directly on this machine, and through a
 //! port-forward in a cluster.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use fissile_protocol::signing::{Key, Service};
 use fissile_resources::{Error, Kind, Query, Secret};
 use fissile_storage::{Client, Credential, http_client};
@@ -12,7 +12,7 @@ use tokio::net::{TcpListener, TcpStream};
 
 use crate::{
     output::scalar,
-    target::{Platform, variable},
+    target::{Local, Platform, variable},
 };
 
 const ROUTER: &str = "application=fission-router";
@@ -31,6 +31,15 @@ pub(crate) fn http() -> Result<reqwest::Client> {
 fn given_url(name: &str) -> Option<String> {
     let url = variable(name)?.trim_end_matches('/').to_owned();
     Some(if url.contains("://") { url } else { format!("http://{url}") })
+}
+
+impl Local {
+    /// A client of the local API, which trusts only its CA.
+    pub(crate) fn http(&self) -> Result<reqwest::Client> {
+        let roots: Result<Vec<_>, _> =
+            self.roots.iter().map(|der| reqwest::Certificate::from_der(der)).collect();
+        Ok(direct().tls_certs_only(roots?).build()?)
+    }
 }
 
 impl Platform {
@@ -60,10 +69,11 @@ impl Platform {
     async fn connect_storage(&self) -> Result<Client> {
         let given = given_url("FISSION_STORAGESVC_URL");
         if let (None, Some(local)) = (&given, &self.local) {
-            let roots: Result<Vec<_>, _> =
-                local.roots.iter().map(|der| reqwest::Certificate::from_der(der)).collect();
-            let http = direct().tls_certs_only(roots?).build()?;
-            return Ok(Client::new(http, &local.api, Credential::Token(local.home.credentials()?.token))?);
+            return Ok(Client::new(
+                local.http()?,
+                &local.api,
+                Credential::Token(local.home.credentials()?.token),
+            )?);
         }
         let url = match given {
             Some(url) => url,
@@ -74,7 +84,7 @@ impl Platform {
     }
 
     /// The key for signing requests to a service, unless the platform has signing off.
-    async fn key(&self, service: Service) -> Result<Option<Key>> {
+    pub(crate) async fn key(&self, service: Service) -> Result<Option<Key>> {
         let master = match (variable("FISSION_INTERNAL_AUTH_SECRET"), &self.local) {
             (Some(master), _) => master.into_bytes(),
             (None, Some(local)) => local.home.credentials()?.internal_secret.into_bytes(),
@@ -116,32 +126,39 @@ impl Platform {
         }
     }
 
-    /// A loopback URL that leads to one of a Service's pods, for as long as the command runs.
+    /// A URL for each daemon of a cluster.
+    pub(crate) async fn daemons(&self) -> Result<Vec<String>> {
+        self.forward_to(usize::MAX, &self.service(STORAGE).await?, None).await
+    }
+
     async fn forward(&self, service: &Value, port: Option<u16>) -> Result<String> {
+        Ok(self.forward_to(1, service, port).await?.remove(0))
+    }
+
+    /// Loopback URLs that lead to between one and `most` of a Service's pods, for as long as the
+    /// command runs.
+    async fn forward_to(&self, most: usize, service: &Value, port: Option<u16>) -> Result<Vec<String>> {
         let [namespace, name] = ["namespace", "name"].map(|key| scalar(&service["metadata"][key]));
         let selector = service["spec"]["selector"].as_object().into_iter().flatten();
         let selector: Vec<_> = selector.map(|(key, value)| format!("{key}={}", scalar(value))).collect();
-        anyhow::ensure!(!selector.is_empty(), "Service {namespace}/{name} selects no pods");
-        let pods = self
-            .store
-            .raw()
-            .list(Kind::POD, &Query::namespace(&namespace).labels(selector.join(",")))
-            .await?;
-        let pod = pods.items.into_iter().find(is_ready);
-        let pod = pod.with_context(|| format!("no pod of Service {namespace}/{name} is ready"))?;
-        let port = port.or_else(|| target_port(service, &pod));
-        let port = port.with_context(|| format!("Service {namespace}/{name} has no usable port"))?;
-
-        let (pods, pod) =
-            (Api::<Pod>::namespaced(self.kube.clone(), &namespace), scalar(&pod["metadata"]["name"]));
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let url = format!("http://{}", listener.local_addr()?);
-        tokio::spawn(async move {
-            while let Ok((connection, _)) = listener.accept().await {
-                tokio::spawn(tunnel(pods.clone(), pod.clone(), port, connection));
-            }
-        });
-        Ok(url)
+        ensure!(!selector.is_empty(), "Service {namespace}/{name} selects no pods");
+        let query = Query::namespace(&namespace).labels(selector.join(","));
+        let (pods, mut urls) = (self.store.raw().list(Kind::POD, &query).await?.items, Vec::new());
+        for pod in pods.into_iter().filter(is_ready).take(most) {
+            let port = port.or_else(|| target_port(service, &pod));
+            let port = port.with_context(|| format!("Service {namespace}/{name} has no usable port"))?;
+            let (api, pod) =
+                (Api::<Pod>::namespaced(self.kube.clone(), &namespace), scalar(&pod["metadata"]["name"]));
+            let listener = TcpListener::bind("127.0.0.1:0").await?;
+            urls.push(format!("http://{}", listener.local_addr()?));
+            tokio::spawn(async move {
+                while let Ok((connection, _)) = listener.accept().await {
+                    tokio::spawn(tunnel(api.clone(), pod.clone(), port, connection));
+                }
+            });
+        }
+        ensure!(!urls.is_empty(), "no pod of Service {namespace}/{name} is ready");
+        Ok(urls)
     }
 }
 

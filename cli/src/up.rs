@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use fissile_control::{Config, Daemon, home::Home};
-use fissile_router::{Metrics, Server, Signals, Watch};
+use fissile_router::{Feed, Metrics, Server, Signals};
 use serde_json::json;
 use tracing_subscriber::EnvFilter;
 
@@ -58,7 +58,7 @@ async fn serve(
     signals: &mut Signals,
 ) -> Result<()> {
     let credentials = daemon.credentials();
-    let feed = Watch::new(&format!("http://{}", daemon.addresses().feed), &credentials.feed_token)?;
+    let feed = Feed::new(&format!("http://{}", daemon.addresses().feed), &credentials.feed_token)?;
     if with_demo {
         demo::deploy(daemon.store()).await.context("can't deploy the demo")?;
     }

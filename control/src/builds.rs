@@ -30,7 +30,7 @@ impl BuildOptions {
     }
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     let duration = fissile_resources::parse_duration(text).filter(|it| !it.is_zero());
     duration.ok_or("expected a duration above zero, such as 90s or 1h")
 }

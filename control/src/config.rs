@@ -9,7 +9,7 @@ use fissile_executor::process::ImageMapping;
 use metrics_exporter_prometheus::PrometheusHandle;
 
 use crate::home::Home;
-use crate::{BrokerOptions, BuildOptions};
+use crate::{BrokerOptions, BuildOptions, InsightOptions};
 
 const API: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8890);
 const FEED: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8891);
@@ -41,6 +41,9 @@ pub struct Options {
     /// The platform's own message brokers.
     #[command(flatten)]
     pub brokers: BrokerOptions,
+    /// How much of logs and recordings is kept, and where logs are forwarded.
+    #[command(flatten)]
+    pub insight: InsightOptions,
 }
 
 impl Default for Options {
@@ -53,6 +56,7 @@ impl Default for Options {
             map_image: Vec::new(),
             builds: BuildOptions::default(),
             brokers: BrokerOptions::default(),
+            insight: InsightOptions::default(),
         }
     }
 }

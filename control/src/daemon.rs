@@ -15,6 +15,7 @@ use tonic::transport::{Identity, Server};
 
 use crate::api::{self, Api};
 use crate::home::{self, Credentials};
+use crate::insight::{self, Insight};
 use crate::leader::{Leader, Parts};
 use crate::pods::Pods;
 use crate::triggers::Triggers;
@@ -42,6 +43,9 @@ pub enum Error {
     /// The feed's certificate or key can't be used.
     #[error("can't use the feed's certificate and key: {0}")]
     FeedTls(String),
+    /// Logs can't be forwarded as asked.
+    #[error("can't forward logs to InfluxDB: {0}")]
+    InfluxDb(String),
     /// Triggers can't call the router.
     #[error(transparent)]
     Router(#[from] fissile_triggers::RouterInvokerError),
@@ -71,6 +75,7 @@ pub struct Daemon {
     tasks: JoinSet<()>,
     brokers: BrokerOptions,
     triggers: Option<Triggers>,
+    insight: Insight,
 }
 
 impl Daemon {
@@ -79,6 +84,7 @@ impl Daemon {
         let Config { home, options, feed_listen, feed_tls, metrics, shutdown_grace: grace } = config;
         let feed_server = feed_server(feed_tls)?;
         let credentials = home.prepare()?;
+        let insight = Insight::new(&options.insight)?;
         // The store's lock keeps a second daemon away from everything else in the folder.
         let store = Store::open(&home.store())?;
         let (api_listener, api_address) = bind("--api-listen", options.api_listen).await?;
@@ -97,6 +103,8 @@ impl Daemon {
         backend.max_hosts = options.max_instances.map(usize::from);
         (backend.sandbox, backend.images) = (!options.no_sandbox, options.map_image);
         backend.hidden.extend(options.archive_store.map(PathBuf::from).filter(|place| place.is_dir()));
+        let (employed, collect_logs) = insight::from_processes(insight.logs.clone());
+        backend.employed = Some(employed);
         let backend =
             Arc::new(Processes::new(backend).map_err(|error| Error::File(home.path().into(), error))?);
         let tls = home.publish_api(api_address)?;
@@ -110,8 +118,10 @@ impl Daemon {
             workshop: Arc::new(fissile_builder::Local::new(backend.clone(), archives.clone())),
             builds: options.builds.limits(),
             feed: gate.clone(),
+            insight: insight.clone(),
         })
         .await;
+        tasks.spawn(collect_logs);
         let feed = feed::Service { token: credentials.feed_token.clone(), gate };
         tasks.spawn(feed.serve(feed_server, feed_listener));
         if let Some(((listener, _), recorder)) = metrics {
@@ -122,16 +132,29 @@ impl Daemon {
             fissile_storage::Access::default().token(&credentials.token).signed(&credentials.internal_secret);
         let storage = fissile_storage::routes(archives, access);
         let api = Api::new(store.clone(), &credentials.token).internal_secret(&credentials.internal_secret);
-        let api = api.instances(Arc::new(Pods(backend)));
+        let api = api.instances(Arc::new(Pods(backend))).guarded(insight.routes());
         let api = tokio::spawn(api::serve(api_listener, tls, api, storage, stopping.clone()));
         let (brokers, triggers) = (options.brokers, None);
-        Ok(Self { addresses, credentials, store, leader, grace, stopping, api, tasks, brokers, triggers })
+        Ok(Self {
+            addresses,
+            credentials,
+            store,
+            leader,
+            grace,
+            stopping,
+            api,
+            tasks,
+            brokers,
+            triggers,
+            insight,
+        })
     }
 
     /// Starts timers and message queue triggers, which call functions at a router's internal URL.
     /// It is a step of its own because a router can't be started before its daemon.
     pub fn start_triggers(&mut self, router_url: &str) -> Result<(), Error> {
         let secret = &self.credentials.internal_secret;
+        self.insight.replay_through(router_url, secret);
         self.triggers = Some(Triggers::start(&self.store, None, router_url, secret, &self.brokers)?);
         Ok(())
     }

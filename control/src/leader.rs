@@ -10,6 +10,7 @@ use fissile_resources::Store;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use crate::insight::Insight;
 use crate::routes::Routes;
 use crate::status::Statuses;
 use crate::{canary, feed};
@@ -22,6 +23,7 @@ pub(crate) struct Parts {
     pub(crate) workshop: Arc<dyn Workshop>,
     pub(crate) builds: Limits,
     pub(crate) feed: feed::Gate,
+    pub(crate) insight: Insight,
 }
 
 pub(crate) struct Leader {
@@ -32,10 +34,10 @@ pub(crate) struct Leader {
 impl Leader {
     /// Returns once the store has been read and the feed is open.
     pub(crate) async fn start(parts: Parts) -> Self {
-        let Parts { store, backend, archives, workshop, builds, feed } = parts;
+        let Parts { store, backend, archives, workshop, builds, feed, insight } = parts;
         let mut tasks = JoinSet::new();
         let (executor, news) = Executor::start(&store, backend).await;
-        let (statuses, write_statuses) = Statuses::new(store.clone(), news);
+        let (statuses, write_statuses) = Statuses::new(store.clone(), insight.board.clone(), news);
         let (routes, follow_routes) = Routes::load(&store, statuses).await;
         tasks.spawn(write_statuses);
         tasks.spawn(follow_routes);
@@ -44,7 +46,8 @@ impl Leader {
         let calls = canary::Calls::default();
         // A canary can be cut off at any point, so it needs no notice.
         tasks.spawn(canary::run(store.clone(), calls.clone(), CancellationToken::new()));
-        feed.open(executor.clone(), routes, calls);
+        tasks.spawn(insight.clone().run(store));
+        feed.open(feed::Sources { executor: executor.clone(), routes, calls, insight });
         Self { executor, tasks }
     }
 

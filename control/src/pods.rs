@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use fissile_executor::process::{Chunk, HostInfo, Phase, Processes};
+use fissile_executor::process::{Chunk, HostInfo, Output, Phase, Processes};
 use fissile_resources::{Environment, Resource};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use jiff::Timestamp;
@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use crate::api::{Instance, Instances, LogLine, LogOptions};
 
 /// A longer line is split, so that output without line breaks can't pile up.
-const LONGEST_LINE: usize = 64 * 1024;
+pub(crate) const LONGEST_LINE: usize = 64 * 1024;
 
 pub(crate) struct Pods(pub(crate) Arc<Processes>);
 
@@ -31,23 +31,27 @@ impl Instances for Pods {
         let mut hosts = self.0.hosts().into_iter();
         let output =
             hosts.find(|host| host.name == name && *host.environment.name.namespace == *namespace)?.output;
-        let (mut splitter, mut position) = (Splitter::default(), 0);
-        let mut past = splitter.split(output.read(&mut position));
-        if !options.follow {
-            past.extend(splitter.finish());
-        }
-        past.drain(..options.tail_lines.map_or(0, |tail| past.len().saturating_sub(tail)));
-        let future = stream::unfold(options.follow.then_some((output, splitter, position)), |state| async {
-            let (output, mut splitter, mut position) = state?;
-            if !output.wait(position).await {
-                return Some((Vec::from_iter(splitter.finish()), None));
-            }
-            let lines = splitter.split(output.read(&mut position));
-            Some((lines, Some((output, splitter, position))))
-        });
-        let lines = stream::iter(past).chain(future.flat_map(stream::iter));
-        Some(lines.filter(move |line| std::future::ready(options.since <= Some(line.time))).boxed())
+        Some(lines(output, options))
     }
+}
+
+pub(crate) fn lines(output: Output, options: LogOptions) -> BoxStream<'static, LogLine> {
+    let (mut splitter, mut position) = (Splitter::default(), 0);
+    let mut past = splitter.split(output.read(&mut position));
+    if !options.follow {
+        past.extend(splitter.finish());
+    }
+    past.drain(..options.tail_lines.map_or(0, |tail| past.len().saturating_sub(tail)));
+    let future = stream::unfold(options.follow.then_some((output, splitter, position)), |state| async {
+        let (output, mut splitter, mut position) = state?;
+        if !output.wait(position).await {
+            return Some((Vec::from_iter(splitter.finish()), None));
+        }
+        let lines = splitter.split(output.read(&mut position));
+        Some((lines, Some((output, splitter, position))))
+    });
+    let lines = stream::iter(past).chain(future.flat_map(stream::iter));
+    lines.filter(move |line| std::future::ready(options.since <= Some(line.time))).boxed()
 }
 
 fn instance(host: &HostInfo) -> Instance {
@@ -58,6 +62,9 @@ fn instance(host: &HostInfo) -> Instance {
     label("environmentNamespace", environment.namespace());
     label("environmentUid", environment.uid());
     label("executorType", "poolmgr");
+    if host.environment.shared {
+        label(Environment::SHARED, "true");
+    }
     if host.environment.sandboxed {
         label(Environment::SANDBOXED, "true");
     }

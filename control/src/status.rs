@@ -11,6 +11,7 @@ use fissile_resources::{Condition, Environment, Error, Function, HttpTrigger, Re
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
+use crate::insight::Board;
 use crate::routes::Verdict;
 
 const CONDITION_DELAY: Duration = Duration::from_millis(100);
@@ -31,13 +32,14 @@ type Key = (&'static str, Name);
 pub(crate) struct Statuses(mpsc::UnboundedSender<(Name, Verdict)>);
 
 impl Statuses {
-    /// The future does the writing, for the executor's statuses too.
+    /// The future does the writing, for the executor's statuses too, which it also shows on `board`.
     pub(crate) fn new(
         store: Store,
+        board: Board,
         executor: mpsc::UnboundedReceiver<Status>,
     ) -> (Self, impl Future<Output = ()>) {
         let (sender, verdicts) = mpsc::unbounded_channel();
-        let writer = Writer { store, pending: HashMap::new(), order: BTreeSet::new() };
+        let writer = Writer { store, board, pending: HashMap::new(), order: BTreeSet::new() };
         (Self(sender), writer.run(executor, verdicts))
     }
 
@@ -47,6 +49,7 @@ impl Statuses {
 }
 
 struct Writer {
+    board: Board,
     store: Store,
     pending: HashMap<Key, (Instant, Report)>,
     order: BTreeSet<(Instant, Key)>,
@@ -63,15 +66,21 @@ impl Writer {
             tokio::select! {
                 // News first, so that the queues stay short and nothing outdated is written.
                 biased;
-                Some(status) = executor.recv() => match status {
-                    Status::Function(name, state) => self.queue(name, Report::Function(state), CONDITION_DELAY),
-                    Status::Instances(name, state) => self.queue(name, Report::Function(state), INSTANCES_DELAY),
-                    Status::Environment(name, state) => self.queue(name, Report::Environment(state), CONDITION_DELAY),
-                },
+                Some(status) = executor.recv() => self.hear(status),
                 Some((name, verdict)) = verdicts.recv() => self.queue(name, Report::Route(verdict), CONDITION_DELAY),
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => self.write_next().await,
                 else => return,
             }
+        }
+    }
+
+    fn hear(&mut self, status: Status) {
+        self.board.hear(&status);
+        match status {
+            Status::Function(name, state) => self.queue(name, Report::Function(state), CONDITION_DELAY),
+            Status::Instances(name, state) => self.queue(name, Report::Function(state), INSTANCES_DELAY),
+            Status::Environment(name, state) => self.queue(name, Report::Environment(state), CONDITION_DELAY),
+            Status::ColdStart(_) | Status::Removed(_) => {}
         }
     }
 

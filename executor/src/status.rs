@@ -2,13 +2,17 @@
 
 use crate::{Fault, Name};
 
-/// A change that belongs in an object's status.
+/// News of a function or an environment.
 #[derive(Clone, Debug)]
 pub enum Status {
     /// Of a function.
     Function(Name, FunctionState),
     /// Of a function, when only its number of instances has changed.
     Instances(Name, FunctionState),
+    /// A function has had a cold start.
+    ColdStart(Name),
+    /// A function is gone.
+    Removed(Name),
     /// Of an environment.
     Environment(Name, EnvironmentState),
 }

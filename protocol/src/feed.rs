@@ -18,6 +18,9 @@ pub const SILENCE_LIMIT: Duration = Duration::from_secs(7);
 /// The slot count of an endpoint that takes any number of requests.
 pub const UNLIMITED_SLOTS: u32 = u32::MAX;
 
+/// What stands for a credential in a recording.
+pub const REDACTED: &str = "REDACTED";
+
 impl From<change::Kind> for Change {
     fn from(kind: change::Kind) -> Self {
         Self { kind: Some(kind) }

@@ -19,6 +19,9 @@ pub const SIGNATURE_HEADER: &str = "x-fission-auth-signature";
 /// The header that selects a key made by [`Key::for_namespace`].
 pub const NAMESPACE_HEADER: &str = "x-fission-auth-namespace";
 
+/// On a router's internal listener, a path after this is served as if a caller had asked for it.
+pub const REPLAY_PREFIX: &str = "/fissile-replay";
+
 const MAX_SKEW_SECONDS: u64 = 60;
 
 /// A service that takes signed requests.
@@ -33,6 +36,8 @@ pub enum Service {
     Fetcher,
     /// A pod's builder.
     Builder,
+    /// The daemon's logs, recordings and live figures.
+    Insight,
 }
 
 impl Service {
@@ -42,6 +47,7 @@ impl Service {
             Self::Storage => "storagesvc",
             Self::Fetcher => "fetcher",
             Self::Builder => "builder",
+            Self::Insight => "insight",
         }
     }
 }

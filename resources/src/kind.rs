@@ -36,6 +36,8 @@ impl Kind {
         Self::new(FISSION, "KubernetesWatchTrigger", "kuberneteswatchtriggers");
     /// [`CanaryConfig`](crate::CanaryConfig).
     pub const CANARY_CONFIG: Self = Self::new(FISSION, "CanaryConfig", "canaryconfigs");
+    /// [`Recorder`](crate::Recorder).
+    pub const RECORDER: Self = Self::new(FISSION, "Recorder", "recorders");
     /// [`Secret`](crate::Secret).
     pub const SECRET: Self = Self::new("v1", "Secret", "secrets");
     /// [`ConfigMap`](crate::ConfigMap).
@@ -46,7 +48,7 @@ impl Kind {
     pub const SERVICE: Self = Self::new("v1", "Service", "services").short(&["svc"]);
 
     /// The kinds that the platform is configured with.
-    pub const STORED: [Self; 10] = [
+    pub const STORED: [Self; 11] = [
         Self::ENVIRONMENT,
         Self::PACKAGE,
         Self::FUNCTION,
@@ -55,6 +57,7 @@ impl Kind {
         Self::MESSAGE_QUEUE_TRIGGER,
         Self::KUBERNETES_WATCH_TRIGGER,
         Self::CANARY_CONFIG,
+        Self::RECORDER,
         Self::SECRET,
         Self::CONFIG_MAP,
     ];

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     CanaryConfig, Environment, Function, HttpTrigger, Kind, KubernetesWatchTrigger, MessageQueueTrigger,
-    Package, TimeTrigger, record::Schema, validate::METHODS,
+    Package, Recorder, TimeTrigger, record::Schema, validate::METHODS,
 };
 
 const READY: (&str, &str) = ("Ready", ".status.conditions[?(@.type==\"Ready\")].status");
@@ -34,6 +34,12 @@ pub fn columns(kind: Kind) -> &'static [(&'static str, &'static str)] {
         }
         Kind::KUBERNETES_WATCH_TRIGGER => &[("Type", ".spec.type"), TARGET, READY],
         Kind::CANARY_CONFIG => &[("Trigger", ".spec.trigger"), ("Status", ".status.status")],
+        Kind::RECORDER => &[
+            ("Function", ".spec.function"),
+            ("Triggers", ".spec.triggers"),
+            ("Enabled", ".spec.enabled"),
+            READY,
+        ],
         Kind::SECRET => &[("Type", ".type")],
         Kind::POD => &[READY, ("Status", ".status.phase"), ("Function", ".metadata.labels.functionName")],
         _ => &[],
@@ -60,6 +66,7 @@ pub fn schema(kind: Kind) -> Value {
         Kind::MESSAGE_QUEUE_TRIGGER => MessageQueueTrigger::schema(),
         Kind::KUBERNETES_WATCH_TRIGGER => KubernetesWatchTrigger::schema(),
         Kind::CANARY_CONFIG => CanaryConfig::schema(),
+        Kind::RECORDER => Recorder::schema(),
         _ => return Value::schema(),
     };
     schema["required"] = json!(["spec"]);

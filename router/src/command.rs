@@ -9,7 +9,7 @@ use std::{
 use clap::Parser;
 use tracing_subscriber::EnvFilter;
 
-use crate::{Error, Metrics, Options, Server, Signals, Watch};
+use crate::{Error, Feed, Metrics, Options, Server, Signals};
 
 /// Routes requests to functions, following a Fissile control daemon.
 #[derive(Parser)]
@@ -54,7 +54,7 @@ async fn run(command: Command) -> Result<(), Error> {
     let token = secret(command.feed_token_file.as_deref(), "FISSILE_FEED_TOKEN", "feed-token")?;
     let token =
         token.ok_or_else(|| Error::Setting("the feed needs a token: pass --feed-token-file".into()))?;
-    let mut feed = Watch::new(&command.feed, &token)?;
+    let mut feed = Feed::new(&command.feed, &token)?;
     match (&command.feed_ca, command.feed.starts_with("https:")) {
         (Some(path), true) => {
             feed = feed.trust(&std::fs::read(path).map_err(|error| Error::file(path, error))?)?

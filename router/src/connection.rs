@@ -1,6 +1,13 @@
 //! Sets up one caller's connection: TLS if any, then HTTP/1.1 or HTTP/2.
 
-use std::{io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+use std::{
+    future::poll_fn,
+    io,
+    net::SocketAddr,
+    pin::{Pin, pin},
+    sync::Arc,
+    task::Poll,
+};
 
 use hyper::{
     server::conn::{http1, http2},
@@ -12,10 +19,12 @@ use tokio::{net::TcpStream, time::sleep};
 
 use crate::{
     accept::{Door, Seat, Worker},
-    activity::{Activity, Transport, Watched},
+    activity::Activity,
+    direct,
     exchange::{self, Streams},
     patience::{LAST_CALL, supervise},
     server::Shared,
+    socket::{Socket, Transport},
 };
 
 const MAX_HEADERS: usize = 256;
@@ -40,17 +49,15 @@ pub(crate) async fn serve(stream: std::net::TcpStream, address: SocketAddr, door
     let shared = &caller.worker.shared;
     if let Door::Tls(acceptor) = &caller.door {
         // Boxed, so that plain connections don't carry TLS's state around.
-        if let Some(stream) = Box::pin(opening(shared, acceptor.accept(stream))).await.map(Box::new) {
-            let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-            Box::pin(serve_http(stream, http2, &caller, seat)).await;
+        if let Some(stream) = Box::pin(handshake(shared, acceptor.accept(stream))).await.map(Box::new) {
+            Box::pin(serve_http(Socket::new(stream, caller.clone(), seat), &caller)).await;
         }
-    } else if let Some(http2) = opening(shared, starts_with_http2(&stream)).await {
-        serve_http(stream, http2, &caller, seat).await;
+    } else {
+        serve_http(Socket::new(stream, caller.clone(), seat), &caller).await;
     }
 }
 
-/// Bounds the steps before a connection's first request.
-async fn opening<T>(shared: &Shared, step: impl Future<Output = io::Result<T>>) -> Option<T> {
+async fn handshake<T>(shared: &Shared, step: impl Future<Output = io::Result<T>>) -> Option<T> {
     let give_up = async {
         if shared.stop.run_until_cancelled(sleep(shared.options.limits.header_timeout)).await.is_none() {
             sleep(LAST_CALL).await;
@@ -59,37 +66,56 @@ async fn opening<T>(shared: &Shared, step: impl Future<Output = io::Result<T>>) 
     tokio::select! { biased; outcome = step => outcome.ok(), () = give_up => None }
 }
 
-async fn starts_with_http2(stream: &TcpStream) -> io::Result<bool> {
-    const PREFACE: &[u8; 4] = b"PRI ";
-    loop {
-        let mut start = [0; PREFACE.len()];
-        match stream.peek(&mut start).await? {
-            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-            seen if seen < PREFACE.len() && PREFACE.starts_with(&start[..seen]) => {
-                sleep(Duration::from_millis(20)).await
-            }
-            _ => return Ok(start == *PREFACE),
+async fn serve_http(mut socket: Socket<impl Transport>, caller: &Arc<Caller>) {
+    let connection = async move {
+        if let Ok(direct::Stop::Unusual) = direct::serve(&mut socket, caller).await {
+            Box::pin(serve_with_hyper(socket, caller)).await;
         }
-    }
+    };
+    supervise(pin!(connection), caller).await;
 }
 
-async fn serve_http(stream: impl Transport, http2: bool, caller: &Arc<Caller>, seat: Seat) {
+async fn serve_with_hyper(mut socket: Socket<impl Transport>, caller: &Arc<Caller>) {
+    const HTTP2_PREFACE: &[u8] = b"PRI ";
+    while socket.unread.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(&socket.unread) {
+        if poll_fn(|cx| socket.poll_fill(cx)).await.is_err() {
+            return;
+        }
+    }
+    let http2 = socket.unread.starts_with(HTTP2_PREFACE) && !caller.activity.has_had_request();
     let limits = &caller.worker.shared.options.limits;
-    let socket = TokioIo::new(Watched::new(stream, caller.clone(), seat));
-    let service = service_fn(|request| exchange::begin(caller, request));
+    let (socket, service) =
+        (TokioIo::new(socket), service_fn(|request| exchange::for_hyper(caller, request)));
     if http2 {
+        caller.activity.set_http2();
         let mut builder = http2::Builder::new(Streams { send_timeout: limits.send_timeout });
         builder.max_concurrent_streams(MAX_HTTP2_STREAMS).max_header_list_size(limits.max_header_bytes);
         let mut connection = Box::pin(builder.serve_connection(socket, service));
-        supervise(connection.as_mut(), http2::Connection::graceful_shutdown, caller, true).await;
+        drive(connection.as_mut(), http2::Connection::graceful_shutdown, caller).await;
     } else {
         let (mut builder, header_bytes) = (http1::Builder::new(), limits.max_header_bytes as usize);
         builder.title_case_headers(true).max_headers(MAX_HEADERS).header_read_timeout(None);
         builder.max_header_size(header_bytes).max_buf_size(header_bytes.max(BUFFER_BYTES));
         // hyper looks for a hang-up by reading, which takes a second buffer for every request.
-        // `Watched` does without. TLS says goodbye in data, so there hyper must read.
+        // `Socket` does without. TLS says goodbye in data, so there hyper must read.
         builder.half_close(!matches!(caller.door, Door::Tls(_)));
         let connection = pin!(builder.serve_connection(socket, service).with_upgrades());
-        supervise(connection, http1::UpgradeableConnection::graceful_shutdown, caller, false).await;
+        drive(connection, http1::UpgradeableConnection::graceful_shutdown, caller).await;
     }
+}
+
+/// `close` asks the connection to finish what it has and take no more.
+async fn drive<C: Future>(mut connection: Pin<&mut C>, close: fn(Pin<&mut C>), caller: &Caller) {
+    let mut closed = false;
+    poll_fn(|cx| {
+        // Polled first, so that it has taken up a request that is already here.
+        while connection.as_mut().poll(cx).is_pending() {
+            if !caller.activity.is_closing() || std::mem::replace(&mut closed, true) {
+                return Poll::Pending;
+            }
+            close(connection.as_mut());
+        }
+        Poll::Ready(())
+    })
+    .await;
 }

@@ -2,52 +2,71 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
-use hyper::body::Incoming;
-use router_core::{Miss, forward::ResponseBody};
+use http::{HeaderValue, Method, Response, StatusCode, Version, header, request::Parts};
+use router_core::{Miss, forward::ResponseBody, service::RouterService};
 
-use crate::{accept::Door, connection::Caller, framing, observe::Observation, reply, server::Shared};
+use crate::{accept::Door, exchange::Exchange, framing, internal, reply, server::Shared, upload::Upload};
 
-/// `saw_length` is whether the request's head had a `Content-Length` on the wire.
 pub(crate) async fn handle(
-    caller: &Caller,
-    mut request: Request<Incoming>,
-    saw_length: bool,
-    observation: &mut Option<Box<Observation>>,
+    exchange: &mut Exchange,
+    request: &mut Parts,
+    mut body: Upload,
 ) -> Response<ResponseBody> {
-    let (worker, shared) = (&caller.worker, &*caller.worker.shared);
-    let (ambiguity, http1) = (framing::ambiguity(&request, saw_length), request.version() < Version::HTTP_2);
-    let mut response = if let Some(ambiguity) = ambiguity {
-        reply::text(StatusCode::BAD_REQUEST, &format!("400 bad request: {ambiguity}"))
-    } else if let Some(response) = probe(shared, &caller.door, &request) {
-        response
-    } else if let Door::Metrics = caller.door {
-        scrape(shared, &request).await
-    } else {
-        *observation = shared.observer.as_ref().map(|observer| observer.begin(&mut request, caller.address));
-        if let Door::Internal = caller.door {
-            Box::pin(shared.verifier.serve(&worker.internal, request, &caller.peer)).await
-        } else if let Some(login) = &shared.login
-            && !login.admits(&request, &shared.router)
-        {
-            Box::pin(login.answer(request)).await
-        } else if request.uri().path() == "/_version" {
-            own_path(&request, version)
-        } else {
-            let is_root = request.uri().path() == "/" && request.method() == Method::GET;
-            let response = worker.public.handle(request, Some(&caller.peer)).await;
-            match response.extensions().get::<Miss>() {
-                Some(_) if is_root => reply::empty(StatusCode::OK),
-                // A 404 would be cached, and believed.
-                Some(_) if !shared.router.is_ready() => {
-                    reply::text(StatusCode::SERVICE_UNAVAILABLE, "503 the routes are not loaded yet")
-                }
-                _ => response,
-            }
+    let Exchange { caller, observation, recording, saw_length } = exchange;
+    let (worker, shared) = (&*caller.worker, &*caller.worker.shared);
+    let (ambiguity, http1) = (framing::ambiguity(request, *saw_length), request.version < Version::HTTP_2);
+    let mut response = 'answer: {
+        if let Some(ambiguity) = ambiguity {
+            break 'answer reply::text(StatusCode::BAD_REQUEST, &format!("400 bad request: {ambiguity}"));
+        } else if let Some(response) = probe(shared, &caller.door, request) {
+            break 'answer response;
+        } else if let Door::Metrics = caller.door {
+            break 'answer Box::pin(scrape(shared, request)).await;
         }
+        *observation = shared.observer.as_ref().map(|observer| observer.begin(request, caller.address));
+        let (mut service, mut replayed): (&RouterService, _) = (&worker.public, false);
+        if let Door::Internal = caller.door {
+            match Box::pin(shared.verifier.admit(request, body)).await {
+                Ok(bytes) => body = Upload::Whole(bytes),
+                Err(status) => break 'answer reply::empty(status),
+            }
+            replayed = request.headers.contains_key("x-fission-replayed");
+            match internal::replayed_target(&request.uri) {
+                Some(target) => request.uri = target,
+                None => service = &worker.internal,
+            }
+        } else if let Some(login) = &shared.login
+            && !login.admits(request, &shared.router)
+        {
+            break 'answer Box::pin(login.answer(request, body)).await;
+        } else if request.uri.path() == "/_version" {
+            break 'answer own_path(request, version);
+        }
+        let routed = service.route(request);
+        match &routed {
+            Ok(matched) if shared.recorder.is_on() && !replayed => {
+                *recording = shared.recorder.begin(matched, request, &mut body);
+            }
+            Err(_) if matches!(caller.door, Door::Internal) => {}
+            Err(_) if request.uri.path() == "/" && request.method == Method::GET => {
+                break 'answer reply::empty(StatusCode::OK);
+            }
+            // A 404 would be cached, and believed.
+            Err(_) if !shared.router.is_ready() => {
+                break 'answer reply::text(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "503 the routes are not loaded yet",
+                );
+            }
+            _ => {}
+        }
+        service.serve(routed, request, body, Some(&caller.peer)).await
     };
     if let Some(observation) = observation {
         observation.saw_head(&mut response);
+    }
+    if let Some(recording) = recording {
+        recording.saw_head(&mut response);
     }
     let last = ambiguity.is_some() || shared.leaving.load(Relaxed);
     if last && http1 && response.status() != StatusCode::SWITCHING_PROTOCOLS {
@@ -57,8 +76,8 @@ pub(crate) async fn handle(
 }
 
 /// Health and readiness, on every listener and ahead of any route.
-fn probe<B>(shared: &Shared, door: &Door, request: &Request<B>) -> Option<Response<ResponseBody>> {
-    let healthy = match request.uri().path() {
+fn probe(shared: &Shared, door: &Door, request: &Parts) -> Option<Response<ResponseBody>> {
+    let healthy = match request.uri.path() {
         "/router-healthz" => true,
         "/healthz" if matches!(door, Door::Internal | Door::Metrics) => true,
         "/readyz" => shared.router.is_ready() && !shared.leaving.load(Relaxed),
@@ -69,20 +88,16 @@ fn probe<B>(shared: &Shared, door: &Door, request: &Request<B>) -> Option<Respon
     }))
 }
 
-fn own_path<B>(
-    request: &Request<B>,
-    answer: impl FnOnce() -> Response<ResponseBody>,
-) -> Response<ResponseBody> {
-    match *request.method() {
+fn own_path(request: &Parts, answer: impl FnOnce() -> Response<ResponseBody>) -> Response<ResponseBody> {
+    match request.method {
         Method::GET | Method::HEAD => answer(),
         _ if is_preflight(request) => reply::empty(StatusCode::FORBIDDEN),
         _ => miss(Miss::MethodNotAllowed),
     }
 }
 
-pub(crate) fn is_preflight<B>(request: &Request<B>) -> bool {
-    request.method() == Method::OPTIONS
-        && request.headers().contains_key(header::ACCESS_CONTROL_REQUEST_METHOD)
+pub(crate) fn is_preflight(request: &Parts) -> bool {
+    request.method == Method::OPTIONS && request.headers.contains_key(header::ACCESS_CONTROL_REQUEST_METHOD)
 }
 
 pub(crate) fn miss(miss: Miss) -> Response<ResponseBody> {
@@ -105,8 +120,8 @@ fn version() -> Response<ResponseBody> {
     reply::json(StatusCode::OK, &body)
 }
 
-async fn scrape(shared: &Shared, request: &Request<Incoming>) -> Response<ResponseBody> {
-    if request.uri().path() != "/metrics" {
+async fn scrape(shared: &Shared, request: &Parts) -> Response<ResponseBody> {
+    if request.uri.path() != "/metrics" {
         return miss(Miss::NotFound);
     }
     // The feed runs on this runtime, and many series take long to render.

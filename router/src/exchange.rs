@@ -3,9 +3,10 @@
 use std::{
     cell::Cell,
     convert::Infallible,
+    future::poll_fn,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
@@ -14,35 +15,63 @@ use http::{Request, Response, Version};
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 use router_core::forward::{ForwardError, ResponseBody};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Sleep, sleep};
 
-use crate::{connection::Caller, edge, observe::Observation};
+use crate::{connection::Caller, edge, observe::Observation, record::Recording, upload::Upload};
 
-pub(crate) fn begin(
+pub(crate) fn for_hyper(
     caller: &Arc<Caller>,
     request: Request<Incoming>,
 ) -> impl Future<Output = Result<Response<Reply>, Infallible>> + use<> {
-    let (saw_length, http2) = (caller.activity.begin_request(), request.version() == Version::HTTP_2);
-    let mut exchange = Exchange { caller: caller.clone(), observation: None };
+    let (mut exchange, (mut head, body)) = (Exchange::begin(caller), request.into_parts());
     async move {
-        let response = edge::handle(&exchange.caller, request, saw_length, &mut exchange.observation).await;
-        Ok(response.map(|body| Reply { body, exchange, http2 }))
+        let response = edge::handle(&mut exchange, &mut head, Upload::Streamed(body)).await;
+        Ok(response.map(|body| Reply { body, exchange, http2: head.version == Version::HTTP_2 }))
     }
 }
 
 /// Lives until the response has been handed over or abandoned.
-struct Exchange {
-    caller: Arc<Caller>,
-    observation: Option<Box<Observation>>,
+pub(crate) struct Exchange {
+    pub(crate) caller: Arc<Caller>,
+    pub(crate) observation: Option<Box<Observation>>,
+    pub(crate) recording: Option<Box<Recording>>,
+    /// Whether hyper was given a head that had a `Content-Length`.
+    pub(crate) saw_length: bool,
+}
+
+impl Exchange {
+    pub(crate) fn begin(caller: &Arc<Caller>) -> Self {
+        let saw_length = caller.activity.begin_request();
+        Self { caller: caller.clone(), observation: None, recording: None, saw_length }
+    }
+
+    /// The response's next frame, as seen by whatever is watching.
+    pub(crate) fn poll_frame(
+        &mut self,
+        body: &mut ResponseBody,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, ForwardError>>> {
+        let frame = ready!(Pin::new(&mut *body).poll_frame(cx));
+        if let (Some(observation), Some(frame)) = (&mut self.observation, &frame) {
+            observation.saw_piece(frame.as_ref().map(|frame| frame.data_ref().map_or(0, Bytes::len)));
+        }
+        if let Some(recording) = &mut self.recording {
+            recording.response.saw(frame.as_ref(), body.is_end_stream());
+        }
+        Poll::Ready(frame)
+    }
 }
 
 impl Drop for Exchange {
     fn drop(&mut self) {
         self.caller.activity.end_request();
-        if let Some((observation, observer)) =
-            self.observation.take().zip(self.caller.worker.shared.observer.as_ref())
+        if let Some(observation) = self.observation.take()
+            && let Some(observer) = &self.caller.worker.shared.observer
         {
             observer.finish(*observation);
+        }
+        if let Some(recording) = self.recording.take() {
+            recording.finish();
         }
     }
 }
@@ -58,15 +87,13 @@ impl Body for Reply {
     type Error = ForwardError;
 
     fn poll_frame(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, ForwardError>>> {
-        let frame = Pin::new(&mut self.body).poll_frame(cx);
-        if self.http2 {
-            _ = AWAITING_CALLER.try_with(|since| since.set(frame.is_ready().then(Instant::now)));
-        }
-        if let (Some(observation), Poll::Ready(Some(frame))) = (&mut self.exchange.observation, &frame) {
-            observation.saw_frame(frame);
+        let Self { body, exchange, http2 } = self.get_mut();
+        let frame = exchange.poll_frame(body, cx);
+        if *http2 {
+            GAVE_FRAME.set(Some(frame.is_ready()));
         }
         frame
     }
@@ -80,9 +107,9 @@ impl Body for Reply {
     }
 }
 
-tokio::task_local! {
-    /// When an HTTP/2 stream's body last gave a frame, if it hasn't been asked for another since.
-    static AWAITING_CALLER: Cell<Option<Instant>>;
+thread_local! {
+    /// Whether a body gave a frame when it was last asked, during this poll of an HTTP/2 stream.
+    static GAVE_FRAME: Cell<Option<bool>> = const { Cell::new(None) };
 }
 
 /// Runs HTTP/2 streams. A caller can stall one by flow control without blocking the socket, and
@@ -94,15 +121,18 @@ pub(crate) struct Streams {
 
 impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Streams {
     fn execute(&self, stream: F) {
-        let limit = self.send_timeout;
-        let stalled = async move {
-            while AWAITING_CALLER.with(Cell::get).is_none_or(|since| since.elapsed() < limit) {
-                sleep(limit / 4).await;
+        // Boxed, since a task's future is moved several times on its way in.
+        let (mut stream, limit) = (Box::pin(stream), self.send_timeout);
+        let mut stalled: Option<Pin<Box<Sleep>>> = None;
+        tokio::spawn(poll_fn(move |cx| {
+            GAVE_FRAME.set(None);
+            if stream.as_mut().poll(cx).is_ready() {
+                return Poll::Ready(());
             }
-        };
-        let watched = async {
-            tokio::select! { biased; () = stream => {}, () = stalled => {} }
-        };
-        tokio::spawn(AWAITING_CALLER.scope(Cell::new(None), watched));
+            if let Some(awaits_caller) = GAVE_FRAME.get() {
+                stalled = awaits_caller.then(|| Box::pin(sleep(limit)));
+            }
+            stalled.as_mut().map_or(Poll::Pending, |timer| timer.as_mut().poll(cx))
+        }));
     }
 }

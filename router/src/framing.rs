@@ -1,6 +1,6 @@
 //! Spots requests that two servers could read differently.
 
-use http::{Request, Version};
+use http::{Version, request::Parts};
 
 /// Looks for `Content-Length` in a request's head as it is read.
 ///
@@ -51,9 +51,9 @@ impl HeadScanner {
 }
 
 /// What is ambiguous about a request, if anything.
-pub(crate) fn ambiguity<B>(request: &Request<B>, saw_length: bool) -> Option<&'static str> {
+pub(crate) fn ambiguity(request: &Parts, saw_length: bool) -> Option<&'static str> {
     let (mut hosts, mut codings) = (0, 0);
-    for (name, value) in request.headers() {
+    for (name, value) in &request.headers {
         match name.as_str() {
             "host" if value.to_str().is_err() => return Some("the Host header is not ASCII"),
             "host" => hosts += 1,
@@ -66,7 +66,7 @@ pub(crate) fn ambiguity<B>(request: &Request<B>, saw_length: bool) -> Option<&'s
         }
     }
     match hosts {
-        0 if request.version() == Version::HTTP_11 => Some("no Host header"),
+        0 if request.version == Version::HTTP_11 => Some("no Host header"),
         0 | 1 => None,
         _ => Some("more than one Host header"),
     }

@@ -2,16 +2,16 @@
 
 use std::time::{Duration, SystemTime};
 
-use bytes::BytesMut;
-use fissile_protocol::signing::{self, Key, Message, SIGNATURE_HEADER, Service, Signature, TIMESTAMP_HEADER};
-use http::{Request, Response, StatusCode};
+use bytes::{Bytes, BytesMut};
+use fissile_protocol::signing::{
+    self, Key, Message, REPLAY_PREFIX, SIGNATURE_HEADER, Service, Signature, TIMESTAMP_HEADER,
+};
+use http::{StatusCode, Uri, request::Parts};
 use http_body::Body;
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
-use router_core::{Peer, forward::ResponseBody, service::RouterService};
+use http_body_util::BodyExt;
 use tokio::sync::Semaphore;
 
-use crate::{edge, reply};
+use crate::{edge, upload::Upload};
 
 const MAX_BODY_BYTES: usize = 64 << 20;
 /// A signature covers the body, so anyone can make us buffer one. This bounds them all together.
@@ -30,24 +30,17 @@ impl Verifier {
         Self { keys, unverified_bytes: Semaphore::new(MAX_UNVERIFIED_BYTES) }
     }
 
-    pub(crate) async fn serve(
-        &self,
-        service: &RouterService,
-        request: Request<Incoming>,
-        peer: &Peer,
-    ) -> Response<ResponseBody> {
-        if edge::is_preflight(&request) {
-            return reply::empty(StatusCode::FORBIDDEN);
+    /// The request's body, if its signature holds.
+    pub(crate) async fn admit(&self, head: &Parts, body: Upload) -> Result<Bytes, StatusCode> {
+        if edge::is_preflight(head) {
+            return Err(StatusCode::FORBIDDEN);
         }
-        match tokio::time::timeout(BODY_TIMEOUT, self.verify(request)).await {
-            Ok(Ok(request)) => service.handle(request, Some(peer)).await,
-            Ok(Err(status)) => reply::empty(status),
-            Err(_) => reply::empty(StatusCode::REQUEST_TIMEOUT),
-        }
+        tokio::time::timeout(BODY_TIMEOUT, self.verify(head, body))
+            .await
+            .unwrap_or(Err(StatusCode::REQUEST_TIMEOUT))
     }
 
-    async fn verify(&self, request: Request<Incoming>) -> Result<Request<Full<bytes::Bytes>>, StatusCode> {
-        let (head, mut body) = request.into_parts();
+    async fn verify(&self, head: &Parts, mut body: Upload) -> Result<Bytes, StatusCode> {
         let header = |name| head.headers.get(name).map(|value| value.as_bytes());
         let signature =
             Signature::parse(header(TIMESTAMP_HEADER), header(SIGNATURE_HEADER), SystemTime::now());
@@ -70,8 +63,18 @@ impl Verifier {
         let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
         let message = Message { method: head.method.as_str(), target, body_sha256: signing::digest(&bytes) };
         match self.keys.iter().any(|key| key.verify(message, &signature).is_ok()) {
-            true => Ok(Request::from_parts(head, Full::new(bytes.freeze()))),
+            true => Ok(bytes.freeze()),
             false => Err(StatusCode::UNAUTHORIZED),
         }
     }
+}
+
+/// What a replayed request first asked for.
+pub(crate) fn replayed_target(uri: &Uri) -> Option<Uri> {
+    uri.path_and_query()?
+        .as_str()
+        .strip_prefix(REPLAY_PREFIX)
+        .filter(|rest| rest.starts_with('/'))?
+        .parse()
+        .ok()
 }

@@ -4,15 +4,14 @@ use std::time::Duration;
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use hmac::{Hmac, KeyInit, Mac};
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, header, request::Parts};
 use http_body_util::{BodyExt, Limited};
-use hyper::body::Incoming;
 use router_core::{Miss, Router, forward::ResponseBody};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use crate::{Error, command::variable, edge, options, reply};
+use crate::{Error, command::variable, edge, options, reply, upload::Upload};
 
 const MAX_LOGIN_BYTES: usize = 8 * 1024;
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -59,37 +58,33 @@ impl Login {
     }
 
     /// Whether the request goes on to routing. If not, [`Self::answer`] it.
-    pub(crate) fn admits<B>(&self, request: &Request<B>, router: &Router) -> bool {
-        if request.uri().path() == self.settings.auth_path {
+    pub(crate) fn admits(&self, request: &Parts, router: &Router) -> bool {
+        if request.uri.path() == self.settings.auth_path {
             return false;
         }
         // Browsers send no credentials with a preflight. One that the router answers reaches no function.
-        if edge::is_preflight(request) {
-            let mut head = Request::new(()).into_parts().0;
-            (head.method, head.uri, head.headers) =
-                (Method::OPTIONS, request.uri().clone(), request.headers().clone());
-            if router.route_request(&head).is_ok_and(|matched| matched.preflight(&head).is_some()) {
-                return true;
-            }
+        if edge::is_preflight(request)
+            && router.route_request(request).is_ok_and(|it| it.preflight(request).is_some())
+        {
+            return true;
         }
-        self.check(request.headers(), now()).is_ok()
+        self.check(&request.headers, now()).is_ok()
     }
 
-    pub(crate) async fn answer(&self, request: Request<Incoming>) -> Response<ResponseBody> {
-        if request.uri().path() != self.settings.auth_path {
+    pub(crate) async fn answer(&self, request: &Parts, body: Upload) -> Response<ResponseBody> {
+        if request.uri.path() != self.settings.auth_path {
             return unauthorized(
-                self.check(request.headers(), now()).err().unwrap_or("the token is not valid yet"),
+                self.check(&request.headers, now()).err().unwrap_or("the token is not valid yet"),
             );
         }
-        if request.method() != Method::POST {
-            return if edge::is_preflight(&request) {
+        if request.method != Method::POST {
+            return if edge::is_preflight(request) {
                 reply::empty(StatusCode::FORBIDDEN)
             } else {
                 edge::miss(Miss::MethodNotAllowed)
             };
         }
-        let body =
-            tokio::time::timeout(LOGIN_TIMEOUT, Limited::new(request.into_body(), MAX_LOGIN_BYTES).collect());
+        let body = tokio::time::timeout(LOGIN_TIMEOUT, Limited::new(body, MAX_LOGIN_BYTES).collect());
         let body = body.await.ok().and_then(Result::ok).map(|body| body.to_bytes()).unwrap_or_default();
         let Ok(Value::Object(given)) =
             serde_json::from_slice(body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&body))

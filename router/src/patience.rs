@@ -18,13 +18,8 @@ use crate::{accept::Door, activity::Phase, connection::Caller, options::Limits};
 /// Once the router stops, this long is left for a request that is already on the wire.
 pub(crate) const LAST_CALL: Duration = Duration::from_millis(250);
 
-/// Drives `connection` to its end. `close` asks it to finish what it has and take no more.
-pub(crate) async fn supervise<C: Future>(
-    mut connection: Pin<&mut C>,
-    close: fn(Pin<&mut C>),
-    caller: &Caller,
-    http2: bool,
-) {
+/// Drives `connection` to its end. It is polled again whenever it has been asked to close.
+pub(crate) async fn supervise(mut connection: Pin<&mut impl Future>, caller: &Caller) {
     let shared = &caller.worker.shared;
     let mut patience = Patience::new(&shared.options.limits);
     let (mut timer, mut stop) = (pin!(sleep(patience.tick)), pin!(shared.stop.cancelled()));
@@ -44,9 +39,9 @@ pub(crate) async fn supervise<C: Future>(
                 armed = true;
                 return Poll::Pending;
             }
-            match patience.judge(caller.activity.phase(http2)) {
+            match patience.judge(caller.activity.phase()) {
                 Verdict::Wait if !stopping => {}
-                Verdict::Wait | Verdict::Close => close(connection.as_mut()),
+                Verdict::Wait | Verdict::Close => caller.activity.close(),
                 Verdict::Cut => break,
             }
             armed = false;

@@ -10,17 +10,18 @@ use std::{
     time::Duration,
 };
 
-use router_core::{Router, watch::Watch};
+use router_core::Router;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{sync::Semaphore, task::JoinSet};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
-    Error, Metrics, Options,
+    Error, Feed, Metrics, Options,
     accept::{self, Door, Worker},
     internal::Verifier,
     login::Login,
     observe::Observer,
+    record::Recorder,
     tls::Certificates,
 };
 
@@ -56,6 +57,9 @@ pub(crate) struct Shared {
     pub(crate) login: Option<Login>,
     pub(crate) verifier: Verifier,
     pub(crate) observer: Option<Observer>,
+    pub(crate) recorder: Recorder,
+    #[cfg(target_os = "linux")]
+    pub(crate) pipes: crate::direct::Pipes,
     /// Set first: readiness fails, and connections close after their next response.
     pub(crate) leaving: AtomicBool,
     /// Cancelled next: nothing more is accepted.
@@ -74,7 +78,7 @@ pub struct Server {
 impl Server {
     /// Binds the listeners and starts the workers. The feed is followed on the current tokio
     /// runtime. Internal requests must be signed with one of `secrets`.
-    pub fn start(options: Options, feed: Watch, secrets: &[String], metrics: Metrics) -> Result<Self, Error> {
+    pub fn start(options: Options, feed: Feed, secrets: &[String], metrics: Metrics) -> Result<Self, Error> {
         _ = crate::tls::provider().install_default();
         let mut background = JoinSet::new();
         let certificates = Certificates::load(&options.tls)?;
@@ -86,6 +90,9 @@ impl Server {
             login: Login::new(&options.login)?,
             verifier: Verifier::new(secrets),
             observer: Observer::start(&options.insight, &mut background)?,
+            recorder: Recorder::default(),
+            #[cfg(target_os = "linux")]
+            pipes: Default::default(),
             leaving: AtomicBool::new(false),
             stop: CancellationToken::new(),
             metrics,
@@ -133,8 +140,9 @@ impl Server {
         let (here, permits) =
             (Arc::new([Worker::current(&shared)]), Arc::new(Semaphore::new(METRICS_CONNECTIONS)));
         background.spawn(accept::accept(scrape, Door::Metrics, permits, here));
-        let router = shared.router.clone();
-        background.spawn(async move { match feed.run(router).await {} });
+        let (Feed { watch, daemon }, router, own) = (feed, shared.router.clone(), shared.clone());
+        background.spawn(async move { match watch.run(router).await {} });
+        background.spawn(async move { own.recorder.follow(&daemon).await });
         Ok(Self { addresses, shared, workers, _background: background, _end_workers: end_workers })
     }
 

@@ -48,7 +48,8 @@ async fn api(platform: &Platform) -> Result<String> {
 }
 
 async fn kinds(platform: &Platform) -> Result<String> {
-    for kind in Kind::STORED.into_iter().filter(|kind| kind.is_fission()) {
+    // Fission's own CRDs have no recorders.
+    for kind in Kind::STORED.into_iter().filter(|kind| kind.is_fission() && *kind != Kind::RECORDER) {
         platform.store.raw().list(kind, &Query::namespace(&platform.namespace)).await?;
     }
     Ok(format!("namespace {}", platform.namespace))

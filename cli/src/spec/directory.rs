@@ -20,7 +20,7 @@ use super::{
 use crate::{commands::route::collide, output::scalar};
 
 /// The order in which kinds are applied: each after those that it refers to.
-pub(super) const ORDER: [Kind; 10] = [
+pub(super) const ORDER: [Kind; 11] = [
     Kind::SECRET,
     Kind::CONFIG_MAP,
     Kind::ENVIRONMENT,
@@ -31,6 +31,7 @@ pub(super) const ORDER: [Kind; 10] = [
     Kind::MESSAGE_QUEUE_TRIGGER,
     Kind::KUBERNETES_WATCH_TRIGGER,
     Kind::CANARY_CONFIG,
+    Kind::RECORDER,
 ];
 
 #[derive(clap::Args)]

@@ -40,6 +40,8 @@ pub(super) async fn owned(platform: &Platform, specs: &Specs) -> Result<Vec<(Key
     namespaces.insert(platform.namespace.clone());
     let visible = async |kind: Kind, query: Query| match platform.store.raw().list(kind, &query).await {
         Err(Error::Refused { status: 403, .. }) => Ok(None),
+        // Fission's own CRDs have no recorders.
+        Err(Error::Refused { status: 404, .. }) if kind == Kind::RECORDER => Ok(None),
         listing => listing.map(|listing| Some(listing.items)),
     };
     let mut owned = Vec::new();

@@ -2,7 +2,7 @@
 
 use fissile_resources::{
     Archive, CanaryConfig, ConfigMap, Environment, Faults, Function, HttpTrigger, Kind,
-    KubernetesWatchTrigger, MessageQueueTrigger, Package, Resource, Secret, TimeTrigger,
+    KubernetesWatchTrigger, MessageQueueTrigger, Package, Recorder, Resource, Secret, TimeTrigger,
 };
 use serde_json::{Value, json};
 
@@ -158,6 +158,7 @@ pub(super) fn canonical(kind: Kind, value: &Value) -> Result<Value, Faults> {
         Kind::MESSAGE_QUEUE_TRIGGER => respell::<MessageQueueTrigger>(value),
         Kind::KUBERNETES_WATCH_TRIGGER => respell::<KubernetesWatchTrigger>(value),
         Kind::CANARY_CONFIG => respell::<CanaryConfig>(value),
+        Kind::RECORDER => respell::<Recorder>(value),
         Kind::CONFIG_MAP => respell::<ConfigMap>(value),
         Kind::SECRET => Secret::from_json(value).map(|mut secret| {
             for (key, text) in secret.string_data.take().unwrap_or_default() {

@@ -39,12 +39,14 @@ pub struct Api {
     instances: Option<Arc<dyn Instances>>,
     internal_secret: Option<Arc<str>>,
     extra: Router,
+    guarded: Router,
 }
 
 impl Api {
     /// Serves `store` to the bearers of `token`.
     pub fn new(store: Store, token: &str) -> Self {
-        Self { store, token: token.into(), instances: None, internal_secret: None, extra: Router::new() }
+        let (extra, guarded) = Default::default();
+        Self { store, token: token.into(), instances: None, internal_secret: None, extra, guarded }
     }
 
     /// Shows these instances as Pods.
@@ -61,6 +63,11 @@ impl Api {
         self
     }
 
+    /// Also serves these routes, behind the token.
+    pub(crate) fn guarded(self, guarded: Router) -> Self {
+        Self { guarded, ..self }
+    }
+
     /// All the routes. `extra`, the storage service, must authenticate its own requests. It is
     /// served at its own paths, and also behind the token at the proxy path of the Service `storagesvc`.
     pub fn router(mut self, extra: Router) -> Router {
@@ -68,6 +75,7 @@ impl Api {
         let api = Arc::new(self);
         discovery::routes()
             .merge(v2::routes())
+            .merge(api.guarded.clone().with_state(()))
             .route("/api/v1/{*path}", any(request::dispatch))
             .route("/apis/{group}/{version}/{*path}", any(request::dispatch))
             .layer(middleware::from_fn_with_state(api.clone(), authenticate))

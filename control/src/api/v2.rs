@@ -20,7 +20,7 @@ use super::{
     write,
 };
 
-const COLLECTIONS: [(&str, Kind); 8] = [
+const COLLECTIONS: [(&str, Kind); 9] = [
     ("/v2/packages", Kind::PACKAGE),
     ("/v2/functions", Kind::FUNCTION),
     ("/v2/environments", Kind::ENVIRONMENT),
@@ -29,6 +29,7 @@ const COLLECTIONS: [(&str, Kind); 8] = [
     ("/v2/triggers/messagequeue", Kind::MESSAGE_QUEUE_TRIGGER),
     ("/v2/watches", Kind::KUBERNETES_WATCH_TRIGGER),
     ("/v2/canaryconfigs", Kind::CANARY_CONFIG),
+    ("/v2/recorders", Kind::RECORDER),
 ];
 
 pub(super) fn routes() -> Router<Arc<Api>> {

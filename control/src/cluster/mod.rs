@@ -21,6 +21,7 @@ use self::election::Election;
 use self::ingress::Ingresses;
 pub(crate) use self::options::Options;
 use crate::daemon::{bind, feed_server};
+use crate::insight::{self, Insight};
 use crate::leader::{Leader, Parts};
 use crate::triggers::Triggers;
 use crate::{Config, feed, probes};
@@ -53,9 +54,13 @@ pub(crate) async fn run(
     servers.spawn(feed::Service { token, gate: gate.clone() }.serve(feed_server, listener));
     let (listener, _) = bind("--storage-listen", options.storage_listen).await?;
     let old_secret = variable("FISSION_INTERNAL_AUTH_SECRET_OLD").unwrap_or_default();
-    let access = fissile_storage::Access::default().signed(&secret).signed(old_secret);
+    let insight = Insight::new(&config.options.insight)?;
+    insight.replay_through(router_url, &secret);
+    let access = fissile_storage::Access::default().signed(&secret).signed(&old_secret);
+    let routes = fissile_storage::routes(archives.clone(), access)
+        .merge(insight.signed_routes(&[&secret, &old_secret]));
     let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
-    let storage = axum::serve(listener, fissile_storage::routes(archives.clone(), access));
+    let storage = axum::serve(listener, routes);
     let storage =
         tokio::spawn(storage.with_graceful_shutdown(stopping.clone().cancelled_owned()).into_future());
     if let Some((address, recorder)) = config.metrics {
@@ -71,9 +76,18 @@ pub(crate) async fn run(
     };
     let lead = async {
         let builds = config.options.builds.limits();
-        let start =
-            Leader::start(Parts { store: store.clone(), backend, archives, workshop, builds, feed: gate });
+        let collect_logs = insight::from_pods(insight.logs.clone(), store.clone(), client.clone());
+        let start = Leader::start(Parts {
+            store: store.clone(),
+            backend,
+            archives,
+            workshop,
+            builds,
+            feed: gate,
+            insight,
+        });
         let Some(mut leader) = stopping.run_until_cancelled(start).await else { return Ok(()) };
+        leader.spawn(collect_logs);
         leader.spawn(events::run(store.clone()));
         leader.spawn(Ingresses::new(client, namespace, options.ingress_class).run());
         let triggers =

@@ -14,7 +14,7 @@ pub(crate) struct Options {
     /// FISSION_INTERNAL_AUTH_SECRET, and reads POD_NAME
     #[arg(long, requires = "fetcher_image")]
     pub(crate) cluster: bool,
-    /// Where /v1/archive is served
+    /// Where archives, logs, recordings and live figures are served
     #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:8000")]
     pub(super) storage_listen: SocketAddr,
     /// How long a standby waits for a leader that has vanished

@@ -3,15 +3,14 @@
 use std::collections::VecDeque;
 use std::convert::Infallible;
 
-use fissile_executor::{Epoch, Executor};
+use fissile_executor::Epoch;
 use fissile_protocol::feed::{Change, HEARTBEAT, Part, Report, SILENCE_LIMIT, Update};
 use prost::Message;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
 use tonic::{Status, Streaming};
 
-use crate::canary::Calls;
-use crate::routes::Routes;
+use super::Sources;
 
 const UPDATE_BYTES: usize = 1 << 20;
 const LONGEST_NAME: usize = 253;
@@ -20,20 +19,14 @@ const MAX_UNAPPLIED: usize = 100_000;
 
 type Updates = mpsc::Sender<Result<Update, Status>>;
 
-pub(super) async fn run(
-    executor: Executor,
-    routes: Routes,
-    calls: Calls,
-    mut reports: Streaming<Report>,
-    updates: Updates,
-) {
+pub(super) async fn run(sources: Sources, mut reports: Streaming<Report>, updates: Updates) {
     let end = match timeout(SILENCE_LIMIT, reports.message()).await {
         Ok(Ok(Some(Report { router, .. }))) if (1..=LONGEST_NAME).contains(&router.len()) => {
             tracing::debug!(?router, "a router has connected");
             let connected = metrics::gauge!("fissile_feed_routers");
             connected.increment(1);
             let mut session = Session { updates: &updates, sequence: 0, spoke: Instant::now() };
-            let Err(end) = session.follow(&router, &executor, &routes, &calls, reports).await;
+            let Err(end) = session.follow(&router, &sources, reports).await;
             connected.decrement(1);
             match end.code() {
                 tonic::Code::DeadlineExceeded | tonic::Code::ResourceExhausted => {
@@ -60,14 +53,12 @@ impl Session<'_> {
     async fn follow(
         &mut self,
         router: &str,
-        executor: &Executor,
-        routes: &Routes,
-        calls: &Calls,
+        Sources { executor, routes, calls, insight }: &Sources,
         mut reports: Streaming<Report>,
     ) -> Result<Infallible, Status> {
         let mut link =
             executor.join(router).await.ok_or_else(|| Status::unavailable("the daemon is stopping"))?;
-        let reporter = link.reporter();
+        let (reporter, mut share) = (link.reporter(), insight.board.share());
         let (table, mut route_changes) = routes.subscribe();
         self.send(link.take_snapshot().into_iter().chain(table), Part::Snapshot, Part::SnapshotEnd).await?;
 
@@ -91,6 +82,7 @@ impl Session<'_> {
                         seen = epoch;
                     }
                     calls.record(&report.calls);
+                    share.record(&report.loads);
                     if !(report.loads.is_empty() && report.drained.is_empty() && report.yielded.is_empty()) {
                         reporter.report(seen, report).await;
                     }

@@ -197,7 +197,12 @@ impl Driver {
             let behind = self.publish(Batch { epoch: out.epoch, changes: out.changes });
             out.commands.into_iter().for_each(|command| self.calls.make(command));
             out.statuses.into_iter().for_each(|status| _ = self.statuses.send(status));
-            out.measures.into_iter().for_each(count);
+            for measure in out.measures {
+                if let Measure::ColdStart(name) = &measure {
+                    _ = self.statuses.send(Status::ColdStart(name.clone()));
+                }
+                count(measure);
+            }
             if behind.is_empty() {
                 return;
             }

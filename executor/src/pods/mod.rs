@@ -32,6 +32,7 @@ use tokio::time::Instant;
 use self::api::Api;
 use self::group::{Group, Member, Role};
 pub use self::merge::merge;
+pub use self::objects::OURS;
 use self::objects::Wanted;
 use self::pod::Pod;
 use crate::fetcher::{Commander, Fetcher};

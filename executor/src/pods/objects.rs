@@ -18,7 +18,8 @@ pub(super) const GROUP: &str = "fissile/group";
 pub(super) const REVISION: &str = "fissile/revision";
 /// The annotation by which an environment says that its runtime knows `/v2/unload`.
 pub(super) const UNLOADS: &str = "fissile/unloads";
-pub(super) const OURS: &str = "app.kubernetes.io/managed-by=fissile,fissile/group";
+/// Selects the objects, pods among them, that this backend makes.
+pub const OURS: &str = "app.kubernetes.io/managed-by=fissile,fissile/group";
 
 pub(super) const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");
 const AUTOSCALER: Kind = Kind::new("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
@@ -54,6 +55,9 @@ impl Wanted {
                 merge(&mut labels, &identity("environment", environment));
                 if environment.spec.allow_access_to_external_network {
                     annotations["sidecar.istio.io/inject"] = "false".into();
+                }
+                if plan.shared {
+                    labels[Environment::SHARED] = "true".into();
                 }
                 if plan.sandboxed {
                     labels[Environment::SANDBOXED] = "true".into();

@@ -21,6 +21,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use async_trait::async_trait;
 use fissile_environments::Installer;
 use fissile_storage::Loader;
+use tokio::sync::mpsc;
 
 use self::client::Address;
 use self::host::Host;
@@ -61,6 +62,8 @@ pub struct Config {
     pub hidden: Vec<PathBuf>,
     /// What stands for images. These come before the stock names.
     pub images: Vec<ImageMapping>,
+    /// Is sent each host as it is given its function, or a shared one as it starts, unless it is full.
+    pub employed: Option<mpsc::Sender<HostInfo>>,
 }
 
 impl Config {
@@ -75,6 +78,7 @@ impl Config {
             sandbox: true,
             hidden: Vec::new(),
             images: Vec::new(),
+            employed: None,
         }
     }
 }
@@ -93,6 +97,7 @@ pub struct Processes {
     gauge: Mutex<memory::Gauge>,
     roster: Arc<Mutex<Roster>>,
     notices: OnceLock<Notices>,
+    employed: Option<mpsc::Sender<HostInfo>>,
 }
 
 impl Processes {
@@ -120,6 +125,7 @@ impl Processes {
             gauge: Mutex::default(),
             roster: Arc::default(),
             notices: OnceLock::new(),
+            employed: config.employed,
         })
     }
 
@@ -185,8 +191,15 @@ impl Processes {
             phase: Phase::Starting,
             output: host.output.clone(),
         };
+        if environment.shared {
+            self.announce(&info);
+        }
         lock(&self.roster).live.insert(id, Entry { host: host.clone(), info, code: Default::default() });
         Ok(host)
+    }
+
+    fn announce(&self, host: &HostInfo) {
+        self.employed.iter().for_each(|listener| _ = listener.try_send(host.clone()));
     }
 
     /// Records that a host is to run a function, and names the endpoint.
@@ -201,6 +214,7 @@ impl Processes {
             endpoint.selector = number.to_string();
         } else {
             (info.workload, info.since) = (Some(workload.clone()), jiff::Timestamp::now());
+            self.announce(info);
             roster.set_phase(id, Phase::Starting);
         }
         Some((roster.live.get(&id)?.host.clone(), endpoint))

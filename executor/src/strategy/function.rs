@@ -144,6 +144,7 @@ impl Function {
             None => {
                 cx.out.publish(Kind::RemoveFunction((&self.name).into()));
                 cx.out.commands.push(Command::RemoveFunction(self.name.clone()));
+                cx.out.statuses.push(Status::Removed(self.name.clone()));
                 (self.demand, self.refusal, self.reported, self.resume) = Default::default();
             }
         }

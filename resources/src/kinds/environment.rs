@@ -68,6 +68,9 @@ impl Environment {
     /// instances of such an environment have it as a label.
     pub const SANDBOXED: &str = "fissile/sandboxed";
 
+    /// The label, set to `true`, of an instance that runs all of an environment's functions.
+    pub const SHARED: &str = "fissile/shared";
+
     /// The value of [`Self::LOCAL_COMMAND`].
     pub fn local_command(&self) -> Option<&str> {
         self.annotation(Self::LOCAL_COMMAND).filter(|command| !command.trim().is_empty())

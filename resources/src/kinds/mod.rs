@@ -65,6 +65,7 @@ mod environment;
 mod function;
 mod http_trigger;
 mod package;
+mod recorder;
 mod triggers;
 
 pub use common::*;
@@ -72,6 +73,7 @@ pub use environment::*;
 pub use function::*;
 pub use http_trigger::*;
 pub use package::*;
+pub use recorder::*;
 pub use triggers::*;
 
 /// `value` if it is above 0, else `default`.

@@ -51,6 +51,8 @@ impl Watcher {
                 Ok(Some(event)) => return event,
                 Ok(None) => {}
                 Err(Error::Expired) => self.position = None,
+                // A kind whose CRD is missing stays so for long.
+                Err(Error::Refused { status: 404, .. }) if self.pause > FIRST_PAUSE => {}
                 Err(error) => tracing::warn!("watching {}: {error}", self.kind.plural),
             }
             self.changes = None;

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::{
     CanaryConfig, ConfigMap, Environment, Fault, Faults, Function, HttpTrigger, Kind, KubernetesWatchTrigger,
-    MessageQueueTrigger, ObjectMeta, Package, Resource, Secret, TimeTrigger,
+    MessageQueueTrigger, ObjectMeta, Package, Recorder, Resource, Secret, TimeTrigger,
 };
 
 pub(crate) const METHODS: [&str; 9] =
@@ -55,6 +55,7 @@ validators! {
     MessageQueueTrigger => rules::message_queue_trigger,
     KubernetesWatchTrigger => rules::watch_trigger,
     CanaryConfig => rules::canary,
+    Recorder => rules::recorder,
     Secret => rules::secret,
     ConfigMap => rules::config_map,
 }

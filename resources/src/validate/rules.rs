@@ -3,7 +3,7 @@
 use super::{Check, METHODS, pod};
 use crate::{
     Archive, CanaryConfig, ConfigMap, Environment, FunctionReference, KubernetesWatchTrigger,
-    MessageQueueTrigger, Package, Secret, TimeTrigger,
+    MessageQueueTrigger, Package, Recorder, Secret, TimeTrigger,
 };
 
 const MAX_DATA_BYTES: usize = 1 << 20;
@@ -131,6 +131,16 @@ pub(super) fn canary(check: &mut Check<'_>, canary: &CanaryConfig) {
     check.between("spec.failurethreshold", spec.failure_threshold, 0, 100);
     check.duration("spec.duration", &spec.duration);
     check.one_of("spec.failureType", &spec.failure_type, &["status-code"]);
+}
+
+pub(super) fn recorder(check: &mut Check<'_>, recorder: &Recorder) {
+    let spec = &recorder.spec;
+    if spec.triggers.is_empty() || !spec.function.is_empty() {
+        check.name("spec.function", &spec.function);
+    }
+    for (at, trigger) in spec.triggers.iter().enumerate() {
+        check.subdomain(&format!("spec.triggers[{at}]"), trigger);
+    }
 }
 
 pub(super) fn secret(check: &mut Check<'_>, secret: &Secret) {

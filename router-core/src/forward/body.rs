@@ -33,6 +33,24 @@ impl ResponseBody {
     }
 }
 
+#[cfg(target_os = "linux")]
+impl ResponseBody {
+    /// Moves the next piece of the body into `pipe`, which must be empty, without copying it.
+    ///
+    /// Gives the number of bytes moved. 0 means that the next piece, or the end, must be taken as a
+    /// frame: only a body of known length, from an HTTP/1.1 instance, can be moved this way.
+    pub fn poll_splice(
+        &mut self,
+        cx: &mut Context<'_>,
+        pipe: std::os::fd::BorrowedFd<'_>,
+    ) -> Poll<Result<usize, ForwardError>> {
+        match &mut self.0 {
+            Kind::Http1(download) => download.poll_splice(cx, pipe),
+            _ => Poll::Ready(Ok(0)),
+        }
+    }
+}
+
 impl Default for ResponseBody {
     fn default() -> Self {
         Bytes::new().into()

@@ -1,5 +1,7 @@
 //! A socket to an instance, with the buffers and the timer that its requests reuse.
 
+#[cfg(target_os = "linux")]
+use std::os::fd::BorrowedFd;
 use std::{
     io::{self, IoSlice},
     pin::{Pin, pin},
@@ -25,20 +27,48 @@ const LARGE_READ: usize = 256 * 1024;
 pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {
     /// Whether it has neither closed nor spoken. Makes no system call while that is so.
     fn is_quiet(&self) -> bool;
+
+    /// Moves up to `limit` bytes into an empty pipe. 0 is the end.
+    #[cfg(target_os = "linux")]
+    fn poll_splice(
+        &self,
+        cx: &mut Context<'_>,
+        pipe: BorrowedFd<'_>,
+        limit: usize,
+    ) -> Poll<io::Result<usize>>;
 }
 
-impl Socket for TcpStream {
-    fn is_quiet(&self) -> bool {
-        self.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
-    }
+macro_rules! impl_socket {
+    ($stream:ty) => {
+        impl Socket for $stream {
+            fn is_quiet(&self) -> bool {
+                self.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+            }
+
+            #[cfg(target_os = "linux")]
+            fn poll_splice(
+                &self,
+                cx: &mut Context<'_>,
+                pipe: BorrowedFd<'_>,
+                limit: usize,
+            ) -> Poll<io::Result<usize>> {
+                use rustix::pipe::{SpliceFlags, splice};
+                let splice = || Ok(splice(self, None, pipe, None, limit, SpliceFlags::NONBLOCK)?);
+                loop {
+                    ready!(self.poll_read_ready(cx))?;
+                    match self.try_io(tokio::io::Interest::READABLE, splice) {
+                        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                        outcome => return Poll::Ready(outcome),
+                    }
+                }
+            }
+        }
+    };
 }
 
+impl_socket!(TcpStream);
 #[cfg(unix)]
-impl Socket for tokio::net::UnixStream {
-    fn is_quiet(&self) -> bool {
-        self.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
-    }
-}
+impl_socket!(tokio::net::UnixStream);
 
 pub(super) struct Connection {
     pub(super) socket: Box<dyn Socket>,

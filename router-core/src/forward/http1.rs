@@ -158,7 +158,7 @@ pub(super) fn respond<B: RequestBody>(
 
     let buffered = connection.input.len() as u64;
     let body = if switching {
-        tunnel::open(&mut call.request, *connection, lease, deadline);
+        tunnel::open(call.request, *connection, lease, deadline);
         ResponseBody::default()
     } else if head.decoder == Decoder::Length(buffered) || (head.decoder == Decoder::Done && buffered == 0) {
         // It is all here, so the instance is free before the caller has read a byte.
@@ -202,7 +202,42 @@ impl Download {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, ForwardError>>> {
         let frame = ready!(self.poll_next(cx));
-        if frame.is_err() {
+        self.settle(frame.is_err());
+        Poll::Ready(frame.transpose())
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(super) fn poll_splice(
+        &mut self,
+        cx: &mut Context<'_>,
+        pipe: std::os::fd::BorrowedFd<'_>,
+    ) -> Poll<Result<usize, ForwardError>> {
+        // Whatever is out of the ordinary is left for `poll_frame` to handle or report.
+        let (Some((connection, _)), Decoder::Length(left)) = (&mut self.live, self.decoder) else {
+            return Poll::Ready(Ok(0));
+        };
+        if self.progress == Progress::Sending || !connection.input.is_empty() || connection.timer.is_elapsed()
+        {
+            return Poll::Ready(Ok(0));
+        }
+        let moved = match connection.socket.poll_splice(cx, pipe, left.min(1 << 30) as usize) {
+            Poll::Ready(moved) => moved.map_err(|error| ForwardError::Broken(error.into())),
+            Poll::Pending => return connection.timer.as_mut().poll(cx).map(|()| Ok(0)),
+        };
+        if let Ok(moved @ 1..) = moved {
+            self.decoder =
+                if left == moved as u64 { Decoder::Done } else { Decoder::Length(left - moved as u64) };
+            if self.deadline.is_streaming() {
+                connection.timer.as_mut().reset(self.deadline.at(Instant::now()));
+            }
+        }
+        self.settle(moved.is_err());
+        Poll::Ready(moved)
+    }
+
+    /// Gives up the lease and the connection if the body has failed or ended.
+    fn settle(&mut self, failed: bool) {
+        if failed {
             self.live = None;
         } else if self.decoder == Decoder::Done
             && let Some((connection, lease)) = self.live.take()
@@ -212,7 +247,6 @@ impl Download {
         {
             pool.put(&lease.endpoint, connection, Instant::now());
         }
-        Poll::Ready(frame.transpose())
     }
 
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, ForwardError>> {

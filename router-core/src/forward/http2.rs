@@ -72,7 +72,7 @@ fn build_request<B: RequestBody>(
         .upload
         .take_body()?
         .map(|body| body.map_frame(scrub_trailers).map_err(Into::into).boxed_unsync());
-    let edits = lease.edits(&call.request, call.peer, call.id);
+    let edits = lease.edits(call.request, call.peer, call.id);
     let mut request = Request::new(body.unwrap_or_default());
     *request.method_mut() = call.request.method.clone();
     *request.uri_mut() = Uri::try_from(format!("http://{}{}", lease.endpoint.authority, edits.uri()))?;

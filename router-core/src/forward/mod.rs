@@ -19,7 +19,7 @@ mod pool;
 mod tunnel;
 mod upload;
 
-use std::sync::Arc;
+use std::{pin::Pin, sync::Arc};
 
 pub use body::ResponseBody;
 use bytes::Bytes;
@@ -35,6 +35,7 @@ use crate::{Lease, Outcome, Peer, RequestId};
 const MAX_CONNECT_ATTEMPTS: u32 = 11;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
+type Detached<'a> = Pin<Box<dyn Future<Output = Result<Response<ResponseBody>, ForwardError>> + Send + 'a>>;
 
 /// What the forwarder asks of a request's body. Box one that isn't `Unpin`.
 pub trait RequestBody: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static {}
@@ -51,8 +52,8 @@ pub struct Forwarder {
 }
 
 /// One request on its way, across attempts.
-struct Call<'a, B> {
-    request: Parts,
+pub(crate) struct Call<'a, B> {
+    request: &'a mut Parts,
     upload: Upload<B>,
     peer: Option<&'a Peer>,
     id: &'a RequestId,
@@ -60,7 +61,9 @@ struct Call<'a, B> {
     /// When the current lease was granted.
     granted: Instant,
     /// When the response's head arrived.
-    answered: Instant,
+    pub(crate) answered: Instant,
+    /// Whether it is in a task of its own.
+    detached: bool,
 }
 
 /// Why an attempt gave no response.
@@ -89,51 +92,40 @@ impl Forwarder {
         peer: Option<&Peer>,
         id: &RequestId,
     ) -> Result<Response<ResponseBody>, ForwardError> {
-        let (request, body) = request.into_parts();
-        self.send(lease, &mut Call::new(request, body, peer, id, Instant::now())).await
+        let (mut request, body) = request.into_parts();
+        self.send(lease, &mut Call::new(&mut request, body, peer, id, Instant::now())).await
     }
 
-    async fn send<B: RequestBody>(
+    /// An instance keeps working when its caller leaves, so the slot must stay taken.
+    fn detach<'a, B: RequestBody>(&self, lease: Lease, call: &'a mut Call<'_, B>) -> Detached<'a> {
+        let (forwarder, peer, id) = (self.clone(), call.peer.copied(), call.id.clone());
+        let (mut request, upload) = (call.request.clone(), std::mem::take(&mut call.upload));
+        let (wants_upgrade, granted, answered) = (call.wants_upgrade, call.granted, &mut call.answered);
+        let task = tokio::spawn(async move {
+            let (request, peer, id) = (&mut request, peer.as_ref(), &id);
+            let mut call =
+                Call { request, upload, peer, id, wants_upgrade, granted, answered: granted, detached: true };
+            forwarder.send(lease, &mut call).await
+        });
+        Box::pin(async move {
+            let outcome = task.await.unwrap_or_else(|error| Err(ForwardError::Broken(error.into())));
+            *answered = Instant::now();
+            outcome
+        })
+    }
+
+    pub(crate) async fn send<B: RequestBody>(
         &self,
-        lease: Lease,
+        mut lease: Lease,
         call: &mut Call<'_, B>,
     ) -> Result<Response<ResponseBody>, ForwardError> {
         let (deadline, strict) = {
             let view = lease.matched().state().view.load();
             (Deadline::new(&view.spec), view.spec.strict)
         };
-        match strict {
-            false => self.attempts(lease, call, deadline).await,
-            true => Box::pin(self.detached(lease, call, deadline)).await,
+        if strict && !call.detached {
+            return self.detach(lease, call).await;
         }
-    }
-
-    /// An instance keeps working when its caller leaves, so the slot must stay taken.
-    async fn detached<B: RequestBody>(
-        &self,
-        lease: Lease,
-        call: &mut Call<'_, B>,
-        deadline: Deadline,
-    ) -> Result<Response<ResponseBody>, ForwardError> {
-        let (forwarder, peer, id) = (self.clone(), call.peer.copied(), call.id.clone());
-        let (request, upload) = (call.request.clone(), std::mem::take(&mut call.upload));
-        let (wants_upgrade, granted) = (call.wants_upgrade, call.granted);
-        let outcome = tokio::spawn(async move {
-            let (peer, id) = (peer.as_ref(), &id);
-            let mut call = Call { request, upload, peer, id, wants_upgrade, granted, answered: granted };
-            forwarder.attempts(lease, &mut call, deadline).await
-        });
-        let outcome = outcome.await.unwrap_or_else(|error| Err(ForwardError::Broken(error.into())));
-        call.answered = Instant::now();
-        outcome
-    }
-
-    async fn attempts<B: RequestBody>(
-        &self,
-        mut lease: Lease,
-        call: &mut Call<'_, B>,
-        deadline: Deadline,
-    ) -> Result<Response<ResponseBody>, ForwardError> {
         if call.wants_upgrade && !deadline.is_streaming() {
             lease = Box::pin(lease.gather()).await;
         }
@@ -175,27 +167,18 @@ impl Forwarder {
             return Err(error);
         }
     }
-
-    /// [`forward`](Self::forward) for a caller that reads the clock anyway. Also returns when
-    /// the response's head arrived.
-    #[cfg(feature = "service")]
-    pub(crate) async fn forward_timed<B: RequestBody>(
-        &self,
-        lease: Lease,
-        (request, body): (Parts, B),
-        peer: Option<&Peer>,
-        id: &RequestId,
-        granted: Instant,
-    ) -> Result<(Response<ResponseBody>, Instant), ForwardError> {
-        let mut call = Call::new(request, body, peer, id, granted);
-        Ok((self.send(lease, &mut call).await?, call.answered))
-    }
 }
 
 impl<'a, B: RequestBody> Call<'a, B> {
-    fn new(request: Parts, body: B, peer: Option<&'a Peer>, id: &'a RequestId, granted: Instant) -> Self {
-        let (upload, wants_upgrade) = (Upload::new(body, &request.headers), tunnel::is_wanted(&request));
-        Self { request, upload, peer, id, wants_upgrade, granted, answered: granted }
+    pub(crate) fn new(
+        request: &'a mut Parts,
+        body: B,
+        peer: Option<&'a Peer>,
+        id: &'a RequestId,
+        granted: Instant,
+    ) -> Self {
+        let (upload, wants_upgrade) = (Upload::new(body, &request.headers), tunnel::is_wanted(request));
+        Self { request, upload, peer, id, wants_upgrade, granted, answered: granted, detached: false }
     }
 
     fn record_answer(&mut self, lease: &mut Lease, status: http::StatusCode) {

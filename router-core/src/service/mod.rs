@@ -19,7 +19,7 @@ use self::metrics::InFlight;
 pub(crate) use self::metrics::RouteMetrics;
 use crate::{
     Match, Miss, Peer, RequestId, Router,
-    forward::{Forwarder, RequestBody, ResponseBody},
+    forward::{Call, Forwarder, RequestBody, ResponseBody},
 };
 
 /// Routes requests to functions. It is always ready and never fails: waiting happens in the call,
@@ -105,21 +105,36 @@ impl RouterService {
         request: Request<B>,
         peer: Option<&Peer>,
     ) -> Response<ResponseBody> {
-        let (start, (request, body)) = (Instant::now(), request.into_parts());
-        let id = RequestId::of(&request.headers);
-        let matched = match self.internal {
+        let (mut request, body) = request.into_parts();
+        self.serve(self.route(&request), &mut request, body, peer).await
+    }
+
+    /// The first half of [`handle`](Self::handle), for a proxy that acts on the match.
+    pub fn route(&self, request: &Parts) -> Result<Match, Miss> {
+        match self.internal {
             true => self.router.route_internal(request.uri.path()),
-            false => self.router.route_request(&request),
-        };
-        let matched = match matched {
+            false => self.router.route_request(request),
+        }
+    }
+
+    /// The second half of [`handle`](Self::handle). It may take the request's headers and extensions.
+    pub async fn serve<B: RequestBody>(
+        &self,
+        routed: Result<Match, Miss>,
+        request: &mut Parts,
+        body: B,
+        peer: Option<&Peer>,
+    ) -> Response<ResponseBody> {
+        let (start, id) = (Instant::now(), RequestId::of(&request.headers));
+        let matched = match routed {
             Ok(matched) => matched,
-            Err(miss) => return identify(self.miss(miss, &request), id),
+            Err(miss) => return identify(self.miss(miss, request), id),
         };
-        if let Some(preflight) = matched.preflight(&request) {
+        if let Some(preflight) = matched.preflight(request) {
             return identify(preflight.map(|()| ResponseBody::default()), id);
         }
         let origin = matched.route.cors.as_ref().and_then(|_| request.headers.get(header::ORIGIN).cloned());
-        let (traceparent, explain) = self.error_context(&request);
+        let (traceparent, explain) = self.error_context(request);
         let in_flight = InFlight::begin(&matched, &request.method, start);
 
         let (lease, granted) = match matched.try_acquire() {
@@ -133,7 +148,10 @@ impl RouterService {
             }
         };
         let outcome = match lease {
-            Ok(lease) => self.forwarder.forward_timed(lease, (request, body), peer, &id, granted).await,
+            Ok(lease) => {
+                let mut call = Call::new(request, body, peer, &id, granted);
+                self.forwarder.send(lease, &mut call).await.map(|response| (response, call.answered))
+            }
             Err(error) => Err(error.into()),
         };
         let (mut response, answered) = outcome.unwrap_or_else(|error| {

@@ -13,9 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bytes::Bytes;
-use http::{Method, Request, Response, Version, header};
-use http_body::Frame;
+use http::{Method, Response, Version, header, request::Parts};
 use router_core::{RequestId, forward::ForwardError, service::Served};
 use tokio::{
     sync::{mpsc, oneshot},
@@ -82,21 +80,21 @@ impl Observer {
     }
 
     /// When spans are exported, this makes the router's span the parent of the function's.
-    pub(crate) fn begin<B>(&self, request: &mut Request<B>, caller: SocketAddr) -> Box<Observation> {
-        let mut span = Span::of(request.headers());
+    pub(crate) fn begin(&self, request: &mut Parts, caller: SocketAddr) -> Box<Observation> {
+        let mut span = Span::of(&request.headers);
         if self.traces.is_some() {
-            span = Some(Span::start(span, self.trace_ratio, request.headers_mut()));
+            span = Some(Span::start(span, self.trace_ratio, &mut request.headers));
         }
-        let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
+        let host = request.headers.get(header::HOST).and_then(|host| host.to_str().ok());
         Box::new(Observation {
             arrived: jiff::Timestamp::now(),
             start: Instant::now(),
             duration: Duration::ZERO,
             caller,
-            method: request.method().clone(),
-            host: request.uri().host().or(host).unwrap_or_default().to_owned(),
-            path: request.uri().path().to_owned(),
-            version: request.version(),
+            method: request.method.clone(),
+            host: request.uri.host().or(host).unwrap_or_default().to_owned(),
+            path: request.uri.path().to_owned(),
+            version: request.version,
             span,
             status: 499,
             request_id: String::new(),
@@ -127,7 +125,7 @@ impl Observer {
     }
 }
 
-fn count_dropped(kind: &'static str, records: usize) {
+pub(crate) fn count_dropped(kind: &'static str, records: usize) {
     metrics::counter!("fissile_dropped_records_total", "kind" => kind).increment(records as u64);
 }
 
@@ -139,9 +137,10 @@ impl Observation {
         self.request_id = id.unwrap_or_default().to_owned();
     }
 
-    pub(crate) fn saw_frame(&mut self, frame: &Result<Frame<Bytes>, ForwardError>) {
-        match frame {
-            Ok(frame) => self.bytes += frame.data_ref().map_or(0, Bytes::len) as u64,
+    /// Notes how many bytes of the body have gone by, or why no more will.
+    pub(crate) fn saw_piece(&mut self, piece: Result<usize, &ForwardError>) {
+        match piece {
+            Ok(bytes) => self.bytes += bytes as u64,
             Err(error) => self.error = Some(error.blame().1),
         }
     }

@@ -6,6 +6,7 @@ mod chart;
 mod cli;
 mod executors;
 mod ingress;
+mod insight;
 mod triggers;
 mod wasm;
 

@@ -14,7 +14,7 @@ metadata:
   labels:
     {{- include "fissile.labels" (list . "control") | nindent 4 }}
 rules:
-  {{- $kinds := list "environments" "packages" "functions" "httptriggers" "timetriggers" "messagequeuetriggers" "kuberneteswatchtriggers" "canaryconfigs" }}
+  {{- $kinds := list "environments" "packages" "functions" "httptriggers" "timetriggers" "messagequeuetriggers" "kuberneteswatchtriggers" "canaryconfigs" "recorders" }}
   - apiGroups: [fission.io]
     resources:
       {{- toYaml $kinds | nindent 6 }}
@@ -50,6 +50,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, create]
+  # The output of builds and functions.
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]

@@ -7,21 +7,10 @@ mod queue;
 mod timer;
 mod watch;
 
-use fissile_tests::{Platform, Project, until};
+use fissile_tests::{Platform, until};
 use serde_json::Value;
 
-/// Applies one of examples/.
-async fn deploy(project: &Project, example: &str) {
-    project
-        .ok(&format!("spec apply --specdir '{}/../examples/{example}/specs'", env!("CARGO_MANIFEST_DIR")))
-        .await;
-}
-
-/// The lines that a function has logged.
-async fn logged(platform: &Platform, function: &str) -> Vec<String> {
-    let output = platform.run(&format!("fn logs --name {function} --all-pods --recordcount 1000")).await;
-    output.stdout.lines().map(str::to_owned).collect()
-}
+use crate::{deploy, logged};
 
 /// Waits until the object that `get` prints has this condition for this reason, and gives the message.
 async fn reaches(platform: &Platform, get: &str, type_: &str, reason: &str) -> String {

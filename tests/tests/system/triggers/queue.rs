@@ -1,4 +1,4 @@
-//! Message queue triggers against real servers. `.ci/install-brokers` installs them.
+//! Message queue triggers against real servers. `.ci/install-servers` installs them.
 
 use std::collections::BTreeSet;
 
@@ -109,13 +109,13 @@ async fn try_logins(
 }
 
 #[tokio::test]
-#[ignore = "needs .ci/install-brokers"]
+#[ignore = "needs .ci/install-servers"]
 async fn nats_loses_none_of_10_000_messages_to_a_kill_and_a_restart() {
     nothing_is_lost(Nats::start().await, 10_000).await;
 }
 
 #[tokio::test]
-#[ignore = "needs .ci/install-brokers"]
+#[ignore = "needs .ci/install-servers"]
 async fn nats_takes_mutual_tls_passwords_and_nkeys() {
     let (mut nats, seed) = Nats::start_secured().await;
     let platform = example("", &format!("--metadata natsServer={} --secret login", nats.address())).await;
@@ -131,7 +131,7 @@ async fn nats_takes_mutual_tls_passwords_and_nkeys() {
 }
 
 #[tokio::test]
-#[ignore = "needs .ci/install-brokers"]
+#[ignore = "needs .ci/install-servers"]
 async fn nats_makes_streams_only_for_nats_streaming_triggers() {
     let mut nats = Nats::start().await;
     let platform =
@@ -163,7 +163,7 @@ async fn a_slow_call_keeps_its_message<B: Broker>(mut broker: B) {
 }
 
 #[tokio::test]
-#[ignore = "needs .ci/install-brokers"]
+#[ignore = "needs .ci/install-servers"]
 async fn leases_are_renewed_while_a_function_is_missing_or_slow() {
     let (nats, azurite) = tokio::join!(Nats::start(), Azurite::start());
     tokio::join!(a_slow_call_keeps_its_message(nats), a_slow_call_keeps_its_message(azurite));
@@ -171,13 +171,13 @@ async fn leases_are_renewed_while_a_function_is_missing_or_slow() {
 
 /// Azurite takes longer over each request the more messages it holds.
 #[tokio::test]
-#[ignore = "needs .ci/install-brokers"]
+#[ignore = "needs .ci/install-servers"]
 async fn azure_loses_none_of_500_messages_to_a_kill_and_a_restart() {
     nothing_is_lost(Azurite::start().await, 500).await;
 }
 
 #[tokio::test]
-#[ignore = "needs .ci/install-brokers"]
+#[ignore = "needs .ci/install-servers"]
 async fn azure_takes_tls_keys_and_shared_access_signatures() {
     let mut azurite = Azurite::start_secured().await;
     let platform =
@@ -202,13 +202,13 @@ mod kafka {
     use super::{super::brokers::Kafka, *};
 
     #[tokio::test]
-    #[ignore = "needs .ci/install-brokers"]
+    #[ignore = "needs .ci/install-servers"]
     async fn loses_none_of_10_000_messages_to_a_kill_and_a_restart() {
         nothing_is_lost(Kafka::start().await, 10_000).await;
     }
 
     #[tokio::test]
-    #[ignore = "needs .ci/install-brokers"]
+    #[ignore = "needs .ci/install-servers"]
     async fn takes_sasl_over_mutual_tls_and_shares_a_topic_within_a_group() {
         let mut kafka = Kafka::start().await;
         let secured = format!("--metadata bootstrapServers={} --secret login", kafka.secured_address());

@@ -5,17 +5,15 @@ mod azurite;
 mod kafka;
 mod nats;
 
-use std::{
-    net::TcpListener,
-    path::{Path, PathBuf},
-};
+use std::path::Path;
 
 pub(super) use azurite::Azurite;
-use fissile_tests::{Process, until};
 #[cfg(feature = "kafka")]
 pub(super) use kafka::Kafka;
 pub(super) use nats::Nats;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+use crate::servers::{free_port, listening, tool};
 
 /// A running server that has the topics `orders`, `shipped` and `rejected`.
 pub(super) trait Broker {
@@ -61,27 +59,4 @@ impl Identity {
         }
         identity
     }
-}
-
-fn tool(path: &str) -> PathBuf {
-    let path =
-        PathBuf::from(std::env::var("FISSILE_TOOLS").unwrap_or("/var/tmp/fissile-tools".into())).join(path);
-    assert!(path.exists(), "{} is missing: run .ci/install-brokers", path.display());
-    path
-}
-
-/// A port below those that the system hands out, so that none takes it while its server restarts.
-fn free_port() -> u16 {
-    std::iter::repeat_with(|| fastrand::u16(20_000..30_000))
-        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
-        .unwrap()
-}
-
-async fn listening(mut process: Process, port: u16) -> Process {
-    until("a broker to listen", async || {
-        assert_eq!(process.status(), None, "the broker ended");
-        tokio::net::TcpStream::connect(("127.0.0.1", port)).await
-    })
-    .await;
-    process
 }

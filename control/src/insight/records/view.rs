@@ -1,0 +1,52 @@
+//! A recording as JSON, with the field names of Fission's recorder.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use fissile_protocol::feed::{Content, Exchange};
+use http::StatusCode;
+use jiff::Timestamp;
+use serde_json::{Map, Value, json};
+
+pub(in crate::insight) fn to_json(exchange: &Exchange, with_bodies: bool) -> Value {
+    let (path, query) = exchange.target.split_once('?').unwrap_or((&exchange.target, ""));
+    let (mut request, mut response) =
+        (content(exchange.request.as_ref(), with_bodies), content(exchange.response.as_ref(), with_bodies));
+    request["Method"] = exchange.method.as_str().into();
+    request["Host"] = exchange.host.as_str().into();
+    request["URL"] =
+        json!({"Host": exchange.host, "Path": path, "RawQuery": query, "Payload": request["Body"]});
+    let status = u16::try_from(exchange.status).ok().and_then(|code| StatusCode::from_u16(code).ok());
+    response["StatusCode"] = exchange.status.into();
+    response["Status"] = status.map(|status| status.to_string()).into();
+    let function = exchange.function.clone().unwrap_or_default();
+    json!({
+        "ReqUID": exchange.id,
+        "Time": Timestamp::from_microsecond(exchange.arrived_micros).unwrap_or_default().to_string(),
+        "DurationMicros": exchange.duration_micros,
+        "Namespace": function.namespace,
+        "Function": function.name,
+        "Trigger": exchange.route.split_once('/').map_or("", |(_, name)| name),
+        "Req": request,
+        "Resp": response,
+    })
+}
+
+fn content(content: Option<&Content>, with_body: bool) -> Value {
+    let empty = Content::default();
+    let (content, mut headers) = (content.unwrap_or(&empty), Map::new());
+    for header in &content.headers {
+        if let Value::Array(values) = headers.entry(&header.name).or_insert(json!([])) {
+            values.push(String::from_utf8_lossy(&header.value).into());
+        }
+    }
+    let mut shown = if with_body { body(&content.body) } else { json!({}) };
+    (shown["Header"], shown["Partial"]) = (headers.into(), content.partial.into());
+    shown
+}
+
+/// Text as `Body`, and anything else as `BodyBase64`.
+pub(in crate::insight) fn body(bytes: &[u8]) -> Value {
+    match str::from_utf8(bytes) {
+        Ok(text) => json!({"Body": text}),
+        Err(_) => json!({"BodyBase64": BASE64_STANDARD.encode(bytes)}),
+    }
+}

@@ -1,0 +1,56 @@
+//! A request's body, however it reaches the router.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use hyper::body::Incoming;
+
+use crate::record::SharedCapture;
+
+pub(crate) enum Upload {
+    Whole(Bytes),
+    Streamed(Incoming),
+    Recorded(Box<Upload>, SharedCapture),
+}
+
+impl Body for Upload {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
+        match self.get_mut() {
+            Self::Whole(bytes) => {
+                Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes)))))
+            }
+            Self::Streamed(body) => Pin::new(body).poll_frame(cx),
+            Self::Recorded(body, capture) => {
+                let frame = ready!(Pin::new(&mut **body).poll_frame(cx));
+                capture.lock().saw(frame.as_ref(), body.is_end_stream());
+                Poll::Ready(frame)
+            }
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Whole(bytes) => bytes.is_empty(),
+            Self::Streamed(body) => body.is_end_stream(),
+            Self::Recorded(body, _) => body.is_end_stream(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Self::Streamed(body) => body.size_hint(),
+            Self::Recorded(body, _) => body.size_hint(),
+        }
+    }
+}
