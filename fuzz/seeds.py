@@ -31,7 +31,12 @@ def feed() -> bytes:
 def archive(compression: int) -> bytes:
     out = io.BytesIO()
     with zipfile.ZipFile(out, "w") as zipped:
-        for name, mode, text in [("a/b.sh", 0o100755, "x" * 99), ("a/up", 0o120777, ".."), ("c\\d", 0, ""), ("e/", 0, "")]:
+        for name, mode, text in [
+            ("a/b.sh", 0o100755, "x" * 99),
+            ("a/up", 0o120777, ".."),
+            ("c\\d", 0, ""),
+            ("e/", 0, ""),
+        ]:
             entry = zipfile.ZipInfo(name)
             entry.external_attr = mode << 16
             zipped.writestr(entry, text, compression)
@@ -50,7 +55,10 @@ SEEDS = {
         b"\x03HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close, x\r\nX: 1\r\n\r\nok",
         b"\x07HTTP/1.1 100 \r\n\r\nHTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1;a\r\nx\r\n0\r\nT: v\r\n\r\n",
     ],
-    "request_head": [b"\x05POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\n\r\nx"],
+    "request": [
+        b"\x05POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\n\r\nxGET /a?b HTTP/1.1\r\nX:\r\n\r\n",
+        b"\x01PUT / HTTP/1.1\nConnection: keep-alive\nTransfer-Encoding: chunked\nExpect: x\n\n0\r\n\r\n",
+    ],
     "unpack": [archive(zipfile.ZIP_STORED), archive(zipfile.ZIP_DEFLATED)],
 }
 

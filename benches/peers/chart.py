@@ -11,7 +11,9 @@ def draw(rows: dict[str, dict[str, float]]) -> str:
     shapes = ['<text x="12" y="22" font-weight="bold">Requests per CPU-second, relative to the better peer</text>']
     for at, (name, colour) in enumerate(COLOURS.items()):
         x = LEFT + at * 90
-        shapes.append(f'<rect x="{x}" y="33" width="10" height="10" fill="{colour}"/><text x="{x + 15}" y="42">{name}</text>')
+        shapes.append(
+            f'<rect x="{x}" y="33" width="10" height="10" fill="{colour}"/><text x="{x + 15}" y="42">{name}</text>'
+        )
     y, widest = TOP, 1.0
     for workload, ratios in rows.items():
         ours = min(ratios.values())

@@ -32,7 +32,9 @@ class Platform:
 
     def deploy(self, name: str, environment: str, code: str) -> None:
         """Returns when the pool has had time to refill."""
-        self.run(f"function create --name {name} --env {environment} --url /{name} --code {self.stage.write(name, code)}")
+        self.run(
+            f"function create --name {name} --env {environment} --url /{name} --code {self.stage.write(name, code)}"
+        )
         time.sleep(1)
 
     def first_response(self, name: str, environment: str, code: str) -> float:
@@ -65,13 +67,21 @@ def run(stage: Stage) -> None:
         platform.deploy(f"{language}-first", language, code)
         assert get(platform.port, f"/{language}-first")[0] == 200
         pooled = statistics.median(platform.first_response(f"{language}-{n}", language, code) for n in range(15))
-        afresh = statistics.median(platform.first_response(f"{language}-a{n}", f"{language}-afresh", code) for n in range(5))
-        print(f"{language}: first response {pooled:.1f} ms from a pool, {afresh:.0f} ms afresh (1/{afresh / pooled:.0f})")
+        afresh = statistics.median(
+            platform.first_response(f"{language}-a{n}", f"{language}-afresh", code) for n in range(5)
+        )
+        print(
+            f"{language}: first response {pooled:.1f} ms from a pool, {afresh:.0f} ms afresh (1/{afresh / pooled:.0f})"
+        )
 
         platform.deploy(f"{language}-burst", language, code)
         print(f"{language}, a cold burst: {platform.at_once(f'{language}-burst', 1000)}")
         platform.deploy(f"{language}-loop", language, code)
-        served = paired.served(paired.start(["wrk", "-t1", "-c64", "-d5s", f"http://127.0.0.1:{platform.port}/{language}-loop"]))
-        print(f"{language}, 64 looping clients: {served} answered in 5 s on {platform.instances(f'{language}-loop')} instances")
+        served = paired.served(
+            paired.start(["wrk", "-t1", "-c64", "-d5s", f"http://127.0.0.1:{platform.port}/{language}-loop"])
+        )
+        print(
+            f"{language}, 64 looping clients: {served} answered in 5 s on {platform.instances(f'{language}-loop')} instances"
+        )
     platform.deploy("sleeper", "python", SLEEPER)
     print(f"Requests that sleep for 5 s: {platform.at_once('sleeper', 30)}")

@@ -48,7 +48,9 @@ def start_nginx(stage: Stage, name: str, body: str, core: str) -> int:
 
 def backend(stage: Stage, count: int = 1) -> list[int]:
     """Serves 14 bytes, and 1 MB at /bench/large. Also makes the proxies' certificate."""
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=bench -keyout tls.key -out tls.crt"
+    request = (
+        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=bench -keyout tls.key -out tls.crt"
+    )
     subprocess.run([program("openssl"), *request.split()], cwd=stage.folder, check=True, capture_output=True)
     stage.write("tls.pem", (stage.folder / "tls.crt").read_text() + (stage.folder / "tls.key").read_text())
     ports = [free_port() for _ in range(count)]

@@ -56,7 +56,11 @@ def scale(stage: Stage, rounds: int) -> None:
     quiet = proxies.fissile(stage, ports, "--routes=1")
     idle = memory_kb(quiet.pid)
     crowded = proxies.fissile(stage, ports, "--routes=100000")
-    print(f"Idle router: {idle / 1024:.1f} MB; each of 100,000 routes: {(memory_kb(crowded.pid) - idle) / 100:.0f} bytes")
+    print(
+        f"Idle router: {idle / 1024:.1f} MB; each of 100,000 routes: {(memory_kb(crowded.pid) - idle) / 100:.0f} bytes"
+    )
     churning = proxies.fissile(stage, ports, "--routes=100000", "--churn=1000")
     for name, router in {"100,000 routes": crowded, "and 1,000 endpoint changes a second": churning}.items():
-        print(f"{name}: {1 / paired.compare(router, quiet, paired.wrk('/r/0'), rounds).ratio:.2f} x the cost of one route")
+        print(
+            f"{name}: {1 / paired.compare(router, quiet, paired.wrk('/r/0'), rounds).ratio:.2f} x the cost of one route"
+        )

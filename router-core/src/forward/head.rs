@@ -42,11 +42,14 @@ pub(super) fn write_request(
         extend(out, &[b"?", query.as_bytes()]);
     }
     out.extend_from_slice(b" HTTP/1.1\r\n");
-    edits.add_headers(|name, value| {
-        extend(out, &[name.as_bytes(), b": "]);
-        extend(out, value);
-        out.extend_from_slice(b"\r\n");
-    });
+    edits.add_headers(
+        #[inline(always)]
+        |name, value| {
+            extend(out, &[name.as_bytes(), b": "]);
+            extend(out, value);
+            out.extend_from_slice(b"\r\n");
+        },
+    );
     let mut declares_length = matches!(request.method, Method::POST | Method::PUT | Method::PATCH);
     let mut in_cookie = false;
     for (name, value) in &request.headers {
@@ -90,7 +93,9 @@ pub(super) fn last_chunk(trailers: Option<&HeaderMap>) -> Vec<u8> {
 
 #[inline(always)]
 fn extend(out: &mut Vec<u8>, pieces: &[&[u8]]) {
-    pieces.iter().for_each(|piece| out.extend_from_slice(piece));
+    for piece in pieces {
+        out.extend_from_slice(piece);
+    }
 }
 
 /// Names go out in Title-Case, as from Go, since functions read them case-sensitively.
@@ -206,6 +211,8 @@ impl ResponseHead {
 
     /// Fills `headers` without copying the values.
     pub(super) fn copy_headers(&self, headers: &mut HeaderMap) -> Result<(), Malformed> {
+        // With room for the three that every response gains.
+        _ = headers.try_reserve(self.fields.len() + 3);
         for (name, value) in &self.fields {
             let name = HeaderName::from_bytes(&self.bytes[widen(name)])
                 .map_err(|_| Malformed::Invalid("header name"))?;

@@ -203,7 +203,10 @@ impl RouterService {
 }
 
 fn identify(mut response: Response<ResponseBody>, id: RequestId) -> Response<ResponseBody> {
-    response.headers_mut().insert(RequestId::HEADER, id.into());
+    let mut id = HeaderValue::from(id);
+    // This keeps it out of HTTP/2's header table, where it would push out the values that do repeat.
+    id.set_sensitive(true);
+    response.headers_mut().insert(RequestId::HEADER, id);
     response
 }
 

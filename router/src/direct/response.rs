@@ -2,7 +2,7 @@
 
 use std::{io::Write, time::SystemTime};
 
-use http::{Response, StatusCode, header};
+use http::{Response, StatusCode};
 use http_body::Body;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,17 +27,15 @@ pub(super) fn write_head(
     let describes_other_body = to_head || status == StatusCode::NOT_MODIFIED;
     let (mut has_date, mut has_length, mut is_last) = (false, false, false);
     for (name, value) in response.headers() {
-        match *name {
-            header::DATE => has_date = true,
-            header::CONNECTION => is_last |= value == "close",
-            header::CONTENT_LENGTH if describes_other_body => has_length = true,
-            header::CONTENT_LENGTH | header::TRANSFER_ENCODING => continue,
+        let name = name.as_str();
+        match name {
+            "date" => has_date = true,
+            "connection" => is_last |= value == "close",
+            "content-length" if describes_other_body => has_length = true,
+            "content-length" | "transfer-encoding" => continue,
             _ => {}
         }
-        let start = out.len();
-        out.extend_from_slice(name.as_ref());
-        capitalize(&mut out[start..]);
-        out.extend_from_slice(b": ");
+        write_name(out, name);
         out.extend_from_slice(value.as_bytes());
         out.extend_from_slice(b"\r\n");
     }
@@ -64,12 +62,20 @@ pub(super) fn write_head(
     (framing, is_last)
 }
 
-/// Title-Case, as from Go, which some clients rely on.
-fn capitalize(name: &mut [u8]) {
-    let mut previous = b'-';
-    for byte in name {
-        if std::mem::replace(&mut previous, *byte) == b'-' {
-            byte.make_ascii_uppercase();
+/// In Title-Case, as from Go, which some clients rely on. The names that most responses have are ready-made.
+fn write_name(out: &mut Vec<u8>, name: &str) {
+    match name {
+        "content-type" => out.extend_from_slice(b"Content-Type: "),
+        "date" => out.extend_from_slice(b"Date: "),
+        "vary" => out.extend_from_slice(b"Vary: "),
+        "x-content-type-options" => out.extend_from_slice(b"X-Content-Type-Options: "),
+        "x-fission-request-id" => out.extend_from_slice(b"X-Fission-Request-Id: "),
+        _ => {
+            let mut capital = true;
+            out.extend(name.bytes().map(|byte| {
+                if std::mem::replace(&mut capital, byte == b'-') { byte.to_ascii_uppercase() } else { byte }
+            }));
+            out.extend_from_slice(b": ");
         }
     }
 }

@@ -8,7 +8,7 @@ fn a_subpath_cannot_lead_to_another_function() {
         invoker.url(&call).ok().map(|url| url.path().to_owned())
     };
     assert_eq!(path("f", "a/b?c").as_deref(), Some("/fission-function/shop/f/a/b"));
-    for (function, subpath) in [("f", "/../g"), ("f", "/%2e%2E/g"), ("f", "\\..\\g"), ("../bank/g", "/")] {
+    for (function, subpath) in [("f", "/../g"), ("f", "/%2e%2E/g"), ("f", "..\\g"), ("../bank/g", "/")] {
         assert_eq!(path(function, subpath), None, "{function} {subpath}");
     }
 }

@@ -58,7 +58,7 @@ async fn the_example_is_recorded_and_replayed_until_its_recorder_is_disabled() {
 #[tokio::test]
 async fn credentials_and_long_bodies_are_left_out_and_a_replay_has_the_routes_parameters() {
     let platform = with_python("").await;
-    let code = "def main():\n    get = request.headers.get\n    seen = [get('X-Fission-Params-Id'), get('Authorization'), get('X-Fission-Replayed'), len(request.data)]\n    return {'seen': seen, 'token': 'hush'}, {'Set-Cookie': 'id=hush'}";
+    let code = "def main():\n    get = request.headers.get\n    seen = [get('X-Fission-Params-Id'), 'Authorization' in request.headers, get('X-Fission-Replayed'), len(request.data)]\n    return {'seen': seen, 'token': 'hush'}, {'Set-Cookie': 'id=hush'}";
     python(&platform, "api", code, "").await;
     platform.ok("route create --name item --url '/items/{id}' --method POST --function api").await;
     platform.ok("recorder create --name all --function api").await;
@@ -69,7 +69,7 @@ async fn credentials_and_long_bodies_are_left_out_and_a_replay_has_the_routes_pa
     assert_eq!(record["Req"]["URL"]["RawQuery"], "api_key=REDACTED&page=2");
     assert_eq!(record["Req"]["Body"], r#"{"user":"ada","password":"REDACTED"}"#);
     let replayed = platform.ok(&format!("replay --reqUID {}", record["ReqUID"])).await;
-    assert_eq!(serde_json::from_str::<Value>(&replayed).unwrap()["seen"], json!(["7", null, "true", 36]));
+    assert_eq!(serde_json::from_str::<Value>(&replayed).unwrap()["seen"], json!(["7", false, "true", 36]));
 
     for (bytes, partial) in [(60_000, false), (200_000, true)] {
         let record =
