@@ -1066,11 +1066,11 @@ spec:
               cooldownPeriod:
                 type: integer
                 format: int64
-                description: KEDA's cool-down period, in seconds.
+                description: KEDA's cool-down period, in seconds. Kept, but not acted on.
               minReplicaCount:
                 type: integer
                 format: int64
-                description: KEDA's fewest connectors.
+                description: KEDA's fewest connectors. Kept, but not acted on.
               maxReplicaCount:
                 type: integer
                 format: int64
@@ -1086,7 +1086,7 @@ spec:
               podspec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
-                description: A Kubernetes PodSpec for KEDA's connector.
+                description: A Kubernetes PodSpec for KEDA's connector. Kept, but not acted on.
             description: What the user asks for.
             required:
             - topic

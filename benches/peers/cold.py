@@ -77,11 +77,9 @@ def run(stage: Stage) -> None:
         platform.deploy(f"{language}-burst", language, code)
         print(f"{language}, a cold burst: {platform.at_once(f'{language}-burst', 1000)}")
         platform.deploy(f"{language}-loop", language, code)
-        served = paired.served(
-            paired.start(["wrk", "-t1", "-c64", "-d5s", f"http://127.0.0.1:{platform.port}/{language}-loop"])
-        )
-        print(
-            f"{language}, 64 looping clients: {served} answered in 5 s on {platform.instances(f'{language}-loop')} instances"
-        )
+        url = f"http://127.0.0.1:{platform.port}/{language}-loop"
+        served = paired.served(paired.start(["wrk", "-t1", "-c64", "-d5s", url]))
+        instances = platform.instances(f"{language}-loop")
+        print(f"{language}, 64 looping clients: {served} answered in 5 s on {instances} instances")
     platform.deploy("sleeper", "python", SLEEPER)
     print(f"Requests that sleep for 5 s: {platform.at_once('sleeper', 30)}")

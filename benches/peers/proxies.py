@@ -56,7 +56,8 @@ def backend(stage: Stage, count: int = 1) -> list[int]:
     ports = [free_port() for _ in range(count)]
     listen = "".join(f"listen 127.0.0.1:{port} backlog=4096;" for port in ports)
     large = stage.write("large", "x" * 2**20)
-    body = f"server {{ {listen} location / {{ return 200 'Hello, world!\\n'; }} location = /bench/large {{ alias {large}; }} }}"
+    locations = f"location / {{ return 200 'Hello, world!\\n'; }} location = /bench/large {{ alias {large}; }}"
+    body = f"server {{ {listen} {locations} }}"
     start_nginx(stage, "backend", body, LOAD_CORE)
     wait_for("the backend", lambda: get(ports[0], "/")[0] == 200)
     return ports
@@ -68,7 +69,8 @@ def fissile(stage: Stage, backends: list[int], *feed_flags: str, core: str | Non
     assert feed.stdout
     port, tls_port, metrics_port = free_port(), free_port(), free_port()
     flags = f"""--workers 1 --feed {feed.stdout.readline()} --listen 127.0.0.1:{port} --internal-listen 127.0.0.1:0
-        --metrics-listen 127.0.0.1:{metrics_port} --tls-listen 127.0.0.1:{tls_port} --tls-cert tls.crt --tls-key tls.key"""
+        --metrics-listen 127.0.0.1:{metrics_port} --tls-listen 127.0.0.1:{tls_port}
+        --tls-cert tls.crt --tls-key tls.key"""
     router = stage.start([stage.binaries / "fissile-router", *flags.split()], core, FISSILE_FEED_TOKEN="bench")
     wait_for("the router", lambda: get(port, "/readyz")[0] == 200)
     return Router("Fissile", router.pid, port, tls_port, port, feed, metrics_port)
@@ -86,12 +88,14 @@ def nginx(stage: Stage, backends: list[int]) -> Proxy:
             ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;
             location /bench {{
                 proxy_pass http://function; proxy_http_version 1.1; proxy_set_header Connection "";
-                client_body_buffer_size 16k; proxy_max_temp_file_size 0; proxy_buffers 4 256k; proxy_busy_buffers_size 512k;
+                client_body_buffer_size 16k; proxy_max_temp_file_size 0;
+                proxy_buffers 4 256k; proxy_busy_buffers_size 512k;
                 {fixed}
                 proxy_set_header X-Fission-Full-Url $request_uri; proxy_set_header X-Fission-Request-Id $request_id;
                 proxy_set_header Forwarded "host=$http_host;"; proxy_set_header X-Forwarded-Host $http_host;
                 proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
-                add_header X-Fission-Request-Id $request_id; add_header X-Content-Type-Options nosniff; add_header Vary Origin;
+                add_header X-Fission-Request-Id $request_id; add_header X-Content-Type-Options nosniff;
+                add_header Vary Origin;
             }}
         }}"""
     pid = start_nginx(stage, "nginx", body, PROXY_CORE)

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use fissile_protocol::signing::{Key, Message, Service, digest};
 use reqwest::{Client, Method, StatusCode, Url};
 use serde::de::DeserializeOwned;
@@ -54,6 +54,7 @@ impl<'a> Insight<'a> {
         path: &[&str],
         parameters: &Parameters<'_>,
     ) -> Result<T> {
+        let mut trouble = anyhow!("no daemon of {} is leading yet; try again", self.platform.description);
         for _ in 0..self.daemons.len() {
             let mut url = Url::parse(&self.daemons[0])?;
             url.path_segments_mut()
@@ -78,13 +79,20 @@ impl<'a> Insight<'a> {
                     }
                 }
             }
-            let response = request.send().await.context("can't reach the daemon")?;
+            let response = match request.send().await.context("can't reach the daemon") {
+                Err(error) if method == Method::GET => {
+                    trouble = error;
+                    self.daemons.rotate_left(1);
+                    continue;
+                }
+                sent => sent?,
+            };
             match response.status() {
                 StatusCode::OK => return response.json().await.context("can't read the daemon's answer"),
                 StatusCode::SERVICE_UNAVAILABLE => self.daemons.rotate_left(1),
                 status => bail!("{} ({status})", response.text().await?.trim_end()),
             }
         }
-        bail!("no daemon of {} is leading yet; try again", self.platform.description)
+        Err(trouble)
     }
 }

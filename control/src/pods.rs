@@ -1,6 +1,6 @@
 //! Shows the process backend's hosts to the API, with Fission's labels.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -42,13 +42,17 @@ pub(crate) fn lines(output: Output, options: LogOptions) -> BoxStream<'static, L
         past.extend(splitter.finish());
     }
     past.drain(..options.tail_lines.map_or(0, |tail| past.len().saturating_sub(tail)));
-    let future = stream::unfold(options.follow.then_some((output, splitter, position)), |state| async {
-        let (output, mut splitter, mut position) = state?;
-        if !output.wait(position).await {
-            return Some((Vec::from_iter(splitter.finish()), None));
+    // A chunk at a time, since short lines take many times their size.
+    let state = options.follow.then_some((output, splitter, position, VecDeque::new()));
+    let future = stream::unfold(state, |state| async {
+        let (output, mut splitter, mut position, mut chunks) = state?;
+        if chunks.is_empty() {
+            if !output.wait(position).await {
+                return Some((Vec::from_iter(splitter.finish()), None));
+            }
+            chunks = output.read(&mut position).into();
         }
-        let lines = splitter.split(output.read(&mut position));
-        Some((lines, Some((output, splitter, position))))
+        Some((splitter.split(chunks.pop_front()), Some((output, splitter, position, chunks))))
     });
     let lines = stream::iter(past).chain(future.flat_map(stream::iter));
     lines.filter(move |line| std::future::ready(options.since <= Some(line.time))).boxed()
@@ -99,7 +103,7 @@ struct Splitter {
 }
 
 impl Splitter {
-    fn split(&mut self, chunks: Vec<Chunk>) -> Vec<LogLine> {
+    fn split(&mut self, chunks: impl IntoIterator<Item = Chunk>) -> Vec<LogLine> {
         let mut lines = Vec::new();
         for chunk in chunks {
             self.time = chunk.time;

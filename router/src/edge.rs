@@ -5,7 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use http::{HeaderValue, Method, Response, StatusCode, Version, header, request::Parts};
 use router_core::{Miss, forward::ResponseBody, service::RouterService};
 
-use crate::{accept::Door, exchange::Exchange, framing, internal, reply, server::Shared, upload::Upload};
+use crate::{
+    accept::Door, exchange::Exchange, framing, internal, record, reply, server::Shared, upload::Upload,
+};
 
 pub(crate) async fn handle(
     exchange: &mut Exchange,
@@ -30,7 +32,7 @@ pub(crate) async fn handle(
                 Ok(bytes) => body = Upload::Whole(bytes),
                 Err(status) => break 'answer reply::empty(status),
             }
-            replayed = request.headers.contains_key("x-fission-replayed");
+            replayed = request.headers.contains_key(record::REPLAYED_HEADER);
             match internal::replayed_target(&request.uri) {
                 Some(target) => request.uri = target,
                 None => service = &worker.internal,
@@ -41,6 +43,9 @@ pub(crate) async fn handle(
             break 'answer Box::pin(login.answer(request, body)).await;
         } else if request.uri.path() == "/_version" {
             break 'answer own_path(request, version);
+        }
+        if !replayed {
+            record::remove_tags(&mut request.headers);
         }
         let routed = service.route(request);
         match &routed {

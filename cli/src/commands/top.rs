@@ -38,8 +38,8 @@ pub(crate) struct Args {
 }
 
 /// The counts are totals.
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Figures {
     namespace: String,
     name: String,

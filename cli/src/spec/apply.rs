@@ -93,6 +93,9 @@ impl Args {
         let specs = self.directory.read(&placement, &mut findings)?;
         *uploads = specs.uploads.values().map(|(upload, _)| upload.clone()).collect();
         specs.check_files(&mut findings);
+        if platform.local.is_some() {
+            specs.objects.iter().for_each(|object| object.check_for_local(&mut findings));
+        }
         findings.conclude().map(|()| specs)
     }
 

@@ -258,7 +258,7 @@ fn kubernetes_schema(key: &str) -> Value {
     }
 }
 
-fn is_blank(value: &Value) -> bool {
+pub(super) fn is_blank(value: &Value) -> bool {
     match value {
         Value::Object(map) => map.values().all(is_blank),
         Value::Array(items) => items.is_empty(),

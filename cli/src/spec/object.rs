@@ -7,7 +7,7 @@ use fissile_resources::{
 use serde_json::{Value, json};
 
 use super::{
-    document::{Document, Findings},
+    document::{Document, Findings, is_blank},
     upload::UploadSpec,
 };
 use crate::{flags::object, git::Repository, output::scalar};
@@ -42,6 +42,41 @@ impl Object {
 
     pub(super) fn key(&self) -> Key {
         key(self.kind, self.value())
+    }
+
+    /// Warns of what only pods act on.
+    pub(super) fn check_for_local(&self, findings: &mut Findings) {
+        const IGNORED: &str = "has no effect on the local platform";
+        const MOSTLY: &str = "has no effect on the local platform, but for WebAssembly functions";
+        let fields: &[_] = match self.kind {
+            Kind::FUNCTION => &[
+                ("spec.env", MOSTLY),
+                ("spec.resources", MOSTLY),
+                ("spec.envFrom", IGNORED),
+                ("spec.podspec", IGNORED),
+                ("spec.InvokeStrategy.ExecutionStrategy.hpaMetrics", IGNORED),
+                ("spec.InvokeStrategy.ExecutionStrategy.hpaBehavior", IGNORED),
+            ],
+            Kind::ENVIRONMENT => &[("spec.resources", IGNORED)],
+            _ => &[],
+        };
+        let at = |field: &str| field.split('.').fold(self.value(), |value, key| &value[key]);
+        for (field, problem) in fields.iter().filter(|(field, _)| !is_blank(at(field))) {
+            findings.warn(&self.document, field, problem);
+        }
+        for role in ["spec.runtime", "spec.builder"] {
+            let (podspec, variables) = (format!("{role}.podspec"), format!("{role}.container.env"));
+            if !is_blank(at(&podspec)) {
+                findings.warn(
+                    &self.document,
+                    &podspec,
+                    "has no effect on the local platform, but for plain variables",
+                );
+            }
+            if at(&variables).as_array().into_iter().flatten().any(|it| !it["valueFrom"].is_null()) {
+                findings.warn(&self.document, &variables, format!("valueFrom {IGNORED}"));
+            }
+        }
     }
 
     /// Turns a function's short forms into the long ones. `package: {type: git}` stands for a

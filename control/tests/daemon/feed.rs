@@ -93,8 +93,12 @@ async fn each_trigger_gets_its_own_verdict_and_is_judged_again_when_its_cause_go
     assert!(daemon.ready::<HttpTrigger>("b", "RouteConflict").await.message.contains("default/a"));
     assert!(!daemon.ready::<HttpTrigger>("c", "FunctionNotFound").await.is_true());
 
+    let daemon = daemon.restart().await;
     let mut router = daemon.router().await;
-    router.update().await;
+    let routes =
+        router.update().await.changes.into_iter().filter(|it| matches!(it.kind, Some(Kind::PutRoute(_))));
+    assert_eq!(routes.count(), 3);
+    daemon.ready::<HttpTrigger>("b", "RouteConflict").await;
     daemon.store.delete::<HttpTrigger>("default", "a").await.unwrap();
     router.expect(|kind| (kind == Kind::RemoveRoute("default/a".into())).then_some(())).await;
     daemon.function("g", "true", |_| {}).await;

@@ -149,7 +149,9 @@ impl Catalog {
             if new.as_ref().is_some_and(|new| old.spec == new.spec && same_meta(&**old, new)) {
                 return;
             }
-            if new.as_ref().is_none_or(|new| new.uid() != old.uid()) {
+            if new.as_ref().is_none_or(|new| {
+                new.uid() != old.uid() || new.spec.environment.name != old.spec.environment.name
+            }) {
                 self.code.remove(&name);
             }
             for link in links(&name, old) {

@@ -110,9 +110,14 @@ impl Catalog {
         let wanted = &function.spec.package;
         let title = &wanted.package_ref.name;
         let Some((package, digest)) = self.packages.get(&name.sibling(title)) else {
+            self.code.remove(name);
             let fault = Fault::new(Reason::PackageNotFound, format!("package {title:?} not found"));
             return (Err(fault.clone()), Some(fault));
         };
+        let is_replaced = |old: &Code| old.package.name() == title && old.package.uid() != package.uid();
+        if self.code.get(name).is_some_and(is_replaced) {
+            self.code.remove(name);
+        }
         let archive = &package.spec.deployment;
         if !archive.is_empty() {
             // Nothing else tells that the content behind a URL without a checksum has changed.

@@ -87,6 +87,29 @@ fn old_code_serves_while_a_package_builds_or_has_failed() {
 }
 
 #[test]
+fn old_code_goes_with_its_package_and_does_not_move_to_another_environment() {
+    let (mut catalog, _) = complete();
+    let deleted = Update::Package(Box::new(Watched::Deleted(Package::named("default", "code"))));
+    assert_eq!(revision(&mut catalog, deleted), Err(Reason::PackageNotFound));
+    assert_eq!(revision(&mut catalog, package("", "failed")), Err(Reason::PackageBuildFailed));
+
+    let ((mut catalog, first), mut moved) = (complete(), function());
+    assert_eq!(revision(&mut catalog, package("", "pending")), Ok(first));
+    catalog.apply(Update::Environment(Box::new(Watched::Applied(Environment::named("default", "other")))));
+    moved.spec.environment.name = "other".into();
+    assert_eq!(revision(&mut catalog, put(moved)), Err(Reason::PackageNotBuilt));
+}
+
+#[test]
+fn a_port_named_grpc_means_http2() {
+    let mut function = function();
+    for (name, http2) in [("grpc", true), ("h2c", true), ("http-env", false)] {
+        function.spec.podspec = serde_json::json!({"containers": [{"ports": [{"name": name}]}]});
+        assert_eq!(crate::plan::speaks_http2(&function, &Environment::default()), http2);
+    }
+}
+
+#[test]
 fn a_new_listing_applies_missed_deletions() {
     let (mut catalog, _) = complete();
     let nothing = Update::Secret(Box::new(Watched::Listed(Vec::new())));

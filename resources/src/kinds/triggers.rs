@@ -59,9 +59,9 @@ record! {
         optional "mqtkind" mqt_kind: String,
         /// KEDA's polling interval, in seconds.
         optional "pollingInterval" polling_interval: Option<i64>,
-        /// KEDA's cool-down period, in seconds.
+        /// KEDA's cool-down period, in seconds. Kept, but not acted on.
         optional "cooldownPeriod" cooldown_period: Option<i64>,
-        /// KEDA's fewest connectors.
+        /// KEDA's fewest connectors. Kept, but not acted on.
         optional "minReplicaCount" min_replica_count: Option<i64>,
         /// KEDA's most connectors.
         optional "maxReplicaCount" max_replica_count: Option<i64>,
@@ -69,7 +69,7 @@ record! {
         optional "metadata" metadata: BTreeMap<String, String>,
         /// The secret that holds the broker's credentials.
         optional "secret" secret: String,
-        /// A Kubernetes PodSpec for KEDA's connector.
+        /// A Kubernetes PodSpec for KEDA's connector. Kept, but not acted on.
         optional "podspec" podspec: Value,
     }
 

@@ -28,6 +28,7 @@ pub(crate) use self::capture::SharedCapture;
 use crate::{feed::Daemon, observe::count_dropped, upload::Upload};
 
 const ID_HEADER: HeaderName = HeaderName::from_static("x-fission-requid");
+pub(crate) const REPLAYED_HEADER: &str = "x-fission-replayed";
 /// Recordings that are under way or waiting to be sent.
 const QUEUE_LENGTH: usize = 512;
 const SENDING_PERIOD: Duration = Duration::from_millis(4);
@@ -152,6 +153,18 @@ impl Recording {
         std::mem::take(&mut *request.lock()).move_to(exchange.request.get_or_insert_default());
         response.move_to(exchange.response.get_or_insert_default());
         place.send(exchange);
+    }
+}
+
+/// Removes a caller's own claim that its request is recorded or replayed. WSGI reads `_` as `-`.
+pub(crate) fn remove_tags(headers: &mut HeaderMap) {
+    let is_tag = |name: &&HeaderName| {
+        let name = name.as_str();
+        (name.ends_with("requid") || name.ends_with("replayed"))
+            && matches!(&*name.replace('_', "-"), "x-fission-requid" | REPLAYED_HEADER)
+    };
+    for name in headers.keys().filter(is_tag).cloned().collect::<Vec<_>>() {
+        headers.remove(name);
     }
 }
 

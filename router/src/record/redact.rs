@@ -27,7 +27,11 @@ pub(super) fn exchange(mut exchange: Exchange) -> Exchange {
 }
 
 fn is_credential(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
+    let starts_word = |at: usize| name[..at].ends_with(|c: char| c.is_ascii_lowercase());
+    let spaced = name.char_indices().flat_map(|(at, c)| {
+        (c.is_ascii_uppercase() && starts_word(at)).then_some(' ').into_iter().chain([c.to_ascii_lowercase()])
+    });
+    let name: String = spaced.collect();
     let words: Vec<_> =
         name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
     let joined = words.concat();
@@ -48,7 +52,7 @@ fn content(content: &mut Content) {
         }
     }
     let text = content.body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&content.body);
-    let opens_json = matches!(text.trim_ascii_start().first(), Some(b'{' | b'['));
+    let opens_json = matches!(text.trim_ascii_start().first(), Some(b'{' | b'[')) && text.contains(&b':');
     // JSON is often sent under another type, such as curl's default of a form.
     match opens_json.then(|| serde_json::from_slice::<Value>(text)) {
         _ if text.is_empty() => {}
@@ -86,23 +90,31 @@ fn json(value: &mut Value) -> bool {
 }
 
 fn url(url: &str) -> String {
-    let mut redacted = String::new();
-    // The query and the fragment are both forms.
-    for (at, piece) in url.split_inclusive(['?', '#']).enumerate() {
-        let (text, mark) = piece.split_at(piece.trim_end_matches(['?', '#']).len());
-        let text = if at == 0 { text.into() } else { form(text.as_bytes()) };
-        redacted.extend([&*String::from_utf8_lossy(&text), mark]);
+    let (rest, fragment) = url.split_once('#').map_or((url, None), |(rest, fragment)| (rest, Some(fragment)));
+    let (path, query) = rest.split_once('?').map_or((rest, None), |(path, query)| (path, Some(query)));
+    let mut redacted = path.to_owned();
+    for (mark, pairs) in [("?", query), ("#", fragment)] {
+        if let Some(pairs) = pairs {
+            redacted.extend([mark, &String::from_utf8_lossy(&form(pairs.as_bytes()))]);
+        }
     }
     redacted
 }
 
 /// The other pairs keep their spelling.
 fn form(form: &[u8]) -> Vec<u8> {
-    let redact = |pair: &[u8]| match pair.iter().position(|byte| *byte == b'=') {
-        Some(at) if form_urlencoded::parse(&pair[..at]).any(|(name, _)| is_credential(&name)) => {
-            [&pair[..=at], REDACTED.as_bytes()].concat()
+    let redact = |pair: &[u8]| {
+        let mut start = 0;
+        // A value may be a URL with a query of its own.
+        for piece in pair.split_inclusive(|byte| *byte == b'?') {
+            if let Some(at) = piece.iter().position(|byte| *byte == b'=')
+                && form_urlencoded::parse(&piece[..at]).any(|(name, _)| is_credential(&name))
+            {
+                return [&pair[..=start + at], REDACTED.as_bytes()].concat();
+            }
+            start += piece.len();
         }
-        _ => pair.to_vec(),
+        pair.to_vec()
     };
     form.split(|byte| *byte == b'&').map(redact).collect::<Vec<_>>().join(&b'&')
 }
@@ -122,9 +134,17 @@ mod tests {
 
     #[test]
     fn knows_credentials_by_name() {
-        for name in
-            ["Authorization", "set-cookie", "X-Api-Key", "apiKey", "access_token", "x-auth", "user[pass]"]
-        {
+        for name in [
+            "Authorization",
+            "set-cookie",
+            "X-Api-Key",
+            "apiKey",
+            "masterKey",
+            "basicAuth",
+            "access_token",
+            "x-auth",
+            "user[pass]",
+        ] {
             assert!(is_credential(name), "{name}");
         }
         for name in ["author", "keyword", "monkey", "content-type", "design", "passenger"] {
@@ -138,11 +158,12 @@ mod tests {
             url("/a=token?q=a%20b&to%6Ben=x&flag#id_token=y"),
             "/a=token?q=a%20b&to%6Ben=REDACTED&flag#id_token=REDACTED"
         );
+        assert_eq!(url("/?pwd=a?b&next=/c?token=d"), "/?pwd=REDACTED&next=/c?token=REDACTED");
         let form = "application/x-www-form-urlencoded";
         assert_eq!(body(form, "user=a+b&password=x").0, "user=a+b&password=REDACTED");
         assert_eq!(body(form, "\u{feff}[{\"a\": {\"secret\": [1]}}]").0, r#"[{"a":{"secret":"REDACTED"}}]"#);
         assert_eq!(body("application/json", r#"{ "n": 1.10 }"#), (r#"{ "n": 1.10 }"#.into(), false));
-        assert_eq!(body("text/plain", "hello"), ("hello".into(), false));
+        assert_eq!(body("text/plain", "[INFO] hi"), ("[INFO] hi".into(), false));
         assert_eq!(body("application/json", r#"{"password": "cut sh"#), (String::new(), true));
         assert_eq!(body("multipart/form-data; boundary=x", "--x"), (String::new(), true));
     }

@@ -158,6 +158,12 @@ impl Router {
         rustix::process::kill_process(pid, rustix::process::Signal::TERM).unwrap();
     }
 
+    #[cfg(target_os = "linux")]
+    pub(crate) fn descriptors(&self) -> Vec<i32> {
+        let entries = std::fs::read_dir(format!("/proc/{}/fd", self.process.id().unwrap())).unwrap();
+        entries.map(|entry| entry.unwrap().file_name().to_str().unwrap().parse().unwrap()).collect()
+    }
+
     /// The most memory that the router has had, apart from its program text.
     #[cfg(target_os = "linux")]
     pub(crate) fn peak_kilobytes(&self) -> u64 {

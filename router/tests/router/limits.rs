@@ -128,3 +128,44 @@ async fn an_overloaded_function_with_cancelling_callers_spares_its_neighbour_and
     );
     router.report(|report| report.drained == [stuck.address().to_string()]).await;
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn held_uploads_take_no_memory_and_their_descriptors_come_back() {
+    let mut router = Router::cold(command(&[])).await;
+    router.apply(function("f", |f| f.hold_timeout_ms = 3000)).await;
+    let (before, descriptors) = (router.peak_kilobytes(), router.descriptors().len());
+    let post = request("POST", "/f", "", &"x".repeat(1 << 20));
+    let upload = || tokio::time::timeout(Duration::from_secs(1), router.call(&post));
+    drop(futures_util::future::join_all((0..100).map(|_| upload())).await);
+    router.report(|report| report.loads.iter().any(|load| load.held > 0)).await;
+    // A hang-up behind an unread body can't always be seen, but the deadline can.
+    router.holds(0).await;
+    soon(async {
+        while router.descriptors().len() > descriptors {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    })
+    .await;
+    assert!(router.peak_kilobytes() < before + 25_000);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn neither_side_waits_to_fill_a_packet() {
+    use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+    let instance = Instance::new().await;
+    let router = Router::warm(&[], instance.address()).await;
+    let caller = router.call(get("/f")).await;
+    let mut upstream = instance.accept().await;
+    upstream.message().await.unwrap();
+    let process =
+        pidfd_open(Pid::from_raw(router.process.id().unwrap() as i32).unwrap(), PidfdFlags::empty()).unwrap();
+    let copy =
+        |number| pidfd_getfd(&process, number, PidfdGetfdFlags::empty()).ok().map(std::net::TcpStream::from);
+    let sockets: Vec<_> = router.descriptors().into_iter().filter_map(copy).collect();
+    for wire in [caller, upstream] {
+        let ours = wire.0.get_ref().local_addr().ok();
+        assert!(sockets.iter().find(|socket| socket.peer_addr().ok() == ours).unwrap().nodelay().unwrap());
+    }
+}

@@ -63,6 +63,47 @@ async fn a_post_never_uses_a_connection_that_closed_while_idle() {
 }
 
 #[tokio::test]
+async fn once_an_idle_close_has_been_seen_posts_stay_clear_of_it() {
+    let (instance, start) = (Instance::new().await, std::time::Instant::now());
+    let (mut router, upstream) = pooled(&instance).await;
+    drop(upstream);
+    router.apply([]).await;
+    let mut open = Vec::new();
+    for _ in 0..2 {
+        let mut caller = router.call(request("POST", "/f", "", "body")).await;
+        // The second comes on a new connection, though the first's is still open.
+        let mut upstream = instance.accept().await;
+        upstream.message().await.unwrap();
+        upstream.send(OK).await;
+        assert_eq!(caller.message().await.unwrap().status(), 200);
+        open.push(upstream);
+        if open.len() == 1 {
+            tokio::time::sleep(start.elapsed()).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_hot_function_with_a_tiny_backlog_spares_its_neighbour_and_is_not_given_up() {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let slow = Instance(socket.listen(4).unwrap());
+    let mut router = Router::cold(command(&[])).await;
+    router.apply(function("g", |_| {}).into_iter().chain([endpoint("f", slow.address(), 1000)])).await;
+    let callers = futures_util::future::join_all((0..20).map(|_| router.call(get("/f")))).await;
+    let mut neighbour = router.call(get("/g")).await;
+    router.apply([endpoint("g", Instance::new().await.echo(), 1)]).await;
+    assert_eq!(neighbour.message().await.unwrap().status(), 200);
+    router
+        .report(|report| report.loads.iter().flat_map(|it| &it.endpoints).any(|it| it.connect_failures > 0))
+        .await;
+    slow.echo();
+    for mut caller in callers {
+        assert_eq!(router.during(caller.message()).await.unwrap().status(), 200);
+    }
+}
+
+#[tokio::test]
 async fn requests_that_race_an_idle_close_are_all_answered() {
     let address = Instance::new().await.serve(async |mut wire| {
         while let Ok(Some(_)) = tokio::time::timeout(Duration::from_millis(20), wire.message()).await {

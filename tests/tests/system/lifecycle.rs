@@ -3,8 +3,9 @@
 
 use std::cell::Cell;
 use std::collections::HashSet;
+use std::time::Duration;
 
-use fissile_tests::{Platform, Project, Reply, until};
+use fissile_tests::{Platform, Project, Reply, assert_has, until};
 use futures_util::future::join_all;
 
 use crate::with_shell;
@@ -121,4 +122,63 @@ async fn a_full_machine_evicts_an_idle_instance_and_a_killed_platform_leaves_non
     assert!(!is_running(&first) && is_running(&second));
     platform.process.kill();
     ends(&second).await;
+}
+
+#[tokio::test]
+async fn newdeploy_keeps_its_minimum_and_grows_with_the_requests() {
+    let platform = with_shell().await;
+    deploy(&platform, "f", "sleep 1; echo $PPID", "--executortype newdeploy --minscale 2 --maxscale 4").await;
+    until("two instances, with no request", async || {
+        let status = platform.json("fn getmeta --name f").await["status"].take();
+        if status["instances"] == 2 { Ok(()) } else { Err(status) }
+    })
+    .await;
+    until("four to serve", async || {
+        Some(burst(&platform, "/f", 8).await.len()).filter(|n| *n == 4).ok_or(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn callers_that_hang_up_during_a_slow_load_leave_no_instance_behind() {
+    let platform = Platform::start().await;
+    platform.ok("env create --name sh --image fission/python-env --poolsize 1").await;
+    let code = "import time\ntime.sleep(0.5)\ndef main():\n    return 'hi'";
+    deploy(&platform, "f", code, "--idletimeout 1 --concurrency 3").await;
+    let instances = async || platform.json("top --interval 250ms").await[0].take();
+    let gone = async |served: u64| {
+        until("the instances to go", async || match instances().await {
+            row if row["coldStarts"].as_u64() > Some(served)
+                && ["instances", "running", "held"].iter().all(|it| row[it] == 0) =>
+            {
+                Ok(row["coldStarts"].as_u64().unwrap())
+            }
+            row => Err(row),
+        })
+        .await
+    };
+    platform.serves("/f", "hi").await;
+    let (started, mut random) = (gone(0).await, fastrand::Rng::with_seed(1));
+    let call = |_| tokio::time::timeout(Duration::from_millis(random.u64(..600)), platform.get("/f"));
+    join_all((0..200).map(call)).await;
+    gone(started).await;
+}
+
+#[tokio::test]
+async fn broken_functions_fail_fast_with_their_causes_beside_a_healthy_one() {
+    let platform = Platform::start().await;
+    platform.ok("env create --name sh --image fission/python-env --poolsize 2").await;
+    let code = "def main():\n    return 'hi'";
+    deploy(&platform, "entry", code, "--entrypoint nowhere").await;
+    deploy(&platform, "secret", code, "--secret absent").await;
+    deploy(&platform, "healthy", code, "").await;
+    for _ in 0..50 {
+        let replies = join_all(["/entry", "/secret", "/healthy"].map(|path| platform.get(path))).await;
+        assert_eq!(replies.iter().map(|reply| reply.status).collect::<Vec<_>>(), [500, 500, 200]);
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    assert_has(&platform.fails("fn test --name entry").await, &["nowhere"]);
+    assert_has(&platform.fails("fn test --name secret").await, &["\"absent\" not found"]);
+    platform.ok("secret create --name absent --from-literal a=b").await;
+    platform.serves("/secret", "hi").await;
 }

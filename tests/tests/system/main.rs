@@ -9,6 +9,7 @@ mod lifecycle;
 mod sandbox;
 mod servers;
 mod triggers;
+mod updates;
 mod wasm;
 
 use fissile_tests::{Platform, Project};

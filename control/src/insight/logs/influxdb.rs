@@ -15,6 +15,7 @@ use crate::insight::lock;
 /// While InfluxDB is away, this much waits beside the batch that is being tried. The rest is dropped.
 const MAX_QUEUED_BYTES: usize = 8 << 20;
 const MAX_LINES_READ: usize = 100_000;
+const MAX_ANSWER_BYTES: usize = 16 << 20;
 const LINGER: Duration = Duration::from_millis(250);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -99,8 +100,7 @@ impl InfluxDb {
         }
     }
 
-    /// The cursor is the time of the last line, in nanoseconds.
-    pub(super) async fn read(&self, owners: &[Owner], filter: &Filter) -> Result<(Vec<Kept>, i64), String> {
+    pub(super) async fn read(&self, owners: &[Owner], filter: &Filter) -> Result<Vec<Kept>, String> {
         let (mut values, mut either) =
             (json!({"instance": filter.instance.as_deref().unwrap_or("")}), Vec::new());
         for (tag, name) in owners.iter().map(tag_of).filter(|(_, name)| !name.name.is_empty()) {
@@ -108,7 +108,7 @@ impl InfluxDb {
             either.push(format!("\"{tag}\" = ${tag}"));
         }
         let nanoseconds = |micros: i64| micros.clamp(0, i64::MAX / 1000 - 1) * 1000;
-        let from = filter.since.map_or(0, nanoseconds).max(filter.after.saturating_add(1));
+        let from = filter.since.map_or(0, nanoseconds);
         let statement = format!(
             "SELECT \"instance\", \"text\" FROM \"log\" WHERE \"namespace\" = $namespace AND ({}){} \
              AND time >= {from} AND time < {} ORDER BY time DESC LIMIT {}",
@@ -123,8 +123,7 @@ impl InfluxDb {
             let time = Timestamp::from_nanosecond(row[0].as_i64()?.into()).ok()?;
             Some(Kept { time, instance: row[1].as_str()?.into(), text: row[2].as_str()?.into() })
         };
-        let cursor = result["series"][0]["values"][0][0].as_i64().unwrap_or(filter.after);
-        Ok((rows.filter_map(read).collect(), cursor))
+        Ok(rows.filter_map(read).collect())
     }
 
     async fn query(&self, statement: &str, values: &Value) -> Result<Value, String> {
@@ -150,8 +149,14 @@ async fn send(request: RequestBuilder) -> Result<(StatusCode, String), String> {
     let failed = |error: reqwest::Error| {
         format!("can't reach InfluxDB: {}", anyhow::Error::from(error.without_url()).root_cause())
     };
-    let response = request.send().await.map_err(failed)?;
-    Ok((response.status(), response.text().await.map_err(failed)?))
+    let (mut response, mut answer) = (request.send().await.map_err(failed)?, Vec::new());
+    while let Some(chunk) = response.chunk().await.map_err(failed)? {
+        answer.extend_from_slice(&chunk);
+        if answer.len() > MAX_ANSWER_BYTES {
+            return Err("InfluxDB has over 16 MiB of such lines; ask for fewer, or a shorter period".into());
+        }
+    }
+    Ok((response.status(), String::from_utf8_lossy(&answer).into_owned()))
 }
 
 fn tag_of(owner: &Owner) -> (&'static str, &fissile_executor::Name) {

@@ -70,7 +70,8 @@ pub(super) struct Filter {
     until: Option<i64>,
     /// Only the last so many.
     tail: Option<usize>,
-    /// The `cursor` of an earlier page, to get only what has come since.
+    /// The `cursor` of an earlier page, to get only what has come since. Not for InfluxDB, which lines
+    /// reach out of order.
     after: i64,
     influxdb: bool,
 }
@@ -131,7 +132,7 @@ impl Logs {
     pub(super) async fn read(&self, function: Name, filter: &Filter) -> Result<Page, String> {
         let owners = [Owner::Environment(function.sibling(&filter.environment)), Owner::Function(function)];
         let (mut lines, cursor) = match &self.influxdb {
-            Some(influxdb) if filter.influxdb => influxdb.read(&owners, filter).await?,
+            Some(influxdb) if filter.influxdb => (influxdb.read(&owners, filter).await?, 0),
             None if filter.influxdb => return Err("the daemon was started without --influxdb".into()),
             _ if !self.is_kept => return Err("the daemon was started with --log-memory 0".into()),
             _ => self.recall(&owners, filter),

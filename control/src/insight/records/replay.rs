@@ -1,6 +1,6 @@
 //! Sends a recorded request again.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use fissile_protocol::feed::{Exchange, REDACTED};
@@ -8,6 +8,8 @@ use fissile_protocol::signing::{Key, Message, REPLAY_PREFIX, Service, digest};
 use reqwest::{StatusCode, Url, header};
 
 const MAX_RESPONSE_BYTES: usize = 16 << 20;
+/// The default limits of a cold start and a call, together.
+const TIMEOUT: Duration = Duration::from_secs(180);
 
 pub(in crate::insight) struct Replayer {
     router_url: String,
@@ -36,7 +38,8 @@ impl Replayer {
             Message { method: &exchange.method, target: &target, body_sha256: digest(&content.body) };
         let signature = self.key.sign(message, SystemTime::now());
         let client = fissile_storage::http_client().no_proxy().redirect(reqwest::redirect::Policy::none());
-        let mut request = client.tls_certs_only([]).build()?.request(exchange.method.parse()?, url);
+        let mut request =
+            client.timeout(TIMEOUT).tls_certs_only([]).build()?.request(exchange.method.parse()?, url);
         for field in
             content.headers.into_iter().filter(|it| is_resent(&it.name) && it.value != REDACTED.as_bytes())
         {

@@ -47,6 +47,19 @@ fn requests_that_race_the_reaper_are_served() {
 }
 
 #[test]
+fn requests_that_race_the_reaper_over_a_slow_feed_are_served() {
+    let (mut world, mut random) =
+        (World::new(|it| it.spec.idle_timeout = Some(1)), fastrand::Rng::with_seed(1));
+    world.lag = ms(200);
+    for _ in 0..60 {
+        world.send(1, &sleeping(random.u64(..300)));
+        world.run(ms(random.u64(900..2000)));
+    }
+    assert_all_served(&world);
+    assert!((2..60).contains(&world.loads) && world.answers.len() == 60, "{} loads", world.loads);
+}
+
+#[test]
 fn callers_that_leave_leak_nothing() {
     let mut world = World::new(idle_after_2s);
     world.send(200, &sleeping(1500));

@@ -1,11 +1,11 @@
 //! A simulated machine around the real catalog and strategy: routers, callers, and a backend whose
 //! starts and requests share a few cores.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fissile_protocol::feed::Report;
+use fissile_protocol::feed::{Change, Report};
 use fissile_resources::{Archive, Environment, Event as Watched, Function, Package, Resource};
 use tokio::time::Instant;
 
@@ -37,6 +37,8 @@ pub(super) struct Answer {
     pub(super) outcome: Result<String, String>,
 }
 
+type Changes = Vec<(Option<RouterId>, Change)>;
+
 enum Job {
     Backend(Box<Event>),
     Call { request: Request, endpoint: String, began: Duration },
@@ -55,6 +57,9 @@ pub(super) struct World {
     pub(super) strategy: Strategy,
     pub(super) catalog: Catalog,
     epoch: Epoch,
+    /// How long changes take to reach the routers.
+    pub(super) lag: Duration,
+    in_transit: VecDeque<(Duration, Epoch, Changes)>,
     pub(super) routers: BTreeMap<RouterId, Router>,
     tasks: Vec<Task>,
     pub(super) cores: f64,
@@ -94,6 +99,8 @@ impl World {
             strategy: Strategy::new(origin, MAX_STARTS),
             catalog: Catalog::default(),
             epoch: Epoch::default(),
+            lag: Duration::ZERO,
+            in_transit: VecDeque::new(),
             routers: BTreeMap::new(),
             tasks: Vec::new(),
             cores: 2.0,
@@ -274,11 +281,15 @@ impl World {
 
     fn settle(&mut self) {
         let out = self.strategy.settle(self.origin + self.now);
-        self.epoch = out.epoch;
         self.statuses.extend(out.statuses);
-        for (to, change) in out.changes {
-            let concerned = self.routers.iter_mut().filter(|(id, _)| to.as_ref().is_none_or(|to| to == *id));
-            concerned.for_each(|(_, router)| router.apply(change.clone()));
+        self.in_transit.push_back((self.now + self.lag, out.epoch, out.changes));
+        while let Some((_, epoch, changes)) = self.in_transit.pop_front_if(|(due, ..)| *due <= self.now) {
+            self.epoch = epoch;
+            for (to, change) in changes {
+                let concerned =
+                    self.routers.iter_mut().filter(|(id, _)| to.as_ref().is_none_or(|to| to == *id));
+                concerned.for_each(|(_, router)| router.apply(change.clone()));
+            }
         }
         out.commands.into_iter().for_each(|command| self.obey(command));
     }

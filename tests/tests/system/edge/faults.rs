@@ -112,5 +112,8 @@ async fn every_request_gets_one_answer_and_none_runs_twice_or_in_the_wrong_funct
             ),
         }
     }
+    // A fault may fail the requests that are inside instances, and those that wait through a restart.
+    let allowed = setting("FAULT_ROUNDS", 2) as usize * 5 * (CALLERS + 1);
+    assert!(answers.len() - successes.get() <= allowed, "{} failed", answers.len() - successes.get());
     println!("{} requests, of which {} failed", answers.len(), answers.len() - successes.get());
 }

@@ -2,6 +2,7 @@
 
 mod embedded;
 mod faults;
+mod feed_tls;
 mod fleet;
 mod login;
 mod several_routers;

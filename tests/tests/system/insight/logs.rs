@@ -90,10 +90,9 @@ async fn influxdb_gets_what_was_written_while_it_was_away_and_keeps_it_across_a_
 
     platform.restart().await;
     shows(&platform, "--name echo", &[]).await;
-    let follower = platform.spawn("fn logs --name echo --dbtype influxdb --recordcount 1 --follow");
-    follower.prints(lines[1]).await;
+    shows(&platform, "--name echo --dbtype influxdb --recordcount 1", &lines[1..]).await;
     platform.serves("/echo?say=three", "said").await;
-    follower.prints(&format!("{}\nthree\n", lines[1])).await;
+    shows(&platform, "--name echo", &["three"]).await;
     let detailed = platform.ok("fn logs --name echo --detail").await;
     let instance = detailed.split(' ').nth(1).unwrap();
     shows(&platform, &format!("--name echo --dbtype influxdb --pod {instance} --since 1h"), &["three"]).await;

@@ -89,5 +89,7 @@ async fn credentials_and_long_bodies_are_left_out_and_a_replay_has_the_routes_pa
     })
     .await;
     assert_has(&platform.ok(&format!("replay --reqUID {}", by_name["ReqUID"])).await, &["\"true\""]);
+    let forged = Reply::of(platform.request(Method::GET, "/api").header("X-Fission-Replayed", "true")).await;
+    assert!(forged.json()["seen"][2].is_null() && forged.headers.contains_key("x-fission-requid"));
     assert_eq!(platform.get("/fissile-replay/api").await.status, 404);
 }

@@ -20,6 +20,8 @@ use crate::{commands::pods, output::scalar, target::Platform};
 struct Source {
     pod: String,
     container: String,
+    /// Of the pod's containers. A restart ends a log and begins another.
+    restarts: u64,
     /// On a sandboxing host, what the function's lines start with. Otherwise empty.
     prefix: String,
 }
@@ -36,9 +38,12 @@ async fn sources(platform: &Platform, function: &Function, only: Option<&str>) -
                 true => format!("[{}/{}] ", function.namespace(), function.name()),
                 false => String::new(),
             };
+            let statuses = pod["status"]["containerStatuses"].as_array().into_iter().flatten();
+            let restarts = statuses.filter_map(|status| status["restartCount"].as_u64()).sum();
             sources.extend(containers.map(|container| Source {
                 pod: name.clone(),
                 container,
+                restarts,
                 prefix: prefix.clone(),
             }));
         }

@@ -95,6 +95,11 @@ fn moment(text: &str) -> Result<Timestamp, &'static str> {
 
 impl Args {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let is_stored = self.dbtype == Some(Place::Influxdb);
+        anyhow::ensure!(
+            !(is_stored && self.follow),
+            "InfluxDB can't be followed; leave out --dbtype to follow the daemon"
+        );
         let platform = context.platform().await?;
         // A function's logs outlast it.
         let function = objects::read::<Function>(context, &self.name).await;
