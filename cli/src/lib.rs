@@ -53,7 +53,7 @@ enum Command {
     /// Run the platform on this machine, in the foreground
     Up(Box<up::Args>),
     #[command(flatten)]
-    Client(ClientCommand),
+    Client(Box<ClientCommand>),
 }
 
 /// The commands that talk to a platform, or work on files.
@@ -129,7 +129,7 @@ pub fn main() -> ExitCode {
     output::set_verbosity(globals.verbosity);
     let outcome = match command {
         Command::Up(args) => up::run(*args),
-        Command::Client(command) => run_client(command, globals),
+        Command::Client(command) => run_client(*command, globals),
     };
     output::finish(outcome)
 }

@@ -135,10 +135,12 @@ fn schema_of(written: &str) -> Option<(&'static str, Value)> {
         return Some((UPLOAD_SPEC, record(&["apiVersion", "kind", "name", "rootdir"], others)));
     }
     let kind = Kind::STORED.into_iter().find(|kind| kind.name.eq_ignore_ascii_case(written))?;
-    let mut schema = kind.is_fission().then(|| fissile_resources::schema::schema(kind)).unwrap_or_else(|| {
+    let mut schema = if kind.is_fission() {
+        fissile_resources::schema::schema(kind)
+    } else {
         let maps = json!({"data": texts, "stringData": texts, "binaryData": texts, "immutable": {"type": "boolean"}});
         record(&["apiVersion", "kind", "type"], maps)
-    });
+    };
     let properties = &mut schema["properties"];
     let mut metadata = json!({"labels": texts, "annotations": texts});
     for key in [
@@ -238,7 +240,7 @@ impl Shaper<'_> {
         }
         if of_each.is_object() && value.is_null() {
             map.insert(key, if of_each["type"] == "string" { json!("") } else { value });
-        } else if !value.is_null() && !(is_unknown && is_blank(&value)) {
+        } else if !(value.is_null() || is_unknown && is_blank(&value)) {
             map.insert(key, value);
         }
     }

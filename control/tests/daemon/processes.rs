@@ -166,7 +166,7 @@ async fn output_is_bounded_and_stays_readable_after_the_instance_has_gone() {
     assert!(pods.logs(&endpoint.id, &follow).await.unwrap().ends_with("noise\nlast\n"));
     let listed =
         pods.list(&ListParams::default().labels("functionName=f,environmentName=env")).await.unwrap();
-    assert_eq!(listed.iter().map(kube::ResourceExt::name_any).collect::<Vec<_>>(), [endpoint.id.clone()]);
+    assert_eq!(listed.iter().map(kube::ResourceExt::name_any).collect::<Vec<_>>(), [&*endpoint.id]);
     assert!(pods.logs(&endpoint.id, &LogParams::default()).await.unwrap().len() <= 256 * 1024);
     let tail = LogParams { tail_lines: Some(2), ..LogParams::default() };
     assert_eq!(pods.logs(&endpoint.id, &tail).await.unwrap(), "noise\nlast\n");

@@ -180,8 +180,7 @@ async fn a_stored_zip_goes_in_and_a_folder_comes_back() {
     let source = TempDir::new().unwrap();
     std::fs::write(source.path().join("main.py"), "pass").unwrap();
     let digest = pod.archives.put_file(Packed::folder(source.path()).unwrap().path()).await.unwrap();
-    let mut archive = Archive::default();
-    archive.url = archive_url(digest);
+    let archive = Archive { url: archive_url(digest), ..Archive::default() };
 
     pod.fetcher().put("source", &archive, false).await.unwrap();
     assert_eq!(pod.read("userfunc/source/main.py").unwrap(), "pass");

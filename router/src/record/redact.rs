@@ -57,7 +57,8 @@ fn content(content: &mut Content) {
     match opens_json.then(|| serde_json::from_slice::<Value>(text)) {
         _ if text.is_empty() => {}
         Some(Ok(mut value)) => {
-            if json(&mut value) {
+            let is_changed = json(&mut value);
+            if is_changed {
                 content.body = value.to_string().into();
             }
         }

@@ -144,7 +144,8 @@ async fn takes_a_loose_directory_however_it_is_saved() {
     commit(&platform, "v1");
     platform.write("specs/all.yaml", LOOSE);
     let applied = platform.run("spec apply --wait").await;
-    assert!(applied.status.success() && !applied.stderr.contains("Warning"), "{applied:#?}");
+    assert!(applied.status.success() && applied.stderr.matches("Warning").count() == 1, "{applied:#?}");
+    assert_has(&applied.stderr, &["all.yaml:15: spec.resources"]);
     assert_has(&applied.stdout, &["1 timetrigger created: t"]);
     platform.serves("/f", "80\n").await;
     assert_eq!(platform.json("fn getmeta --name f").await["spec"]["concurrency"], 7);

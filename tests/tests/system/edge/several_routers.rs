@@ -101,7 +101,7 @@ async fn once_only_gives_every_request_its_own_instance_across_three_routers() {
 
 #[tokio::test]
 async fn a_new_snapshot_keeps_the_count_of_each_routers_running_request() {
-    let (mut fleet, (witness, code)) = (Fleet::start(2).await, Witness::start());
+    let (fleet, (witness, code)) = (Fleet::start(2).await, Witness::start());
     fleet.deploy("f", &code, "--concurrency 1").await;
     let routers: Vec<_> = fleet.routers.iter().map(|router| router.public).collect();
     let long =

@@ -83,12 +83,11 @@ async fn set_login(platform: &Platform, settings: &[(&str, &str)]) {
     platform.ok(&format!("secret create --name login {flags}")).await;
 }
 
+/// Settings, and what the refusal of them says if they are refused.
+type Login<'a> = (&'a [(&'a str, &'a str)], Option<&'a str>);
+
 /// Each refused login names its cause, and each accepted one carries a message.
-async fn try_logins(
-    platform: &Platform,
-    broker: &mut impl Broker,
-    logins: &[(&[(&str, &str)], Option<&str>)],
-) {
+async fn try_logins(platform: &Platform, broker: &mut impl Broker, logins: &[Login<'_>]) {
     let (mut responses, mut count) = (Collected::new("shipped"), 0);
     for (settings, refusal) in logins {
         set_login(platform, settings).await;

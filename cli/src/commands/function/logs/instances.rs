@@ -90,8 +90,7 @@ async fn history(platform: &Platform, sources: &[Source], last: Option<u32>) -> 
                 .await,
         )
     };
-    let mut lines: Vec<Line> =
-        stream::iter(sources).map(|source| read(source)).buffered(16).try_concat().await?;
+    let mut lines: Vec<Line> = stream::iter(sources).map(&read).buffered(16).try_concat().await?;
     lines.sort_by_key(|line| line.time);
     Ok(lines)
 }

@@ -132,13 +132,15 @@ impl Args {
             }
         }
         self.print_past(lines)?;
-        while self.follow {
+        if !self.follow {
+            return Ok(());
+        }
+        loop {
             tokio::time::sleep(FOLLOW_PERIOD).await;
             let lines;
             (lines, cursor) = self.page(&mut insight, platform, &environment, Some(cursor)).await?;
             lines.iter().try_for_each(|line| self.print(line))?;
         }
-        Ok(())
     }
 
     fn count(&self) -> Option<u32> {
