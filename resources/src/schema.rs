@@ -139,11 +139,12 @@ fn constraints(kind: Kind) -> Value {
             "spec.maxRetries": natural,
         }),
         Kind::KUBERNETES_WATCH_TRIGGER => json!({"spec": {"required": ["type", "functionref"]}}),
-        _ => json!({
+        Kind::CANARY_CONFIG => json!({
             "spec": {"required": ["trigger", "newfunction", "oldfunction"]},
             "spec.weightincrement": percent,
             "spec.failurethreshold": percent,
         }),
+        _ => Value::Null,
     }
 }
 

@@ -65,17 +65,7 @@ spec:
               enabled:
                 type: boolean
                 description: Whether to record. True if absent.
-              weightincrement:
-                minimum: 0
-                maximum: 100
-              failurethreshold:
-                minimum: 0
-                maximum: 100
             description: What the user asks for.
-            required:
-            - trigger
-            - newfunction
-            - oldfunction
           status:
             type: object
             x-kubernetes-preserve-unknown-fields: true
