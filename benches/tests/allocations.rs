@@ -3,10 +3,13 @@
 use std::{
     alloc::{GlobalAlloc, Layout, System},
     cell::Cell,
-    io::{BufRead, BufReader, Write},
-    net::{SocketAddr, TcpListener},
+    io::{BufRead, BufReader, Read, Write},
+    net::{SocketAddr, TcpListener, TcpStream},
+    sync::atomic::{AtomicUsize, Ordering::SeqCst},
 };
 
+use clap::{Args, FromArgMatches};
+use fissile_router::{Feed, Metrics, Options, Server};
 use router_core::{
     Change, EndpointSpec, FunctionName, FunctionSpec, RouteSpec, Router, service::RouterService,
 };
@@ -16,6 +19,9 @@ thread_local! {
     static COUNTS: Cell<(usize, isize)> = const { Cell::new((0, 0)) };
 }
 
+/// Every thread's allocations.
+static TOTAL: AtomicUsize = AtomicUsize::new(0);
+
 struct Counting;
 
 // SAFETY: every call goes to the system allocator unchanged.
@@ -23,6 +29,7 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         COUNTS.set((COUNTS.get().0 + 1, COUNTS.get().1 + layout.size() as isize));
+        TOTAL.fetch_add(1, SeqCst);
         unsafe { System.alloc(layout) }
     }
 
@@ -36,7 +43,11 @@ unsafe impl GlobalAlloc for Counting {
 static ALLOCATOR: Counting = Counting;
 
 fn router(routes: usize, address: SocketAddr) -> Router {
-    let (router, name) = (Router::new(), FunctionName::new("default", "hello"));
+    fill(Router::new(), routes, address)
+}
+
+fn fill(router: Router, routes: usize, address: SocketAddr) -> Router {
+    let name = FunctionName::new("default", "hello");
     router.apply([
         Change::PutFunction(FunctionSpec::new(name.clone())),
         Change::PutEndpoint(EndpointSpec::new("e", name.clone(), address)),
@@ -68,18 +79,51 @@ fn a_route_takes_under_700_bytes() {
     assert!(each < 700, "{each}");
 }
 
-#[tokio::test]
-async fn a_forwarded_request_allocates_only_for_its_id() {
+/// An instance that allocates nothing for a request.
+fn instance() -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let service = RouterService::new(router(1, listener.local_addr().unwrap()));
+    let address = listener.local_addr().unwrap();
     std::thread::spawn(move || {
         let stream = listener.accept().unwrap().0;
-        for _ in BufReader::new(&stream).lines().map_while(Result::ok).filter(String::is_empty) {
-            (&stream)
-                .write_all(b"HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: 2\r\n\r\nok")
-                .unwrap();
+        let (mut reader, mut line) = (BufReader::new(&stream), String::new());
+        while reader.read_line(&mut line).is_ok_and(|read| read > 0) {
+            if line == "\r\n" {
+                (&stream)
+                    .write_all(b"HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: 2\r\n\r\nok")
+                    .unwrap();
+            }
+            line.clear();
         }
     });
+    address
+}
+
+#[tokio::test]
+async fn the_whole_router_allocates_only_for_a_requests_id() {
+    let flags =
+        "router --workers=1 --listen=127.0.0.1:0 --internal-listen=127.0.0.1:0 --metrics-listen=127.0.0.1:0";
+    let options = Options::from_arg_matches(
+        &Options::augment_args(clap::Command::new("router")).get_matches_from(flags.split(' ')),
+    );
+    // This runtime never gets to run, so the feed is never called.
+    let feed = Feed::new("http://127.0.0.1:9", "token").unwrap();
+    let server = Server::start(options.unwrap(), feed, &[], Metrics::install().unwrap()).unwrap();
+    fill(server.router().clone(), 1, instance());
+    let mut caller = TcpStream::connect(server.addresses().public).unwrap();
+    let count = |_| {
+        let (before, mut response) = (TOTAL.load(SeqCst), [0; 1024]);
+        caller.write_all(b"GET /r/0 HTTP/1.1\r\nHost: a\r\nAccept: */*\r\n\r\n").unwrap();
+        let read = caller.read(&mut response).unwrap();
+        assert!(response[..read].ends_with(b"\r\n\r\nok"));
+        TOTAL.load(SeqCst) - before
+    };
+    // The least, since other tests allocate meanwhile.
+    assert_eq!((0..5000).map(count).min(), Some(1));
+}
+
+#[tokio::test]
+async fn a_forwarded_request_allocates_only_for_its_id() {
+    let service = RouterService::new(router(1, instance()));
     let mut allocations = Vec::new();
     for _ in 0..21 {
         let mut request =

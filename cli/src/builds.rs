@@ -17,7 +17,9 @@ pub(crate) async fn restage(store: &Store, before: &PackageSpec, written: &Packa
         _ => return Ok(()),
     };
     let unless_overtaken = |package: &mut Package| {
-        if package.status == written.status {
+        // On Fission's CRDs the daemon can't tell that the source is new, and renews only the conditions.
+        let (now, then) = (&package.status, &written.status);
+        if (&now.build_status, &now.content_hash) == (&then.build_status, &then.content_hash) {
             enter(package, stage);
         }
     };

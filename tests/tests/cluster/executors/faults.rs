@@ -1,4 +1,5 @@
-use fissile_tests::{Cluster, assert_has};
+use fissile_tests::{Cluster, Reply, assert_has};
+use reqwest::Method;
 use serde_json::json;
 
 use super::{PYTHON, WHERE, answer, count, entered, environment, shows};
@@ -13,7 +14,8 @@ async fn a_killed_pod_fails_only_its_own_request_and_an_evicted_one_none() {
     cluster.write("where.py", WHERE);
     cluster.function("f", "--env python --code where.py --concurrency 1").await;
     let first = answer(&cluster, "f").await;
-    let (inside, held) = tokio::join!(cluster.get("f?sleep=50"), async {
+    // A GET would be sent again.
+    let (inside, held) = tokio::join!(Reply::of(cluster.request(Method::POST, "f?sleep=50")), async {
         entered(&cluster, &first, 1).await;
         tokio::join!(cluster.get("f"), cluster.signal(&cluster.namespace, &first, "KILL")).0
     });
