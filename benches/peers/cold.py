@@ -81,5 +81,7 @@ def run(stage: Stage) -> None:
         served = paired.served(paired.start(["wrk", "-t1", "-c64", "-d5s", url]))
         instances = platform.instances(f"{language}-loop")
         print(f"{language}, 64 looping clients: {served} answered in 5 s on {instances} instances")
-    platform.deploy("sleeper", "python", SLEEPER)
-    print(f"Requests that sleep for 5 s: {platform.at_once('sleeper', 30)}")
+    platform.run("env create --name shell --image fission/binary-env")
+    for environment, code in {"shell": "sleep 5", "python": SLEEPER}.items():
+        platform.deploy(f"{environment}-sleeper", environment, code)
+        print(f"{environment}, requests that sleep for 5 s: {platform.at_once(f'{environment}-sleeper', 30)}")

@@ -39,10 +39,10 @@ def memory(stage: Stage, count: int = 10_000) -> None:
 
 def release(stage: Stage) -> None:
     """From the line that makes the feed grant a slot, to the request's arrival at the instance."""
-    proxies.backend(stage)
-    with socket.create_server(("127.0.0.1", 0)) as instance:
+    warm = proxies.fissile(stage, proxies.backend(stage), core=None)
+    with socket.create_server(("127.0.0.1", 0)) as instance, call(warm.port, b"") as regular:
         router = proxies.fissile(stage, [instance.getsockname()[1]], "--slots=0", core=None)
-        times = []
+        times, trips = [], []
         for _ in range(101):
             with call(router.port) as caller:
                 wait_for("the request to be held", lambda: holds(router, 1), pause=0.002)
@@ -54,8 +54,15 @@ def release(stage: Stage) -> None:
                     upstream.sendall(b"HTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n")
                 caller.recv(4096)
                 router.grant(0)
-                time.sleep(0.02)
-    print(f"Endpoint ready to request forwarded, on a new connection: median {statistics.median(times) * 1000:.2f} ms")
+            for _ in range(10):
+                start = time.perf_counter()
+                regular.sendall(REQUEST)
+                regular.recv(4096)
+                trips.append(time.perf_counter() - start)
+            time.sleep(0.02)
+    median, trip = statistics.median(times) * 1000, statistics.median(trips) * 1000
+    print(f"Endpoint ready to request forwarded, on a new connection: median {median:.2f} ms")
+    print(f"That is {median / trip:.1f} warm round trips of {trip:.3f} ms")
 
 
 def overload(stage: Stage, seconds: int = 60) -> None:

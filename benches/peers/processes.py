@@ -51,8 +51,8 @@ def wait_for(what: str, condition: Callable[[], bool], pause: float = 0.02) -> N
 
 
 def cpu_seconds(pid: int) -> float:
-    tasks = Path(f"/proc/{pid}/task").glob("*/schedstat")
-    return sum(int(task.read_text().split()[0]) for task in tasks) / 1e9
+    """Reads the process's CPU clock, whose id is made as clock_getcpuclockid(3) makes it."""
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def memory_kb(pid: int, field: str = "VmRSS") -> int:
