@@ -1,6 +1,6 @@
 //! One function: its plan, its instances, and how many more it should have.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -59,6 +59,9 @@ pub(super) struct Function {
     pub(super) loading: BTreeMap<InstanceId, HostId>,
     pub(super) open: BTreeMap<InstanceId, Open>,
     pub(super) draining: BTreeMap<InstanceId, Draining>,
+    /// Hosts that are being stopped and still count against an exact limit, since a request that
+    /// its router has abandoned runs until then.
+    pub(super) ending: BTreeSet<HostId>,
     /// Requests that each open instance takes at once.
     pub(super) slots: u32,
     pub(super) demand: Demand,
@@ -82,6 +85,7 @@ impl Function {
             loading: BTreeMap::new(),
             open: BTreeMap::new(),
             draining: BTreeMap::new(),
+            ending: BTreeSet::new(),
             slots: 1,
             demand: Demand::default(),
             scaler: Scaler::default(),
@@ -228,7 +232,7 @@ impl Function {
         if policy.sharing != Sharing::Loose {
             // An exact limit covers requests that are still running on withdrawn instances.
             self.finish_drains(cx, wake);
-            limit = limit.saturating_sub(self.draining.len() as u32);
+            limit = limit.saturating_sub((self.draining.len() + self.ending.len()) as u32);
         }
         let room = MAX_LOADING.saturating_sub(self.loading.len() as u32);
         target.min(limit).saturating_sub(self.size()).min(room)

@@ -190,6 +190,10 @@ impl Function {
             cx.endpoints.remove(&draining.endpoint.id);
             cx.out.measures.push(Measure::Lifetime(self.name.clone(), now - draining.since));
             cx.pools.release(draining.host, id, Some(draining.endpoint), &mut cx.out);
+            if draining.exclusive && cx.pools.is_stopping(draining.host) {
+                self.ending.insert(draining.host);
+                cx.ending.insert(draining.host, self.name.clone());
+            }
         }
     }
 

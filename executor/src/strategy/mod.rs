@@ -150,6 +150,8 @@ struct Context {
     routers: Routers,
     timers: Timers,
     endpoints: HashMap<String, (Name, InstanceId)>,
+    /// The function of each host in a [`Function::ending`].
+    ending: HashMap<HostId, Name>,
 }
 
 pub(crate) struct Strategy {
@@ -169,6 +171,7 @@ impl Strategy {
             routers: Routers::default(),
             timers: Timers::default(),
             endpoints: HashMap::new(),
+            ending: HashMap::new(),
         };
         Self { functions: HashMap::new(), touched: BTreeSet::new(), cx }
     }
@@ -209,7 +212,12 @@ impl Strategy {
             Event::Leaving { host } => self.host_leaving(host),
             Event::Delayed { host, fault } => self.host_delayed(host, fault),
             Event::Autoscaled { function, revision, hosts } => self.autoscaled(&function, revision, hosts),
-            Event::Stopped { host } => pools.stopped(host),
+            Event::Stopped { host } => {
+                pools.stopped(host);
+                if let Some(name) = self.cx.ending.remove(&host) {
+                    self.with(&name, |function, _| _ = function.ending.remove(&host));
+                }
+            }
             Event::Capacity(hosts) => pools.set_capacity(hosts),
             Event::PutFunction(plan) => {
                 let name = plan.name.clone();

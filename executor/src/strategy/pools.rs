@@ -192,6 +192,10 @@ impl Pools {
         pool.waiting().cloned().collect()
     }
 
+    pub(super) fn is_stopping(&self, id: HostId) -> bool {
+        self.stopping.contains(&id)
+    }
+
     pub(super) fn stopped(&mut self, id: HostId) {
         self.stopping.remove(&id);
     }

@@ -37,6 +37,8 @@ fn one_strict_slot_goes_round_the_routers_and_survives_the_loss_of_one() {
     }
     world.kill("b");
     world.answers.clear();
+    world.run(ms(2));
+    assert_eq!(world.loads, 1, "the lost router's request runs until its host has stopped");
     world.run(ms(1000));
     assert!(served(&world, "a") > 25 && served(&world, "c") > 25);
     assert_eq!((world.most_inside, world.loads), ((1, 1), 2));
