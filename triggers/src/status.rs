@@ -42,6 +42,7 @@ pub(crate) struct Reporter {
     bound: &'static str,
     generation: i64,
     label: String,
+    silenced: CancellationToken,
 }
 
 impl Reporter {
@@ -51,7 +52,12 @@ impl Reporter {
         let writer = write(store.clone(), trigger.clone(), changes, stop.clone());
         tokio::spawn(stop.clone().run_until_cancelled_owned(writer));
         let label = format!("{} {}/{}", T::KIND, trigger.namespace(), trigger.name());
-        Self { wanted, bound: T::BOUND, generation: trigger.generation(), label }
+        Self { wanted, bound: T::BOUND, generation: trigger.generation(), label, silenced: stop.clone() }
+    }
+
+    /// A reporter for work that ends with `stop`, and must not then overwrite what its successor says.
+    pub(crate) fn until(&self, stop: &CancellationToken) -> Self {
+        Self { silenced: stop.clone(), ..self.clone() }
     }
 
     /// The trigger is at work.
@@ -86,6 +92,9 @@ impl Reporter {
     fn set(&self, types: &[&str], holds: bool, reason: &str, message: &str) {
         let message: String = message.chars().take(MAX_MESSAGE_CHARS).collect();
         let changed = self.wanted.send_if_modified(|wanted| {
+            if self.silenced.is_cancelled() {
+                return false;
+            }
             let mut changed = false;
             for type_ in types {
                 let condition = Condition::new(type_, holds, reason, &message, self.generation);

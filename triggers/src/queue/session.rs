@@ -120,7 +120,7 @@ impl Subscription {
         else {
             return;
         };
-        self.reporter.ready("Subscribed");
+        self.reporter.until(&stop).ready("Subscribed");
         let subscriptions = metrics::gauge!("fission_mqt_subscriptions");
         subscriptions.increment(1);
         self.pump(&broker, concurrency, &stop).await;
@@ -134,9 +134,11 @@ impl Subscription {
         stop: &CancellationToken,
     ) -> Option<(Arc<dyn Broker>, usize)> {
         let mut backoff = Backoff::endless();
-        let concurrency = self.concurrency(settings).inspect_err(|error| self.report(error)).ok()?;
+        let concurrency = self.concurrency(settings).inspect_err(|error| self.report(error, stop)).ok()?;
         loop {
-            match (self.driver.connect)(&self.trigger, settings).await.inspect_err(|error| self.report(error))
+            match (self.driver.connect)(&self.trigger, settings)
+                .await
+                .inspect_err(|error| self.report(error, stop))
             {
                 Ok(broker) => return Some((broker, concurrency)),
                 Err(BrokerError::Invalid(_)) => return None,
@@ -166,21 +168,21 @@ impl Subscription {
                 && timeout(CHECK_INTERVAL, in_flight.join_next()).await.is_err()
             {
                 match stop.run_until_cancelled(broker.check()).await {
-                    Some(Err(error)) => self.report(&error),
-                    _ => self.reporter.ready("Subscribed"),
+                    Some(Err(error)) => self.report(&error, stop),
+                    _ => self.reporter.until(stop).ready("Subscribed"),
                 }
             }
             while in_flight.try_join_next().is_some() {}
             match stop.run_until_cancelled(broker.receive(concurrency - in_flight.len())).await {
                 Some(Ok(deliveries)) => {
                     backoff = Backoff::endless();
-                    self.reporter.ready("Subscribed");
+                    self.reporter.until(stop).ready("Subscribed");
                     for delivery in deliveries {
                         in_flight.spawn(courier.clone().deliver(delivery));
                     }
                 }
                 Some(Err(error)) => {
-                    self.report(&error);
+                    self.report(&error, stop);
                     _ = backoff.pause(stop).await;
                 }
                 None => break,
@@ -189,10 +191,11 @@ impl Subscription {
         while in_flight.join_next().await.is_some() {}
     }
 
-    fn report(&self, error: &BrokerError) {
+    fn report(&self, error: &BrokerError, stop: &CancellationToken) {
+        let reporter = self.reporter.until(stop);
         match error {
-            BrokerError::Invalid(message) => self.reporter.not_ready("InvalidSettings", message),
-            BrokerError::Unavailable(message) => self.reporter.not_ready("BrokerUnavailable", message),
+            BrokerError::Invalid(message) => reporter.not_ready("InvalidSettings", message),
+            BrokerError::Unavailable(message) => reporter.not_ready("BrokerUnavailable", message),
         }
     }
 }
