@@ -1,7 +1,7 @@
 //! The spec of a builder's pod.
 
 use fissile_executor::fetcher::{self, Commander};
-use fissile_executor::pods::{Config, merge};
+use fissile_executor::pods::{Config, merge, mounts_token};
 use fissile_resources::{Resource, Validate};
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
@@ -24,23 +24,12 @@ pub(super) struct Template {
 
 impl Template {
     pub(super) fn new(config: &Config, commander: &Commander) -> Self {
-        let fetcher = json!({
-            "name": FETCHER,
-            "image": config.fetcher_image,
-            "imagePullPolicy": config.fetcher_pull_policy,
-            "command": ["/usr/local/bin/fissile-fetcher"],
-            "env": commander.variables(PACKAGES, false),
-            "resources": config.fetcher_resources,
-            "volumeMounts": [
-                {"name": "packages", "mountPath": PACKAGES},
-                {"name": "fetcher-state", "mountPath": fetcher::MEMORY},
-            ],
-            "securityContext": {
-                "allowPrivilegeEscalation": false,
-                "readOnlyRootFilesystem": true,
-                "capabilities": {"drop": ["ALL"]},
-            },
-        });
+        let mut fetcher = config.fetcher_container();
+        fetcher["env"] = commander.variables(PACKAGES, false);
+        fetcher["volumeMounts"] = json!([
+            {"name": "packages", "mountPath": PACKAGES},
+            {"name": "fetcher-state", "mountPath": fetcher::MEMORY},
+        ]);
         Self { fetcher, pull_policy: config.runtime_pull_policy.clone() }
     }
 
@@ -91,7 +80,9 @@ impl Template {
             "activeDeadlineSeconds": order.time_limit.as_secs().min(1 << 30) + DEADLINE_SLACK_SECONDS,
         });
         merge(&mut spec, &fixed);
-        check(&spec).map_err(|cause| invalid(cause.into()))?;
+        if mounts_token(&spec) {
+            return Err(invalid("it may not mount a service-account token".into()));
+        }
 
         let stem: String =
             package.name().chars().take(40).map(|it| if it == '.' { '-' } else { it }).collect();
@@ -109,16 +100,6 @@ impl Template {
         });
         serde_json::from_value(json!({"metadata": metadata, "spec": spec}))
             .map_err(|it| invalid(it.to_string()))
-    }
-}
-
-/// Keeps the API's credentials out, as in a function's pod.
-fn check(spec: &Value) -> Result<(), &'static str> {
-    let volumes = spec["volumes"].as_array().into_iter().flatten();
-    let mut projected = volumes.filter_map(|volume| volume["projected"]["sources"].as_array()).flatten();
-    match projected.any(|source| !source["serviceAccountToken"].is_null()) {
-        true => Err("it may not mount a service-account token"),
-        false => Ok(()),
     }
 }
 

@@ -35,6 +35,7 @@ pub use self::merge::merge;
 pub use self::objects::OURS;
 use self::objects::Wanted;
 use self::pod::Pod;
+pub use self::template::mounts_token;
 use crate::fetcher::{Commander, Fetcher};
 use crate::{Backend, Endpoint, EnvironmentPlan, Fault, HostId, Name, Notices, Survivor, Workload};
 
@@ -79,6 +80,23 @@ impl Config {
             runtime_pull_policy: "IfNotPresent".into(),
             fetcher_resources: json!({"requests": {"cpu": "5m", "memory": "8Mi"}}),
         }
+    }
+
+    /// What the fetcher's container has in every pod. It lacks `env` and `volumeMounts`.
+    pub fn fetcher_container(&self) -> Value {
+        json!({
+            "name": template::FETCHER,
+            "image": self.fetcher_image,
+            "imagePullPolicy": self.fetcher_pull_policy,
+            "command": ["/usr/local/bin/fissile-fetcher"],
+            "resources": self.fetcher_resources,
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "securityContext": {
+                "allowPrivilegeEscalation": false,
+                "readOnlyRootFilesystem": true,
+                "capabilities": {"drop": ["ALL"]},
+            },
+        })
     }
 }
 
@@ -128,12 +146,10 @@ impl Pods {
         if config.secret.is_empty() {
             return Err(io::Error::other("the signing secret is empty, so anyone could command the pods"));
         }
-        let commander = Commander::new(&config.secret, config.loader).map_err(io::Error::other)?;
+        let commander = Commander::new(&config.secret, config.loader.clone()).map_err(io::Error::other)?;
         let defaults = template::Defaults {
             commander: commander.clone(),
-            fetcher_image: config.fetcher_image,
-            fetcher_pull_policy: config.fetcher_pull_policy,
-            fetcher_resources: config.fetcher_resources,
+            fetcher: config.fetcher_container(),
             pull_policy: config.runtime_pull_policy,
         };
         let (groups, plans, hosts, notices, tasks) = Default::default();

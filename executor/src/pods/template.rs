@@ -18,9 +18,7 @@ const CONTAINER_NOTICE_SECONDS: u64 = 5;
 
 pub(super) struct Defaults {
     pub(super) commander: Commander,
-    pub(super) fetcher_image: String,
-    pub(super) fetcher_pull_policy: String,
-    pub(super) fetcher_resources: Value,
+    pub(super) fetcher: Value,
     pub(super) pull_policy: String,
 }
 
@@ -52,22 +50,10 @@ pub(super) fn runtime_pod(
     merge(&mut runtime, &json!({"resources": spec.resources}));
     merge(&mut runtime, &spec.runtime.container);
     runtime["name"] = name.as_str().into();
-    let mut sidecar = json!({
-        "name": FETCHER,
-        "image": defaults.fetcher_image,
-        "imagePullPolicy": defaults.fetcher_pull_policy,
-        "command": ["/usr/local/bin/fissile-fetcher"],
-        "env": defaults.commander.variables(USER_CODE, plan.shared),
-        "ports": [{"name": "http-fetcher", "containerPort": fetcher::PORT}],
-        "resources": defaults.fetcher_resources,
-        "volumeMounts": mounts(json!({"name": "fetcher-state", "mountPath": fetcher::MEMORY})),
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "securityContext": {
-            "allowPrivilegeEscalation": false,
-            "readOnlyRootFilesystem": true,
-            "capabilities": {"drop": ["ALL"]},
-        },
-    });
+    let mut sidecar = defaults.fetcher.clone();
+    sidecar["env"] = defaults.commander.variables(USER_CODE, plan.shared);
+    sidecar["ports"] = json!([{"name": "http-fetcher", "containerPort": fetcher::PORT}]);
+    sidecar["volumeMounts"] = mounts(json!({"name": "fetcher-state", "mountPath": fetcher::MEMORY}));
     let mut pod = json!({
         "containers": [runtime, {"name": FETCHER}],
         "volumes": [
@@ -140,8 +126,7 @@ fn add_settings(container: &mut Value, function: &Function) {
 
 /// Fills in what the owner has left open, and keeps the API's credentials out.
 fn finish(mut pod: Value, pre_stop: Value, defaults: &Defaults) -> Result<Value, Fault> {
-    let mut projected = items(&pod["volumes"]).iter().flat_map(|it| items(&it["projected"]["sources"]));
-    if projected.any(|source| !source["serviceAccountToken"].is_null()) {
+    if mounts_token(&pod) {
         return Err(Fault::new(
             Reason::InvalidSpec,
             "a function's pod may not mount a service-account token",
@@ -157,6 +142,12 @@ fn finish(mut pod: Value, pre_stop: Value, defaults: &Defaults) -> Result<Value,
     merge(&mut filled, main);
     *main = filled;
     Ok(pod)
+}
+
+/// Whether a pod's spec has a volume that holds a service-account token.
+pub fn mounts_token(pod: &Value) -> bool {
+    let mut projected = items(&pod["volumes"]).iter().flat_map(|it| items(&it["projected"]["sources"]));
+    projected.any(|source| !source["serviceAccountToken"].is_null())
 }
 
 /// The environment's name, where a container may have it.

@@ -31,9 +31,7 @@ fn wanted(runtime: Value, function: Option<Value>) -> Result<Wanted, Fault> {
     };
     let defaults = Defaults {
         commander: Commander::new(b"secret", Default::default()).unwrap(),
-        fetcher_image: "fissile".into(),
-        fetcher_pull_policy: "Never".into(),
-        fetcher_resources: json!({}),
+        fetcher: json!({"name": "fetcher", "image": "fissile", "command": ["fetch"]}),
         pull_policy: "IfNotPresent".into(),
     };
     Wanted::new(&Arc::new(plan), &defaults)
@@ -62,7 +60,7 @@ fn a_podspec_is_merged_but_cannot_take_over_the_fetcher() {
     assert_eq!(&*wanted.name.name, "poolmgr-py-team-1234abcd");
     assert_eq!([runtime, fetcher, proxy].map(|it| &it["image"]), ["python", "fissile", "envoy"]);
     assert_eq!(runtime["env"], json!([{"name": "A", "value": "1"}, {"name": "B", "value": "2"}]));
-    assert_eq!(fetcher["command"], json!(["/usr/local/bin/fissile-fetcher"]));
+    assert_eq!(fetcher["command"], json!(["fetch"]));
     assert_eq!(fetcher["resources"]["limits"]["cpu"], "1");
     assert_eq!(pod["automountServiceAccountToken"], false);
 }
