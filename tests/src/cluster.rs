@@ -11,8 +11,8 @@ use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use crate::{DEADLINE, Output, Project, Reply, until};
 
-/// The router's NodePort, in the test cluster's network.
-const ROUTER: &str = "http://10.244.0.1:31314";
+/// The router's NodePort.
+const ROUTER_PORT: u16 = 31314;
 
 static PLATFORM: RwLock<()> = RwLock::const_new(());
 
@@ -40,6 +40,9 @@ impl Deref for Cluster {
 }
 
 impl Cluster {
+    /// The node's address in the test cluster's network. Pods reach a test's own servers there.
+    pub const NODE: &str = "10.244.0.1";
+
     /// For a test that can run beside others. The namespace's name starts with `label`.
     pub async fn shared(label: &str) -> Self {
         Self::enter(label, Ok(PLATFORM.read().await)).await
@@ -125,7 +128,7 @@ impl Cluster {
 
     /// Starts a request to the router for `/<namespace>/<path>`.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.http.request(method, format!("{ROUTER}/{}/{path}", self.namespace))
+        self.http.request(method, format!("http://{}:{ROUTER_PORT}/{}/{path}", Self::NODE, self.namespace))
     }
 
     /// Calls `/<namespace>/<path>` once.

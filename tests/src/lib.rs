@@ -17,6 +17,7 @@ mod load;
 mod platform;
 mod process;
 mod project;
+pub mod servers;
 
 use std::{fmt::Debug, time::Duration};
 

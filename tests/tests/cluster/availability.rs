@@ -32,7 +32,15 @@ async fn leader(cluster: &Cluster, other_than: &str) -> String {
     .await
 }
 
-async fn settled(cluster: &Cluster, deployment: &str) {
+/// It is stopped first, so that it can neither release the Lease nor restart in its pod.
+pub(crate) async fn kill_leader(cluster: &Cluster) -> String {
+    let old = leader(cluster, "").await;
+    cluster.signal("fission", &old, "STOP").await;
+    cluster.kubectl(&format!("-n fission delete pod {old} --force --grace-period=0")).await;
+    old
+}
+
+pub(crate) async fn settled(cluster: &Cluster, deployment: &str) {
     cluster.kubectl(&format!("-n fission rollout status deployment {deployment}")).await;
     let pods = format!("-n fission pods -l app.kubernetes.io/component={deployment}");
     until("the old pods to go, and the others to be ready", async || {
@@ -59,10 +67,7 @@ async fn the_leader_is_killed_and_cold_starts_resume() {
     routed(&cluster, "cold").await;
     let warm = cluster.pods("steady").await;
 
-    // Stopped first, so that it can neither release the Lease nor restart in its pod.
-    let old = leader(&cluster, "").await;
-    cluster.signal("fission", &old, "STOP").await;
-    cluster.kubectl(&format!("-n fission delete pod {old} --force --grace-period=0")).await;
+    let old = kill_leader(&cluster).await;
     let held = cluster.get("cold").await;
     assert_eq!((held.status, &*held.body), (200, "cold"));
     assert_ne!(leader(&cluster, "").await, old);
@@ -72,6 +77,47 @@ async fn the_leader_is_killed_and_cold_starts_resume() {
     load.finish().await;
     let adopted = cluster.pods("steady").await;
     assert!(names(&warm).iter().all(|pod| names(&adopted).contains(pod)), "{:?}", names(&adopted));
+}
+
+#[tokio::test]
+#[ignore = "needs the test cluster"]
+async fn twenty_environments_keep_their_pods_when_the_leader_is_killed() {
+    let (cluster, load) = under_load("twenty").await;
+    cluster.write("hello.sh", "printf hello");
+    let others: Vec<_> = (1..20).map(|number| format!("sh{number}")).collect();
+    for name in &others {
+        let image = "localhost/fissile/binary-env:test";
+        cluster.ok(&format!("env create --name {name} --image {image} --poolsize 1 --graceperiod 1")).await;
+        cluster.function(name, &format!("--env {name} --code hello.sh --idletimeout 600")).await;
+    }
+    for name in &others {
+        cluster.serves(name, "hello").await;
+    }
+    let before = until("each pool to have a spare pod", async || {
+        let spare = cluster.list("pods -l managed=true --field-selector status.phase=Running").await.len();
+        if spare == 20 { Ok(cluster.list("pods").await) } else { Err(spare) }
+    })
+    .await;
+
+    let old = kill_leader(&cluster).await;
+    let all_answer = async || {
+        for name in &others {
+            assert_eq!(cluster.get(name).await.body, "hello");
+        }
+    };
+    all_answer().await;
+    leader(&cluster, &old).await;
+    settled(&cluster, "control").await;
+    cluster.write("late.py", answering("late"));
+    cluster.function("late", "--env python --code late.py").await;
+    cluster.serves("late", "late").await;
+    all_answer().await;
+    load.finish().await;
+
+    let mut after = cluster.list("pods").await;
+    after.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+    let lost: Vec<_> = names(&before).into_iter().filter(|pod| !names(&after).contains(pod)).collect();
+    assert_eq!(lost, [""; 0]);
 }
 
 #[tokio::test]

@@ -7,7 +7,6 @@ mod examples;
 mod insight;
 mod lifecycle;
 mod sandbox;
-mod servers;
 mod triggers;
 mod updates;
 mod wasm;

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use serde_json::Value;
 
 use super::{python, with_python};
-use crate::servers::{free_port, listening, tool};
+use fissile_tests::servers::{free_port, listening, tool};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/monitoring");
 

@@ -13,7 +13,7 @@ pub(super) use kafka::Kafka;
 pub(super) use nats::Nats;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
-use crate::servers::{free_port, listening, tool};
+use fissile_tests::servers::{free_port, listening, tool};
 
 /// A running server that has the topics `orders`, `shipped` and `rejected`.
 pub(super) trait Broker {
