@@ -178,7 +178,7 @@ impl EndpointSpec {
 }
 
 /// Where an instance listens. Written as `<ip>:<port>` or `unix:<path>`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Address {
     /// A TCP socket.

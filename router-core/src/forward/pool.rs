@@ -1,4 +1,5 @@
-//! Idle connections, by endpoint, so that they go when their instance does.
+//! Idle connections, by endpoint, so that they go when their instance does. The functions of one
+//! host share theirs, so that a rarely called one seldom has to connect.
 
 use std::{
     collections::HashMap,
@@ -11,7 +12,7 @@ use foldhash::fast::FixedState;
 use tokio::time::Instant;
 
 use super::{connection::Connection, http2};
-use crate::endpoint::Endpoint;
+use crate::{Address, endpoint::Endpoint};
 
 /// Under the 5 s after which Node.js and uvicorn close an idle connection.
 const LONGEST_IDLE: Duration = Duration::from_secs(4);
@@ -26,10 +27,13 @@ pub(super) struct Pool(Mutex<State>);
 struct State {
     /// By the endpoint's address in memory, which the entry keeps from being reused.
     endpoints: HashMap<usize, Idle, FixedState>,
+    /// For endpoints that have a selector.
+    hosts: HashMap<Address, Idle, FixedState>,
     sweeping: bool,
 }
 
 struct Idle {
+    /// Whose connections these are. On a shared host, it is the last to have used one.
     endpoint: Arc<Endpoint>,
     /// The most recently used is last.
     #[expect(clippy::vec_box, reason = "a connection moves with every request")]
@@ -43,6 +47,40 @@ fn key(endpoint: &Arc<Endpoint>) -> usize {
     Arc::as_ptr(endpoint).addr()
 }
 
+impl State {
+    fn find(&mut self, endpoint: &Arc<Endpoint>) -> Option<&mut Idle> {
+        if endpoint.selector.is_empty() {
+            return self.endpoints.get_mut(&key(endpoint));
+        }
+        // Once the last user has been drained, the address may be another host's.
+        let idle = self.hosts.get_mut(&endpoint.address).filter(|idle| idle.is_open())?;
+        idle.endpoint = endpoint.clone();
+        Some(idle)
+    }
+
+    fn insert(&mut self, idle: Idle) {
+        if idle.endpoint.selector.is_empty() {
+            self.endpoints.insert(key(&idle.endpoint), idle);
+        } else {
+            self.hosts.insert(idle.endpoint.address.clone(), idle);
+        }
+    }
+}
+
+impl Idle {
+    fn is_open(&self) -> bool {
+        self.endpoint.slots.state().is_open()
+    }
+
+    /// Closes expired connections, and returns whether the entry is still of use.
+    fn sweep(&mut self) -> bool {
+        self.connections.retain(|connection| connection.idle_since.elapsed() < self.longest_idle);
+        self.multiplexed.take_if(|sender| sender.is_closed());
+        let in_use = !self.connections.is_empty() || self.multiplexed.is_some() || !self.endpoint.is_idle();
+        in_use && self.is_open()
+    }
+}
+
 impl Pool {
     fn lock(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
@@ -50,7 +88,7 @@ impl Pool {
 
     pub(super) fn take(&self, endpoint: &Arc<Endpoint>, now: Instant) -> Option<Box<Connection>> {
         let mut state = self.lock();
-        let idle = state.endpoints.get_mut(&key(endpoint))?;
+        let idle = state.find(endpoint)?;
         while let Some(connection) = idle.connections.pop() {
             let age = now.duration_since(connection.idle_since);
             if age >= idle.longest_idle {
@@ -82,7 +120,7 @@ impl Pool {
     }
 
     pub(super) fn multiplexed(&self, endpoint: &Arc<Endpoint>) -> Option<http2::Sender> {
-        self.lock().endpoints.get(&key(endpoint))?.multiplexed.clone().filter(|sender| !sender.is_closed())
+        self.lock().find(endpoint)?.multiplexed.clone().filter(|sender| !sender.is_closed())
     }
 
     pub(super) fn put_multiplexed(self: &Arc<Self>, endpoint: &Arc<Endpoint>, sender: http2::Sender) {
@@ -94,12 +132,14 @@ impl Pool {
             return;
         }
         let mut state = self.lock();
-        edit(state.endpoints.entry(key(endpoint)).or_insert_with(|| Idle {
-            endpoint: endpoint.clone(),
-            connections: Vec::new(),
-            longest_idle: LONGEST_IDLE,
-            multiplexed: None,
-        }));
+        if let Some(idle) = state.find(endpoint) {
+            return edit(idle);
+        }
+        let endpoint = endpoint.clone();
+        let mut idle =
+            Idle { endpoint, connections: Vec::new(), longest_idle: LONGEST_IDLE, multiplexed: None };
+        edit(&mut idle);
+        state.insert(idle);
         if !std::mem::replace(&mut state.sweeping, true) {
             tokio::spawn(sweep(Arc::downgrade(self)));
         }
@@ -112,14 +152,9 @@ async fn sweep(pool: Weak<Pool>) {
         tokio::time::sleep(SWEEP_PERIOD).await;
         let Some(pool) = pool.upgrade() else { return };
         let mut state = pool.lock();
-        state.endpoints.retain(|_, idle| {
-            idle.connections.retain(|connection| connection.idle_since.elapsed() < idle.longest_idle);
-            idle.multiplexed.take_if(|sender| sender.is_closed());
-            let in_use =
-                !idle.connections.is_empty() || idle.multiplexed.is_some() || !idle.endpoint.is_idle();
-            in_use && idle.endpoint.slots.state().is_open()
-        });
-        if state.endpoints.is_empty() {
+        state.endpoints.retain(|_, idle| idle.sweep());
+        state.hosts.retain(|_, idle| idle.sweep());
+        if state.endpoints.is_empty() && state.hosts.is_empty() {
             state.sweeping = false;
             return;
         }

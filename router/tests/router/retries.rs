@@ -84,6 +84,32 @@ async fn once_an_idle_close_has_been_seen_posts_stay_clear_of_it() {
 }
 
 #[tokio::test]
+async fn functions_of_one_host_share_connections_until_it_may_have_been_replaced() {
+    let (host, mut router) = (Instance::new().await, Router::cold(command(&[])).await);
+    let tenant = |function: &str, id: &str| {
+        let (id, selector, address) = (id.into(), id.into(), host.address().to_string());
+        let function = name(function);
+        Kind::PutEndpoint(feed::Endpoint { id, function, address, selector, slots: 1, ..Default::default() })
+    };
+    let answers = async |upstream: &mut Wire, mut caller: Wire, selector: &str| {
+        assert_eq!(upstream.message().await.unwrap().header("X-Fission-Function-Selector"), Some(selector));
+        upstream.send(OK).await;
+        assert_eq!(caller.message().await.unwrap().status(), 200);
+    };
+    router.apply(function("g", |_| {}).into_iter().chain([tenant("f", "f1"), tenant("g", "g1")])).await;
+    let caller = router.call(get("/f")).await;
+    let mut first = host.accept().await;
+    answers(&mut first, caller, "f1").await;
+    answers(&mut first, router.call(get("/g")).await, "g1").await;
+
+    let drained = ["f1", "g1"].map(|id| Kind::DrainEndpoint(id.into()));
+    router.apply(drained.into_iter().chain([tenant("f", "f2")])).await;
+    let caller = router.call(get("/f")).await;
+    answers(&mut host.accept().await, caller, "f2").await;
+    assert!(first.message().await.is_none());
+}
+
+#[tokio::test]
 async fn a_hot_function_with_a_tiny_backlog_spares_its_neighbour_and_is_not_given_up() {
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
