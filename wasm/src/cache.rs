@@ -10,6 +10,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 use sha2::{Digest, Sha256};
@@ -94,14 +95,18 @@ impl Cache {
         .context("can't store the compiled code")
     }
 
-    /// Maps an artifact that [`fill`](Self::fill) has made or checked in this run.
+    /// Maps an artifact that [`fill`](Self::fill) has made or checked in this run. `kind` remembers
+    /// what it holds, since finding that out takes as long as mapping it.
     #[expect(unsafe_code, reason = "wasmtime can't verify native code, so loading it is unsafe")]
-    pub fn map(&self, checksum: &str) -> Result<Compiled> {
+    pub fn map(&self, checksum: &str, kind: &OnceLock<Precompiled>) -> Result<Compiled> {
         let path = self.path(checksum);
+        if kind.get().is_none() {
+            _ = kind.set(Engine::detect_precompiled_file(&path)?.context("it is not compiled code")?);
+        }
         // SAFETY: the file is our compiler's output, as the module's comment explains. Artifacts are
         // replaced by renaming, so one never changes while it is mapped.
         unsafe {
-            match Engine::detect_precompiled_file(&path)? {
+            match kind.get() {
                 Some(Precompiled::Component) => {
                     Component::deserialize_file(&self.engine, path).map(Compiled::Component)
                 }

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::path::Path;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
 use tokio::time::Instant;
 use wasmtime::error::Context;
-use wasmtime::{Engine, Result, ensure};
+use wasmtime::{Engine, Precompiled, Result, ensure};
 
 use crate::cache::Cache;
 use crate::engine::{Linkers, Program};
@@ -29,6 +29,7 @@ const SWEEPS_PER_PRUNING: u32 = 600;
 pub struct Code {
     checksum: String,
     small: bool,
+    kind: OnceLock<Precompiled>,
     /// Held while the artifact is checked or made, so that this happens once.
     filled: tokio::sync::Mutex<bool>,
     /// The program, and until when it stays mapped.
@@ -91,7 +92,8 @@ impl Library {
         let known = by_checksum.entry(source.checksum.clone()).or_default();
         known.upgrade().unwrap_or_else(|| {
             let (checksum, small) = (source.checksum.clone(), source.bytes.len() < SMALL_BYTES);
-            let code = Arc::new(Code { checksum, small, filled: false.into(), mapped: Mutex::default() });
+            let (kind, filled, mapped) = Default::default();
+            let code = Arc::new(Code { checksum, small, kind, filled, mapped });
             *known = Arc::downgrade(&code);
             code
         })
@@ -103,8 +105,10 @@ impl Library {
             *kept = until.max(*kept);
             return Ok(program.clone());
         }
-        let map =
-            || self.linkers.link(self.cache.map(&code.checksum).context("the code doesn't fit a sandbox")?);
+        let map = || {
+            let compiled = self.cache.map(&code.checksum, &code.kind);
+            self.linkers.link(compiled.context("the code doesn't fit a sandbox")?)
+        };
         let program = if code.small { map() } else { block_in_place(map) }?;
         // Requests that race here each map it, and all but one mapping end with their request.
         lock(&code.mapped).get_or_insert((program.clone(), until));

@@ -191,7 +191,9 @@ impl Launch {
                 }
             };
             _ = failed.map(|failed| failure.set(failed));
-            drop(store);
+            // The response goes out before the sandbox's memory is wiped.
+            store.data_mut().close();
+            tokio::task::yield_now().await;
         });
         run
     }

@@ -41,6 +41,11 @@ impl Sandbox {
         store
     }
 
+    /// Ends the streams that the guest has left open.
+    pub fn close(&mut self) {
+        self.wasi = WasiCtxBuilder::new().build_p1();
+    }
+
     pub fn preview1(&mut self) -> &mut WasiP1Ctx {
         &mut self.wasi
     }
