@@ -2,6 +2,7 @@
 """Measures Fissile in the test cluster: idle memory, cold starts, a cold burst and warm throughput.
 
     cargo build --release --workspace
+    cargo build --profile small --package fissile-executor && cp target/small/fissile-fetcher target/release
     FISSILE_BINARIES=target/release tests/cluster/cluster deploy --set control.replicas=1
     tests/cluster/cluster exec benches/cluster/measure.py
 

@@ -5,10 +5,11 @@ ARG RUST=docker.io/library/rust:1-bookworm
 
 FROM ${RUST} AS binaries
 COPY . /source
-RUN cargo build --manifest-path /source/Cargo.toml --target-dir /target --release --locked \
-        --package fissile-control --package fissile-router --package fissile-executor \
+WORKDIR /source
+RUN cargo build --locked --release --package fissile-control --package fissile-router \
         --features fissile-control/kafka \
-    && cd /target/release && install --strip fissile-control fissile-router fissile-fetcher /
+    && cargo build --locked --profile small --package fissile-executor \
+    && install --strip target/release/fissile-control target/release/fissile-router target/small/fissile-fetcher /
 
 FROM ${BASE}
 # Timers need the time zones, and the Kafka client needs OpenSSL.
