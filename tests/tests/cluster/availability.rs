@@ -88,14 +88,23 @@ async fn twenty_environments_keep_their_pods_when_the_leader_is_killed() {
     for name in &others {
         let image = "localhost/fissile/binary-env:test";
         cluster.ok(&format!("env create --name {name} --image {image} --poolsize 1 --graceperiod 1")).await;
-        cluster.function(name, &format!("--env {name} --code hello.sh --idletimeout 600")).await;
+        cluster
+            .function(name, &format!("--env {name} --code hello.sh --concurrency 1 --idletimeout 600"))
+            .await;
     }
     for name in &others {
         cluster.serves(name, "hello").await;
     }
-    let before = until("each pool to have a spare pod", async || {
-        let spare = cluster.list("pods -l managed=true --field-selector status.phase=Running").await.len();
-        if spare == 20 { Ok(cluster.list("pods").await) } else { Err(spare) }
+    let pods = async |selector: &str| {
+        let mut pods = cluster.list(&format!("pods -l environmentName!=python{selector}")).await;
+        pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        pods
+    };
+    let before = until("each to have an instance and a spare pod", async || {
+        let (instances, all) = (pods(",managed=false").await.len(), pods("").await);
+        let running = all.iter().filter(|pod| pod["status"]["phase"] == "Running").count();
+        let counts = (instances, all.len(), running);
+        if counts == (19, 38, 38) { Ok(all) } else { Err(counts) }
     })
     .await;
 
@@ -113,11 +122,7 @@ async fn twenty_environments_keep_their_pods_when_the_leader_is_killed() {
     cluster.serves("late", "late").await;
     all_answer().await;
     load.finish().await;
-
-    let mut after = cluster.list("pods").await;
-    after.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
-    let lost: Vec<_> = names(&before).into_iter().filter(|pod| !names(&after).contains(pod)).collect();
-    assert_eq!(lost, [""; 0]);
+    assert_eq!(names(&pods("").await), names(&before));
 }
 
 #[tokio::test]
