@@ -84,19 +84,7 @@ impl Config {
 
     /// What the fetcher's container has in every pod. It lacks `env` and `volumeMounts`.
     pub fn fetcher_container(&self) -> Value {
-        json!({
-            "name": template::FETCHER,
-            "image": self.fetcher_image,
-            "imagePullPolicy": self.fetcher_pull_policy,
-            "command": ["/usr/local/bin/fissile-fetcher"],
-            "resources": self.fetcher_resources,
-            "terminationMessagePolicy": "FallbackToLogsOnError",
-            "securityContext": {
-                "allowPrivilegeEscalation": false,
-                "readOnlyRootFilesystem": true,
-                "capabilities": {"drop": ["ALL"]},
-            },
-        })
+        template::fetcher_container(&self.fetcher_image, &self.fetcher_pull_policy, &self.fetcher_resources)
     }
 }
 

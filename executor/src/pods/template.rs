@@ -22,6 +22,22 @@ pub(super) struct Defaults {
     pub(super) pull_policy: String,
 }
 
+pub(super) fn fetcher_container(image: &str, pull_policy: &str, resources: &Value) -> Value {
+    json!({
+        "name": FETCHER,
+        "image": image,
+        "imagePullPolicy": pull_policy,
+        "command": ["/usr/local/bin/fissile-fetcher"],
+        "resources": resources,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": false,
+            "readOnlyRootFilesystem": true,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    })
+}
+
 /// A runtime and its fetcher. `function` is given if the pod is to be that function's own.
 pub(super) fn runtime_pod(
     plan: &EnvironmentPlan,

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::objects::Wanted;
 use super::pod::Pod;
-use super::template::Defaults;
+use super::template::{Defaults, fetcher_container};
 use crate::fetcher::Commander;
 use crate::{Dedicated, EnvironmentPlan, Fault, Name, Reason, Revision};
 
@@ -31,7 +31,7 @@ fn wanted(runtime: Value, function: Option<Value>) -> Result<Wanted, Fault> {
     };
     let defaults = Defaults {
         commander: Commander::new(b"secret", Default::default()).unwrap(),
-        fetcher: json!({"name": "fetcher", "image": "fissile", "command": ["fetch"]}),
+        fetcher: fetcher_container("fissile", "Never", &json!({})),
         pull_policy: "IfNotPresent".into(),
     };
     Wanted::new(&Arc::new(plan), &defaults)
@@ -60,7 +60,7 @@ fn a_podspec_is_merged_but_cannot_take_over_the_fetcher() {
     assert_eq!(&*wanted.name.name, "poolmgr-py-team-1234abcd");
     assert_eq!([runtime, fetcher, proxy].map(|it| &it["image"]), ["python", "fissile", "envoy"]);
     assert_eq!(runtime["env"], json!([{"name": "A", "value": "1"}, {"name": "B", "value": "2"}]));
-    assert_eq!(fetcher["command"], json!(["fetch"]));
+    assert_eq!(fetcher["command"], json!(["/usr/local/bin/fissile-fetcher"]));
     assert_eq!(fetcher["resources"]["limits"]["cpu"], "1");
     assert_eq!(pod["automountServiceAccountToken"], false);
 }
