@@ -89,6 +89,13 @@ impl Cluster {
         }
     }
 
+    /// The same, without those that are being deleted.
+    pub async fn live(&self, arguments: &str) -> Vec<Value> {
+        let mut objects = self.list(arguments).await;
+        objects.retain(|object| object["metadata"]["deletionTimestamp"].is_null());
+        objects
+    }
+
     /// Applies a manifest, in YAML or JSON.
     pub async fn apply(&self, manifest: impl ToString) {
         self.write("manifest.yaml", manifest.to_string());
@@ -113,9 +120,7 @@ impl Cluster {
 
     /// The pods of a function that are not being deleted.
     pub async fn pods(&self, function: &str) -> Vec<Value> {
-        let mut pods = self.list(&format!("pods -l functionName={function}")).await;
-        pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
-        pods
+        self.live(&format!("pods -l functionName={function}")).await
     }
 
     /// Signals the main process of a pod's first container from the node, where `KILL` and `STOP` work.

@@ -95,11 +95,8 @@ async fn twenty_environments_keep_their_pods_when_the_leader_is_killed() {
     for name in &others {
         cluster.serves(name, "hello").await;
     }
-    let pods = async |selector: &str| {
-        let mut pods = cluster.list(&format!("pods -l environmentName!=python{selector}")).await;
-        pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
-        pods
-    };
+    let pods =
+        async |selector: &str| cluster.live(&format!("pods -l environmentName!=python{selector}")).await;
     let before = until("each to have an instance and a spare pod", async || {
         let (instances, all) = (pods(",managed=false").await.len(), pods("").await);
         let running = all.iter().filter(|pod| pod["status"]["phase"] == "Running").count();

@@ -32,8 +32,7 @@ async fn answer(cluster: &Cluster, path: &str) -> String {
 /// Waits until `kubectl get` lists this many objects, not counting those that are being deleted.
 async fn count(cluster: &Cluster, what: &str, expected: usize) -> Vec<Value> {
     until(&format!("{expected} of {what}"), async || {
-        let mut found = cluster.list(what).await;
-        found.retain(|object| object["metadata"]["deletionTimestamp"].is_null());
+        let found = cluster.live(what).await;
         if found.len() == expected { Ok(found) } else { Err(found.len()) }
     })
     .await

@@ -1,9 +1,9 @@
 use std::process::Command;
 
+use fissile_tests::servers::{free_port, listening, tool};
 use fissile_tests::{Platform, Process, assert_has, until};
 
 use super::{python, with_python};
-use fissile_tests::servers::{free_port, listening, tool};
 
 const ECHO: &str = "def main():\n    print(request.args['say'], flush=True)\n    return 'said'";
 

@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeSet, process::Command};
 
+use fissile_tests::servers::{free_port, listening, tool};
 use fissile_tests::{Process, Reply, until};
 use futures_util::future::join_all;
 use serde_json::Value;
 
 use super::{python, with_python};
-use fissile_tests::servers::{free_port, listening, tool};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/monitoring");
 

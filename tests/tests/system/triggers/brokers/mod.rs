@@ -8,12 +8,11 @@ mod nats;
 use std::path::Path;
 
 pub(super) use azurite::Azurite;
+use fissile_tests::servers::{free_port, listening, tool};
 #[cfg(feature = "kafka")]
 pub(super) use kafka::Kafka;
 pub(super) use nats::Nats;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-
-use fissile_tests::servers::{free_port, listening, tool};
 
 /// A running server that has the topics `orders`, `shipped` and `rejected`.
 pub(super) trait Broker {
