@@ -25,6 +25,12 @@ impl Kind {
     pub const PACKAGE: Self = Self::new(FISSION, "Package", "packages").short(&["pkg"]);
     /// [`Function`](crate::Function).
     pub const FUNCTION: Self = Self::new(FISSION, "Function", "functions").short(&["fn"]);
+    /// [`FunctionVersion`](crate::FunctionVersion).
+    pub const FUNCTION_VERSION: Self = Self::new(FISSION, "FunctionVersion", "functionversions");
+    /// [`FunctionAlias`](crate::FunctionAlias).
+    pub const FUNCTION_ALIAS: Self = Self::new(FISSION, "FunctionAlias", "functionaliases");
+    /// [`FunctionRevision`](crate::FunctionRevision).
+    pub const FUNCTION_REVISION: Self = Self::new(FISSION, "FunctionRevision", "functionrevisions");
     /// [`HttpTrigger`](crate::HttpTrigger).
     pub const HTTP_TRIGGER: Self = Self::new(FISSION, "HTTPTrigger", "httptriggers");
     /// [`TimeTrigger`](crate::TimeTrigger).
@@ -48,10 +54,13 @@ impl Kind {
     pub const SERVICE: Self = Self::new("v1", "Service", "services").short(&["svc"]);
 
     /// The kinds that the platform is configured with.
-    pub const STORED: [Self; 11] = [
+    pub const STORED: [Self; 14] = [
         Self::ENVIRONMENT,
         Self::PACKAGE,
         Self::FUNCTION,
+        Self::FUNCTION_VERSION,
+        Self::FUNCTION_ALIAS,
+        Self::FUNCTION_REVISION,
         Self::HTTP_TRIGGER,
         Self::TIME_TRIGGER,
         Self::MESSAGE_QUEUE_TRIGGER,

@@ -12,7 +12,6 @@ pub(super) fn set_function_status(function: &mut Function, state: &FunctionState
     let generation = state.generation;
     function.status.observed_generation = generation;
     function.status.instances = state.instances.into();
-    function.status.earlier_entry_point.clone_from(&state.earlier_entry_point);
 
     let conditions = &mut function.status.conditions;
     true_unless("Ready", state.fault.as_ref(), "Available", generation).set_in(conditions);

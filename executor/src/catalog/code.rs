@@ -88,7 +88,7 @@ impl LastUsableCode {
         }
         if package.spec.deployment.is_usable() {
             let mut code = Code::new(known, wanted);
-            if let Some(earlier) = self.entry_point_to_keep(name, function, &code)
+            if let Some(earlier) = self.entry_point_to_keep(name, &code)
                 && earlier != code.entry_point
             {
                 code.deferred_entry_point = Some(std::mem::replace(&mut code.entry_point, earlier));
@@ -106,7 +106,7 @@ impl LastUsableCode {
 
     /// Until a build succeeds, the archive is that of an earlier build, and may lack an entry point that came
     /// with the new source. This gives the entry point that the archive has been running with.
-    fn entry_point_to_keep(&self, name: &Name, function: &Function, new: &Code) -> Option<String> {
+    fn entry_point_to_keep(&self, name: &Name, new: &Code) -> Option<String> {
         let earlier;
         let was_deferred;
         match self.by_function.get(name) {
@@ -116,11 +116,7 @@ impl LastUsableCode {
             }
             // The archive is new. The builder writes its result before it writes `succeeded`.
             Some(_) => return None,
-            // After a restart of the daemon, only the function's status records the entry point in use.
-            None => {
-                earlier = function.status.earlier_entry_point.clone()?;
-                was_deferred = function.status.observed_generation == function.generation();
-            }
+            None => return None,
         }
 
         match new.package.build_status() {

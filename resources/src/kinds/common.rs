@@ -46,11 +46,11 @@ pub struct FunctionReference {
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
     pub weights: BTreeMap<String, i64>,
 
-    /// An alias of the function. Kept, but not acted on.
+    /// An alias of the function, to call in place of its present code.
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
     pub alias: String,
 
-    /// A version of the function. Kept, but not acted on.
+    /// A version of the function, to call in place of its present code.
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
     pub version: String,
 
@@ -133,6 +133,15 @@ impl FunctionReference {
     /// Whether `weights` applies rather than `name`.
     pub fn is_weighted(&self) -> bool {
         non_empty_or(&self.type_, "name") == "function-weights"
+    }
+
+    /// The name by which routers know the target: the function's, followed by `:` and the alias or
+    /// version if there is one.
+    pub fn qualified_name(&self) -> String {
+        match non_empty_or(&self.alias, &self.version) {
+            "" => self.name.clone(),
+            qualifier => format!("{}:{qualifier}", self.name),
+        }
     }
 
     /// The functions and their weights. A lone function has weight 1.

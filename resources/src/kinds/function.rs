@@ -1,7 +1,9 @@
 //! Function: code, an environment, and how to scale them.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -9,8 +11,9 @@ use serde_json::{Map, Value};
 use super::common::{Condition, Reference};
 use super::fields::{DNS_LABEL_OR_EMPTY, is_default, null_as_default, positive_or, seconds_or};
 use super::object::{Object, Spec};
+use super::provisioned::ProvisionedConcurrency;
 use crate::resource::impl_resource;
-use crate::{Kind, Resource};
+use crate::{Kind, ObjectMeta, Resource};
 
 /// Code, the environment that runs it, and how to scale it.
 pub type Function = Object<FunctionSpec>;
@@ -88,13 +91,21 @@ pub struct FunctionSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub streaming: Option<Streaming>,
 
-    /// Kubernetes environment variables. Not for poolmgr.
+    /// Its own variables, as in a Kubernetes container.
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
     pub env: Vec<Value>,
 
-    /// Kubernetes sources of environment variables. Not for poolmgr.
+    /// Secrets and configmaps whose keys become its variables, as in a Kubernetes container.
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
     pub env_from: Vec<Value>,
+
+    /// Instances to keep warm, under poolmgr.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provisioned_concurrency: Option<ProvisionedConcurrency>,
+
+    /// Has versions published and collected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub versioning: Option<Versioning>,
 
     /// Fields that this version doesn't know.
     #[serde(flatten)]
@@ -252,6 +263,26 @@ pub struct Streaming {
     pub extra: Map<String, Value>,
 }
 
+/// How a function's versions are published and collected.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", expecting = "an object")]
+pub struct Versioning {
+    /// `auto`, the default, publishes each change. `manual` leaves that to you.
+    #[schemars(extend("enum" = ["", "auto", "manual"]))]
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
+    pub mode: String,
+
+    /// How many of the newest versions to keep. 10 if absent.
+    #[schemars(range(min = 1))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retain: Option<i64>,
+
+    /// Fields that this version doesn't know.
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub extra: Map<String, Value>,
+}
+
 /// How a function stands.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
@@ -264,11 +295,31 @@ pub struct FunctionStatus {
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
     pub instances: i64,
 
-    /// The entry point that stays in use until the package's build succeeds, if the spec names another.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub earlier_entry_point: Option<String>,
+    /// The sequence number of the revision that serves.
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
+    pub revision: i64,
 
-    /// `Ready` and `PackageReady`.
+    /// The last generation of the package that the platform has acted on.
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
+    pub observed_package_generation: i64,
+
+    /// The last value of the annotation `fissile/load-request` that the platform has acted on.
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
+    pub observed_load_request: String,
+
+    /// Warm instances that count towards `provisionedTarget`.
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
+    pub provisioned_ready: i64,
+
+    /// How many instances are to be warm now.
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
+    pub provisioned_target: i64,
+
+    /// How many are to be warm while no window is open.
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
+    pub provisioned_spec_target: i64,
+
+    /// `Ready`, `UpToDate`, `PackageReady` and `Provisioned`.
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,
 
@@ -308,9 +359,84 @@ impl ExecutorType {
 }
 
 impl Function {
+    /// The label with the function's name, on its versions, aliases and revisions.
+    pub const NAME_LABEL: &str = "fission.io/function-name";
+    /// The label with the function's UID, on its versions and revisions.
+    pub const UID_LABEL: &str = "fission.io/function-uid";
+    /// The label with a version's name, on that version's pods.
+    pub const VERSION_LABEL: &str = "fission.io/function-version";
+
+    /// The condition that says whether the function's present code and spec are what serves.
+    pub const UP_TO_DATE: &str = "UpToDate";
+
+    /// A new value of this annotation has the function loaded at once, unless it has an up-to-date instance.
+    pub const LOAD_REQUEST: &str = "fissile/load-request";
+    /// A client that changes a package and then its function sets this annotation to
+    /// `<package's UID>/<package's generation>`, so that the two writes make one revision.
+    pub const PACKAGE_WRITE: &str = "fissile/package-write";
+    /// A rollback sets this annotation to `<sequence of the revision>/<any unique text>`.
+    pub const RESTORES: &str = "fissile/restores";
+    /// The annotations that clients set as they deploy. They are no part of what is deployed.
+    pub const DEPLOY_ANNOTATIONS: [&str; 3] = [Self::LOAD_REQUEST, Self::PACKAGE_WRITE, Self::RESTORES];
+
+    const CONCURRENCY_ENFORCEMENT: &str = "fission.io/concurrency-enforcement";
+
     /// Whether `requestsPerPod` must hold across all routers together.
     pub fn is_strict(&self) -> bool {
-        self.annotation("fission.io/concurrency-enforcement") == Some("strict")
+        self.annotation(Self::CONCURRENCY_ENFORCEMENT) == Some("strict")
+    }
+
+    /// The annotations that affect how it runs. Revisions and versions keep these with the spec.
+    pub fn setting_annotations(&self) -> BTreeMap<String, String> {
+        let mut annotations = self.metadata.annotations.clone().unwrap_or_default();
+        annotations.retain(|key, _| Self::is_setting(key));
+        annotations
+    }
+
+    /// Replaces the [setting annotations](Self::setting_annotations) with those among `annotations`.
+    pub fn set_setting_annotations(&mut self, annotations: &BTreeMap<String, String>) {
+        let own = self.metadata.annotations.get_or_insert_default();
+        own.retain(|key, _| !Self::is_setting(key));
+        let settings = annotations.iter().filter(|(key, _)| Self::is_setting(key));
+        own.extend(settings.map(|(key, value)| (key.clone(), value.clone())));
+    }
+
+    fn is_setting(key: &str) -> bool {
+        let is_ours = key.starts_with("fissile/") && !Self::DEPLOY_ANNOTATIONS.contains(&key);
+        is_ours || key == Self::CONCURRENCY_ENFORCEMENT
+    }
+
+    /// The metadata of an object that belongs to this function, and is deleted with it.
+    pub fn dependent_metadata(&self, name: &str) -> ObjectMeta {
+        // A label's value is shorter than a name may be.
+        let short_name = self.name()[..self.name().floor_char_boundary(63)].trim_end_matches(['-', '.']);
+        let labels = [(Self::NAME_LABEL, short_name), (Self::UID_LABEL, self.uid())];
+        let owner = OwnerReference {
+            api_version: Self::KIND.api_version.into(),
+            kind: Self::KIND.name.into(),
+            name: self.name().into(),
+            uid: self.uid().into(),
+            ..OwnerReference::default()
+        };
+        ObjectMeta {
+            namespace: Some(self.namespace().into()),
+            name: Some(name.into()),
+            labels: Some(labels.map(|(key, value)| (key.into(), value.into())).into()),
+            owner_references: Some(vec![owner]),
+            ..ObjectMeta::default()
+        }
+    }
+}
+
+impl Versioning {
+    /// Whether each change is published.
+    pub fn is_automatic(&self) -> bool {
+        self.mode != "manual"
+    }
+
+    /// How many of the newest versions to keep.
+    pub fn effective_retain(&self) -> usize {
+        positive_or(self.retain.unwrap_or(0), 10) as usize
     }
 }
 

@@ -9,6 +9,7 @@
 //! - A field is left out while it has its default, unless Fission's CRDs require the key.
 //! - Unknown fields are kept in `extra`, and written back.
 
+mod alias;
 mod common;
 mod environment;
 mod fields;
@@ -16,9 +17,13 @@ mod function;
 mod http_trigger;
 mod object;
 mod package;
+mod provisioned;
 mod recorder;
+mod revision;
 mod triggers;
+mod version;
 
+pub use alias::*;
 pub use common::*;
 pub use environment::*;
 pub(crate) use fields::METHODS;
@@ -27,5 +32,8 @@ pub(crate) use http_trigger::RESERVED_PATHS;
 pub use http_trigger::{CorsConfig, HttpTrigger, HttpTriggerSpec, IngressConfig};
 pub use object::{Object, Spec};
 pub use package::*;
+pub use provisioned::*;
 pub use recorder::*;
+pub use revision::*;
 pub use triggers::*;
+pub use version::*;

@@ -4,6 +4,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
 
 use super::common::{Condition, Reference};
 use super::fields::{is_default, null_as_default};
@@ -230,6 +231,16 @@ impl Archive {
     /// Whether the content is in an OCI image.
     pub fn is_oci(&self) -> bool {
         self.oci.as_object().is_some_and(|oci| !oci.is_empty())
+    }
+
+    /// `sha256:` and the checksum of the content, as a version records it. `None` for a URL without a
+    /// checksum, and if there is no content.
+    pub fn digest(&self) -> Option<String> {
+        if !self.checksum.sum.is_empty() {
+            return Some(format!("sha256:{}", self.checksum.sum));
+        }
+        let content = self.literal_bytes().ok().filter(|content| !content.is_empty())?;
+        Some(format!("sha256:{}", hex::encode(Sha256::digest(content))))
     }
 
     /// `literal`, decoded. Line breaks in it are skipped, as Kubernetes does.

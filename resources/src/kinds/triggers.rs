@@ -190,15 +190,15 @@ pub struct KubernetesWatchTriggerSpec {
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
 #[schemars(extend("required" = ["trigger", "newfunction", "oldfunction"]))]
 pub struct CanaryConfigSpec {
-    /// An HTTP trigger that has weights for both functions.
+    /// An HTTP trigger that has weights for both functions, or that names an alias.
     #[serde(deserialize_with = "null_as_default")]
     pub trigger: String,
 
-    /// The function that gains traffic.
+    /// The function that gains traffic, or the version if the trigger names an alias.
     #[serde(rename = "newfunction", deserialize_with = "null_as_default")]
     pub new_function: String,
 
-    /// The function that loses traffic.
+    /// The function or version that loses traffic.
     #[serde(rename = "oldfunction", deserialize_with = "null_as_default")]
     pub old_function: String,
 
@@ -212,7 +212,7 @@ pub struct CanaryConfigSpec {
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
     pub duration: String,
 
-    /// The percentage of errors above which traffic moves back.
+    /// Traffic moves back if the new function's percentage of failures exceeds the old one's by more.
     #[serde(rename = "failurethreshold")]
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
     #[schemars(range(min = 0, max = 100))]
@@ -221,6 +221,15 @@ pub struct CanaryConfigSpec {
     /// `status-code`, or empty.
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
     pub failure_type: String,
+
+    /// How many calls to the new function a step is judged on, at least. 0 means 20.
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
+    #[schemars(range(min = 0))]
+    pub minimum_calls: i64,
+
+    /// The time within which 95% of the new function's responses must begin, such as `300ms`.
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
+    pub max_latency: String,
 
     /// Fields that this version doesn't know.
     #[serde(flatten)]
@@ -258,7 +267,24 @@ impl TimeTriggerSpec {
     }
 }
 
+impl CanaryConfig {
+    /// Before a canary first changes a route or an alias, it sets this annotation on it to the JSON of
+    /// what it is about to change: the route's `functionweights`, or the alias's whole spec. `spec apply`
+    /// keeps what the canary wrote for as long as the files still say that.
+    pub const BEFORE_CANARY: &str = "fissile/before-canary";
+}
+
 impl CanaryConfigSpec {
+    /// How many calls a step is judged on, at least: 20 unless set.
+    pub fn effective_minimum_calls(&self) -> u64 {
+        positive_or(self.minimum_calls, 20).into()
+    }
+
+    /// The bound on latency, if there is one.
+    pub fn effective_max_latency(&self) -> Option<Duration> {
+        parse_duration(&self.max_latency).filter(|bound| !bound.is_zero())
+    }
+
     /// The weight that each step moves: 20 unless set.
     pub fn effective_increment(&self) -> i64 {
         positive_or(self.weight_increment, 20).into()

@@ -7,6 +7,8 @@ use crate::Kind;
 const READY_PATH: &str = ".status.conditions[?(@.type==\"Ready\")].status";
 const READY: (&str, &str) = ("Ready", READY_PATH);
 const FUNCTION: (&str, &str) = ("Function", ".spec.functionref.name");
+const OWNER: (&str, &str) = ("Function", ".spec.functionName");
+const SEQUENCE: (&str, &str) = ("Sequence", ".spec.sequence");
 
 /// The heading and JSONPath of each column that `kubectl get` shows between name and age.
 pub fn columns(kind: Kind) -> &'static [(&'static str, &'static str)] {
@@ -19,6 +21,11 @@ pub fn columns(kind: Kind) -> &'static [(&'static str, &'static str)] {
             ("Instances", ".status.instances"),
             READY,
         ],
+        Kind::FUNCTION_VERSION => &[OWNER, SEQUENCE, ("Digest", ".spec.packageDigest")],
+        Kind::FUNCTION_ALIAS => {
+            &[OWNER, ("Version", ".status.resolvedVersion"), ("Weight", ".spec.weight"), READY]
+        }
+        Kind::FUNCTION_REVISION => &[OWNER, SEQUENCE],
         Kind::HTTP_TRIGGER => &[
             ("Methods", ".spec.methods"),
             ("URL", ".spec.relativeurl"),

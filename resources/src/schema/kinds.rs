@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::structural::schema_of;
 use crate::{
-    CanaryConfig, Environment, Function, HttpTrigger, Kind, KubernetesWatchTrigger, MessageQueueTrigger,
-    Package, Recorder, TimeTrigger,
+    CanaryConfig, Environment, Function, FunctionAlias, FunctionRevision, FunctionVersion, HttpTrigger, Kind,
+    KubernetesWatchTrigger, MessageQueueTrigger, Package, Recorder, TimeTrigger,
 };
 
 /// The kind's OpenAPI schema. Kinds outside `fission.io` get one that allows anything.
@@ -14,6 +14,9 @@ pub fn schema(kind: Kind) -> Value {
         Kind::ENVIRONMENT => schema_of::<Environment>(),
         Kind::PACKAGE => schema_of::<Package>(),
         Kind::FUNCTION => schema_of::<Function>(),
+        Kind::FUNCTION_VERSION => schema_of::<FunctionVersion>(),
+        Kind::FUNCTION_ALIAS => schema_of::<FunctionAlias>(),
+        Kind::FUNCTION_REVISION => schema_of::<FunctionRevision>(),
         Kind::HTTP_TRIGGER => schema_of::<HttpTrigger>(),
         Kind::TIME_TRIGGER => schema_of::<TimeTrigger>(),
         Kind::MESSAGE_QUEUE_TRIGGER => schema_of::<MessageQueueTrigger>(),

@@ -57,6 +57,12 @@ impl Node<'_> {
         self.add_rule("", rule, message, &format!("self == {OLD}"))
     }
 
+    /// Refuses any change to a string or a number.
+    pub(super) fn immutable(&mut self) -> &mut Self {
+        let validation = json!({"rule": "self == oldSelf", "message": "can't be changed"});
+        self.set("x-kubernetes-validations", json!([validation]))
+    }
+
     /// Adds a CEL rule on an object, whose message is about `field`, or about the object if that is empty.
     /// A stored object that breaks the rule may go on breaking it.
     pub(super) fn rule(&mut self, field: &str, rule: &str, message: &str) -> &mut Self {

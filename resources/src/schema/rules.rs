@@ -11,6 +11,7 @@ use crate::{Kind, kinds::RESERVED_PATHS};
 
 const LABEL: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
 const DURATION: &str = r"^(\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+))?$";
+const DIGEST: &str = "sha256:[0-9a-f]{64}";
 const HTTP_TOKEN: &str = r"^[-!#$%&'*+.^_`|~0-9A-Za-z]+$";
 /// A path's segment other than `..`.
 const SEGMENT: &str = r"([^/.][^/]*|\.([^/.][^/]*)?|\.\.[^/]+)";
@@ -24,6 +25,8 @@ pub(super) fn add(kind: Kind, object: &mut Node<'_>) {
         Kind::ENVIRONMENT => environment(spec),
         Kind::PACKAGE => package(spec),
         Kind::FUNCTION => function(spec),
+        Kind::FUNCTION_VERSION => version(spec),
+        Kind::FUNCTION_ALIAS => alias(spec),
         Kind::HTTP_TRIGGER => http_trigger(spec),
         Kind::TIME_TRIGGER => time_trigger(spec),
         Kind::MESSAGE_QUEUE_TRIGGER => message_queue_trigger(spec),
@@ -143,15 +146,13 @@ fn function(spec: &mut Node<'_>) {
         ),
         "the first must have exactly one port",
     );
-    for field in ["env", "envFrom"] {
-        spec.rule(
-            field,
-            &format!(
-                "{executor} in ['newdeploy', 'container'] || !has(self.{field}) || size(self.{field}) == 0"
-            ),
-            "is not for poolmgr, whose instances start before they have a function",
-        );
-    }
+    spec.rule(
+        "provisionedConcurrency",
+        &format!("{executor} in ['', 'poolmgr'] || !has(self.provisionedConcurrency)"),
+        "is only for poolmgr; other executors have MinScale",
+    );
+    spec.at("provisionedConcurrency.windows").keyed_by("name");
+    duration(&mut spec.at("provisionedConcurrency.windows.*.duration"));
     podspec(&mut spec.at("podspec"));
     spec.at("podspec.containers.*").declare("ports", schema_of::<Vec<Value>>());
     spec.at("env").keyed_by("name");
@@ -174,6 +175,38 @@ fn function(spec: &mut Node<'_>) {
     }
     spec.at("streaming.idleTimeoutSeconds").set("minimum", 0);
     spec.at("streaming.maxDurationSeconds").set("minimum", 0);
+}
+
+fn version(spec: &mut Node<'_>) {
+    dns_label(&mut spec.at("functionName"));
+    spec.at("packageDigest").set("pattern", format!("^{DIGEST}$"));
+    spec.at("functionUID").set("maxLength", 63);
+    // CEL can't be relied on to compare the snapshots, which hold free-form objects.
+    for key in ["functionName", "functionUID", "sequence", "packageDigest"] {
+        spec.at(key).immutable();
+    }
+}
+
+fn alias(spec: &mut Node<'_>) {
+    dns_label(&mut spec.at("functionName"));
+    spec.at("functionName").set("minLength", 1).immutable();
+    spec.at("packageDigest").set("pattern", format!("^({DIGEST})?$"));
+    let has_one_target = format!("({}) != ({})", is_set("version"), is_set("packageDigest"));
+    spec.rule("", &has_one_target, "must have exactly one of version and packageDigest");
+    let secondary = cel_string("secondaryVersion");
+    spec.rule(
+        "secondaryVersion",
+        &format!("!has(self.weight) || {secondary} != ''"),
+        "is required with a weight",
+    );
+    for key in ["version", "secondaryVersion"] {
+        spec.at(key).set("maxLength", 253);
+    }
+    spec.unbounded_rule(
+        "secondaryVersion",
+        &format!("{secondary} == '' || {secondary} != {}", cel_string("version")),
+        "must differ from the version",
+    );
 }
 
 fn function_ref(spec: &mut Node<'_>, may_be_weighted: bool) {
@@ -297,6 +330,7 @@ fn canary(spec: &mut Node<'_>) {
         "must differ from the old function",
     );
     duration(&mut spec.at("duration"));
+    duration(&mut spec.at("maxLatency"));
     spec.at("failureType").one_of(&["status-code"]);
 }
 

@@ -1,9 +1,9 @@
 //! The rules of a function.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{check::Check, pod};
-use crate::{ExecutorType, Function, FunctionSpec, Mount};
+use super::{check::Check, pod, variables};
+use crate::{ExecutorType, Function, FunctionSpec, Mount, ProvisionedConcurrency, Schedule, parse_duration};
 
 pub(super) fn function(check: &mut Check<'_>, function: &Function) {
     let spec = &function.spec;
@@ -20,6 +20,24 @@ pub(super) fn function(check: &mut Check<'_>, function: &Function) {
         check.reference("spec.package.packageref", &package.namespace, &package.name);
     }
     strategy(check, spec);
+    variables::of_function(check, spec);
+    if let Some(provisioned) = &spec.provisioned_concurrency {
+        let is_pooled = spec.executor() == ExecutorType::Poolmgr;
+        check.that(
+            is_pooled,
+            "spec.provisionedConcurrency",
+            "is only for poolmgr; other executors have MinScale",
+        );
+        provisioned_concurrency(check, provisioned);
+    }
+    if let Some(versioning) = &spec.versioning {
+        check.one_of("spec.versioning.mode", &versioning.mode, &["auto", "manual"]);
+        check.that(
+            versioning.retain.is_none_or(|retain| retain >= 1),
+            "spec.versioning.retain",
+            "must be at least 1",
+        );
+    }
     mounts(check, "spec.secrets", &spec.secrets);
     mounts(check, "spec.configmaps", &spec.configmaps);
     check.not_negative("spec.functionTimeout", spec.function_timeout);
@@ -46,14 +64,35 @@ fn strategy(check: &mut Check<'_>, spec: &FunctionSpec) {
     check.one_of("spec.InvokeStrategy.StrategyType", &spec.invoke_strategy.strategy_type, &["execution"]);
     check.one_of(&field("ExecutorType"), &execution.executor_type, &["poolmgr", "newdeploy", "container"]);
     check.between(&field("TargetCPUPercent"), execution.target_cpu_percent, 0, 100);
-    if spec.executor() == ExecutorType::Poolmgr {
-        let message = "is not for poolmgr, whose instances start before they have a function";
-        check.that(spec.env.is_empty(), "spec.env", message);
-        check.that(spec.env_from.is_empty(), "spec.envFrom", message);
-    } else {
+    if spec.executor() != ExecutorType::Poolmgr {
         check.not_negative(&field("MinScale"), execution.min_scale);
         let holds = execution.max_scale >= execution.min_scale.max(1);
         check.that(holds, &field("MaxScale"), "must be at least 1, and at least MinScale");
+    }
+}
+
+fn provisioned_concurrency(check: &mut Check<'_>, provisioned: &ProvisionedConcurrency) {
+    check.not_negative("spec.provisionedConcurrency.target", provisioned.target);
+    if provisioned.windows.len() > ProvisionedConcurrency::MAX_WINDOWS {
+        let message = format!("may have at most {} items", ProvisionedConcurrency::MAX_WINDOWS);
+        return check.fail("spec.provisionedConcurrency.windows", message);
+    }
+
+    let mut names = BTreeSet::new();
+    for (index, window) in provisioned.windows.iter().enumerate() {
+        let field = |key| format!("spec.provisionedConcurrency.windows[{index}].{key}");
+        check.that((1..=63).contains(&window.name.len()), &field("name"), "must have 1 to 63 characters");
+        check.that(names.insert(&window.name), &field("name"), "is used by another window");
+        if let Err(error) = window.start.parse::<Schedule>() {
+            check.fail(&field("start"), error.to_string());
+        }
+        let is_long_enough = parse_duration(&window.duration).is_some_and(|duration| duration.as_secs() >= 1);
+        check.that(
+            is_long_enough,
+            &field("duration"),
+            "must be a duration of at least 1s, such as 90m or 9h",
+        );
+        check.not_negative(&field("target"), window.target);
     }
 }
 

@@ -9,14 +9,18 @@ mod names;
 mod other_kinds;
 mod pod;
 mod route;
+mod variables;
+mod versions;
 
 use serde_json::Value;
 
 use self::check::Check;
 pub use self::names::is_dns_label;
+pub use self::variables::pooled_variable_fault;
 use crate::{
-    CanaryConfig, ConfigMap, Environment, Faults, Function, HttpTrigger, Kind, KubernetesWatchTrigger,
-    MessageQueueTrigger, Package, Recorder, Resource, Secret, TimeTrigger,
+    CanaryConfig, ConfigMap, Environment, Faults, Function, FunctionAlias, FunctionRevision, FunctionVersion,
+    HttpTrigger, Kind, KubernetesWatchTrigger, MessageQueueTrigger, Package, Recorder, Resource, Secret,
+    TimeTrigger,
 };
 
 /// A kind that has rules.
@@ -51,6 +55,9 @@ validators! {
     Environment => other_kinds::environment,
     Package => other_kinds::package,
     Function => function::function,
+    FunctionVersion => versions::version,
+    FunctionAlias => versions::alias,
+    FunctionRevision => versions::revision,
     HttpTrigger => route::http_trigger,
     TimeTrigger => other_kinds::time_trigger,
     MessageQueueTrigger => other_kinds::message_queue_trigger,
@@ -65,6 +72,8 @@ validators! {
 pub fn validate_change(kind: Kind, old: &Value, new: &Value) -> Result<(), Faults> {
     let immutable: &[&str] = match kind {
         Kind::ENVIRONMENT => &["/spec/version"],
+        Kind::FUNCTION_VERSION => &["/spec"],
+        Kind::FUNCTION_ALIAS => &["/spec/functionName"],
         Kind::SECRET | Kind::CONFIG_MAP if old["immutable"] == true => {
             &["/immutable", "/data", "/binaryData", "/stringData"]
         }

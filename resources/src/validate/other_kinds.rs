@@ -66,6 +66,13 @@ pub(super) fn function_ref(check: &mut Check<'_>, reference: &FunctionReference,
     let pins = [&reference.alias, &reference.version].iter().filter(|pin| !pin.is_empty()).count();
     let holds = pins <= usize::from(!reference.is_weighted());
     check.that(holds, "spec.functionref", "may have alias or version, not both, and only with type name");
+    for (field, pin) in
+        [("spec.functionref.alias", &reference.alias), ("spec.functionref.version", &reference.version)]
+    {
+        if !pin.is_empty() {
+            check.subdomain(field, pin);
+        }
+    }
     if !reference.is_weighted() {
         return check.name("spec.functionref.name", &reference.name);
     }
@@ -132,6 +139,8 @@ pub(super) fn canary(check: &mut Check<'_>, canary: &CanaryConfig) {
     check.between("spec.weightincrement", spec.weight_increment, 0, 100);
     check.between("spec.failurethreshold", spec.failure_threshold, 0, 100);
     check.duration("spec.duration", &spec.duration);
+    check.not_negative("spec.minimumCalls", spec.minimum_calls);
+    check.duration("spec.maxLatency", &spec.max_latency);
     check.one_of("spec.failureType", &spec.failure_type, &["status-code"]);
 }
 

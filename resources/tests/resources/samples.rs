@@ -34,7 +34,9 @@ impl fmt::Display for Sample {
 /// `valid` itself, and a copy for each change. A change is a dotted path, the value to put there, and the
 /// rest of the path to the fault, if that lies deeper.
 fn variants(kind: Kind, mut valid: Value, changes: Value) -> Vec<Sample> {
-    valid["metadata"] = json!({"name": "x", "namespace": "default"});
+    if valid["metadata"].is_null() {
+        valid["metadata"] = json!({"name": "x", "namespace": "default"});
+    }
     let unchanged = valid.clone();
     let mut samples = vec![Sample {
         kind,
@@ -61,7 +63,8 @@ fn variants(kind: Kind, mut valid: Value, changes: Value) -> Vec<Sample> {
 }
 
 pub(crate) fn all() -> Vec<Sample> {
-    let sets = [environments, packages, functions, container_functions, http_triggers, triggers, others];
+    let sets =
+        [environments, packages, functions, container_functions, versions, http_triggers, triggers, others];
     sets.into_iter().flat_map(|set| set()).collect()
 }
 
@@ -124,9 +127,13 @@ fn packages() -> Vec<Sample> {
 
 fn functions() -> Vec<Sample> {
     let mount = |name, path| json!({"name": name, "mountPath": path});
+    let window = |start, duration| json!({"name": "w", "start": start, "duration": duration, "target": 2});
     let execution = "spec.InvokeStrategy.ExecutionStrategy";
     let good = json!([
         ["spec.secrets", [mount("a", ""), mount("b", "./x/..y//.z/"), mount("c", "...")]], ["spec.env", []],
+        ["spec.env", [{"name": "A", "value": "1"}, {"name": "B", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}}]],
+        ["spec.envFrom", [{"prefix": "DB_", "secretRef": {"name": "a"}}]], ["spec.versioning", {}],
+        ["spec.provisionedConcurrency", {"target": 0, "windows": [window("0 8 * * 1-5", "1h30m")]}],
         [execution, {"ExecutorType": "poolmgr", "MinScale": 3, "MaxScale": 0}],
         [execution, {"ExecutorType": "newdeploy", "MaxScale": 1}],
     ]);
@@ -140,7 +147,9 @@ fn functions() -> Vec<Sample> {
         [execution, {"ExecutorType": "newdeploy", "MinScale": -1, "MaxScale": 2}, ".MinScale"],
         ["spec.secrets", [mount("a", "x/../../y")], "[0].mountPath"], ["spec.secrets", [mount("a", "/etc")], "[0].mountPath"],
         ["spec.configmaps", [{"namespace": ""}], "[0].name"],
-        ["spec.env", [{"name": "A"}]], ["spec.envFrom", [{"secretRef": {"name": "a"}}]],
+        ["spec.provisionedConcurrency.target", -1], ["spec.versioning.mode", "off"], ["spec.versioning.retain", 0],
+        ["spec.provisionedConcurrency.windows", [window("0 8 * * *", "long")], "[0].duration"],
+        ["spec.env", [{"name": "A"}, {"name": "A"}], "[1].name"],
         ["spec.streaming.protocol", "quic"], ["spec.streaming.idleTimeoutSeconds", -1],
         ["spec.streaming.maxDurationSeconds", -1], ["spec.podspec.hostNetwork", true],
     ]);
@@ -151,6 +160,11 @@ fn functions() -> Vec<Sample> {
             ["spec.package.packageref.namespace", "other"],
             ["spec.secrets", [{"name": "a", "namespace": "other"}], "[0].namespace"],
             ["spec.configmaps", [mount("a", "x"), mount("b", "./x/")], "[1].mountPath"],
+            ["spec.env", [{"name": "LD_PRELOAD"}], "[0].name"], ["spec.env", [{"name": "FISSION_X"}], "[0].name"],
+            ["spec.env", [{"name": "A=B"}], "[0].name"], ["spec.env", [{"name": "A", "value": 1}], "[0].value"],
+            ["spec.env", [{"name": "A", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}], "[0].valueFrom"],
+            ["spec.envFrom", [{"prefix": "A"}], "[0]"],
+            ["spec.provisionedConcurrency.windows", [window("often", "1h")], "[0].start"],
         ],
         "bad on a cluster": [["spec.secrets", [mount("a", "x"), mount("a", "y")]]],
     });
@@ -164,14 +178,48 @@ fn container_functions() -> Vec<Sample> {
         "bad": [
             ["spec.podspec", null], ["spec.podspec.containers", [{}], "[0].ports"],
             ["spec.podspec.containers", [{"ports": [{"containerPort": 1}, {"containerPort": 2}]}], "[0].ports"],
+            ["spec.provisionedConcurrency", {"target": 1}],
         ],
-        "bad on a cluster": [["spec.env", [{"name": "A"}, {"name": "A"}]]],
     });
     let spec = json!({
         "InvokeStrategy": {"ExecutionStrategy": {"ExecutorType": "container", "MaxScale": 1}},
         "podspec": {"containers": [{"ports": [{"containerPort": 80}]}]},
     });
     variants(Kind::FUNCTION, json!({"spec": spec}), changes)
+}
+
+fn versions() -> Vec<Sample> {
+    let digest = format!("sha256:{}", "0a".repeat(32));
+    let aliases = json!({
+        "good": [
+            ["spec", {"functionName": "f", "packageDigest": digest}],
+            ["spec", {"functionName": "f", "version": "f-v1", "weight": 0, "secondaryVersion": "f-v2"}],
+            ["metadata.name", "f.prod"],
+        ],
+        "bad": [
+            ["spec.functionName", ""], ["spec", {"functionName": "f"}], ["spec.secondaryVersion", "f-v1"],
+            ["spec", {"functionName": "f", "version": "f-v1", "packageDigest": digest}],
+            ["spec", {"functionName": "f", "packageDigest": "sha256:0"}, ".packageDigest"],
+            ["spec", {"functionName": "f", "version": "f-v1", "weight": 5}, ".secondaryVersion"],
+            ["spec", {"functionName": "f", "version": "f-v1", "weight": 101, "secondaryVersion": "f-v2"}, ".weight"],
+        ],
+        "bad to Fissile": [["metadata.name", "f-v3"], ["metadata.name", "g.prod"], ["spec.version", "g-v1"]],
+    });
+    let alias = json!({"spec": {"functionName": "f", "version": "f-v1"}});
+    let mut samples = variants(Kind::FUNCTION_ALIAS, alias, aliases);
+
+    let mut spec = json!({"functionName": "f", "functionUID": "u", "sequence": 1, "snapshot": {}});
+    let revisions = json!({"bad": [["spec.sequence", 0]]});
+    samples.extend(variants(Kind::FUNCTION_REVISION, json!({"spec": spec}), revisions));
+
+    spec["packageDigest"] = digest.into();
+    let versions = json!({
+        "bad": [["spec.packageDigest", "md5:0"], ["spec.sequence", 0]],
+        "bad to Fissile": [["metadata.name", "f-v2"]],
+    });
+    let version = json!({"metadata": {"name": "f-v1", "namespace": "default"}, "spec": spec});
+    samples.extend(variants(Kind::FUNCTION_VERSION, version, versions));
+    samples
 }
 
 fn http_triggers() -> Vec<Sample> {

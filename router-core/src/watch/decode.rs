@@ -23,6 +23,7 @@ pub(super) fn change(message: feed::Change) -> Option<Change> {
         Kind::RemoveRoute(id) => Change::RemoveRoute(id),
         Kind::PutEndpoint(endpoint) => Change::PutEndpoint(endpoint_spec(endpoint)?),
         Kind::DrainEndpoint(id) => Change::DrainEndpoint(id),
+        Kind::PutAlias(_) | Kind::RemoveAlias(_) | Kind::CloseStreams(_) => return None,
         Kind::SetAvailability(availability) => {
             let name = function_name(&availability.function?);
             Change::SetFailure(name, availability.failure.map(start_failure))

@@ -60,6 +60,7 @@ fn endpoint_load(endpoint: EndpointLoad) -> feed::EndpointLoad {
         timeouts: endpoint.timeouts,
         stuck: endpoint.stuck,
         declined: endpoint.declined,
+        streams: endpoint.tunnels,
     }
 }
 

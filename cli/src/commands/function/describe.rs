@@ -50,7 +50,7 @@ fn print_summary(function: &Function, package: Option<&Package>) {
         ("Environment:", spec.environment.name.clone()),
         ("Image:", json::text(&spec.podspec["containers"][0]["image"])),
         ("Package:", package_summary(&spec.package.package_ref.name, package)),
-        ("Entry point:", entry_point_summary(function)),
+        ("Entry point:", function.spec.package.function_name.clone()),
         ("Executor:", spec.executor().as_str().to_owned()),
         ("Instances:", instances_summary(function)),
         ("Timeout:", format!("{:?}", spec.effective_timeout())),
@@ -61,14 +61,6 @@ fn print_summary(function: &Function, package: Option<&Package>) {
         if !value.is_empty() {
             say!("{label:14}{value}");
         }
-    }
-}
-
-fn entry_point_summary(function: &Function) -> String {
-    let entry_point = &function.spec.package.function_name;
-    match &function.status.earlier_entry_point {
-        Some(earlier) => format!("{entry_point} ({earlier:?} until the build succeeds)"),
-        None => entry_point.clone(),
     }
 }
 

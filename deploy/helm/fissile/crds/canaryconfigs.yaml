@@ -45,19 +45,19 @@ spec:
             properties:
               trigger:
                 type: string
-                description: An HTTP trigger that has weights for both functions.
+                description: An HTTP trigger that has weights for both functions, or that names an alias.
                 maxLength: 63
                 pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
                 minLength: 1
               newfunction:
                 type: string
-                description: The function that gains traffic.
+                description: The function that gains traffic, or the version if the trigger names an alias.
                 maxLength: 63
                 pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
                 minLength: 1
               oldfunction:
                 type: string
-                description: The function that loses traffic.
+                description: The function or version that loses traffic.
                 maxLength: 63
                 pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
                 minLength: 1
@@ -79,7 +79,9 @@ spec:
               failurethreshold:
                 type: integer
                 format: int64
-                description: The percentage of errors above which traffic moves back.
+                description: >-
+                  Traffic moves back if the new function's percentage of failures exceeds the old
+                  one's by more.
                 minimum: 0
                 maximum: 100
               failureType:
@@ -88,6 +90,22 @@ spec:
                 enum:
                 - ""
                 - status-code
+              minimumCalls:
+                type: integer
+                format: int64
+                description: How many calls to the new function a step is judged on, at least. 0 means 20.
+                minimum: 0
+              maxLatency:
+                type: string
+                description: >-
+                  The time within which 95% of the new function's responses must begin, such as
+                  `300ms`.
+                maxLength: 256
+                x-kubernetes-validations:
+                - rule: >-
+                    (self.matches(r'^(\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+))?$')) || (oldSelf.hasValue() && self == oldSelf.value())
+                  optionalOldSelf: true
+                  message: must be a duration such as 30s or 2m
             description: What the user asks for.
             required:
             - trigger

@@ -491,7 +491,7 @@ spec:
                     name:
                       type: string
                       default: ""
-                description: Kubernetes environment variables. Not for poolmgr.
+                description: Its own variables, as in a Kubernetes container.
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - name
@@ -500,7 +500,75 @@ spec:
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
-                description: Kubernetes sources of environment variables. Not for poolmgr.
+                description: >-
+                  Secrets and configmaps whose keys become its variables, as in a Kubernetes
+                  container.
+              provisionedConcurrency:
+                type: object
+                properties:
+                  target:
+                    type: integer
+                    format: int64
+                    description: How many to keep while no window is open.
+                    minimum: 0
+                  windows:
+                    type: array
+                    items:
+                      description: A recurring period with a target of its own.
+                      type: object
+                      properties:
+                        name:
+                          description: Unique among the function's windows.
+                          type: string
+                          minLength: 1
+                          maxLength: 63
+                          default: ""
+                        start:
+                          description: When it opens, written as a timer's schedule.
+                          type: string
+                        duration:
+                          description: How long it stays open, such as `9h`.
+                          type: string
+                          maxLength: 256
+                          x-kubernetes-validations:
+                          - rule: >-
+                              (self.matches(r'^(\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+))?$')) || (oldSelf.hasValue() && self == oldSelf.value())
+                            optionalOldSelf: true
+                            message: must be a duration such as 30s or 2m
+                        target:
+                          description: How many instances to keep while it is open.
+                          type: integer
+                          format: int64
+                          minimum: 0
+                      required:
+                      - name
+                      - start
+                      - duration
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: While any of these is open, the largest of their targets replaces `target`.
+                    maxItems: 32
+                    x-kubernetes-list-type: map
+                    x-kubernetes-list-map-keys:
+                    - name
+                description: Instances to keep warm, under poolmgr.
+                x-kubernetes-preserve-unknown-fields: true
+              versioning:
+                type: object
+                properties:
+                  mode:
+                    type: string
+                    description: "`auto`, the default, publishes each change. `manual` leaves that to you."
+                    enum:
+                    - ""
+                    - auto
+                    - manual
+                  retain:
+                    type: integer
+                    format: int64
+                    description: How many of the newest versions to keep. 10 if absent.
+                    minimum: 1
+                description: Has versions published and collected.
+                x-kubernetes-preserve-unknown-fields: true
             description: What the user asks for.
             x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-validations:
@@ -542,23 +610,13 @@ spec:
               message: the first must have exactly one port
               fieldPath: .podspec.containers
             - rule: >-
-                (self.?InvokeStrategy.?ExecutionStrategy.?ExecutorType.orValue('') in
-                ['newdeploy', 'container'] || !has(self.env) || size(self.env) == 0) ||
-                (oldSelf.hasValue() &&
-                !(oldSelf.value().?InvokeStrategy.?ExecutionStrategy.?ExecutorType.orValue('') in ['newdeploy', 'container'] || !has(oldSelf.value().env) ||
-                size(oldSelf.value().env) == 0))
+                (self.?InvokeStrategy.?ExecutionStrategy.?ExecutorType.orValue('') in ['',
+                'poolmgr'] || !has(self.provisionedConcurrency)) || (oldSelf.hasValue() &&
+                !(oldSelf.value().?InvokeStrategy.?ExecutionStrategy.?ExecutorType.orValue('') in ['',
+                'poolmgr'] || !has(oldSelf.value().provisionedConcurrency)))
               optionalOldSelf: true
-              message: is not for poolmgr, whose instances start before they have a function
-              fieldPath: .env
-            - rule: >-
-                (self.?InvokeStrategy.?ExecutionStrategy.?ExecutorType.orValue('') in
-                ['newdeploy', 'container'] || !has(self.envFrom) || size(self.envFrom) == 0) ||
-                (oldSelf.hasValue() &&
-                !(oldSelf.value().?InvokeStrategy.?ExecutionStrategy.?ExecutorType.orValue('') in ['newdeploy', 'container'] || !has(oldSelf.value().envFrom) ||
-                size(oldSelf.value().envFrom) == 0))
-              optionalOldSelf: true
-              message: is not for poolmgr, whose instances start before they have a function
-              fieldPath: .envFrom
+              message: is only for poolmgr; other executors have MinScale
+              fieldPath: .provisionedConcurrency
           status:
             type: object
             properties:
@@ -570,11 +628,31 @@ spec:
                 type: integer
                 format: int64
                 description: Instances that are ready.
-              earlierEntryPoint:
+              revision:
+                type: integer
+                format: int64
+                description: The sequence number of the revision that serves.
+              observedPackageGeneration:
+                type: integer
+                format: int64
+                description: The last generation of the package that the platform has acted on.
+              observedLoadRequest:
                 type: string
                 description: >-
-                  The entry point that stays in use until the package's build succeeds, if the
-                  spec names another.
+                  The last value of the annotation `fissile/load-request` that the platform has
+                  acted on.
+              provisionedReady:
+                type: integer
+                format: int64
+                description: Warm instances that count towards `provisionedTarget`.
+              provisionedTarget:
+                type: integer
+                format: int64
+                description: How many instances are to be warm now.
+              provisionedSpecTarget:
+                type: integer
+                format: int64
+                description: How many are to be warm while no window is open.
               conditions:
                 type: array
                 items:
@@ -602,7 +680,7 @@ spec:
                       type: integer
                       format: int64
                   x-kubernetes-preserve-unknown-fields: true
-                description: "`Ready` and `PackageReady`."
+                description: "`Ready`, `UpToDate`, `PackageReady` and `Provisioned`."
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type

@@ -124,10 +124,10 @@ spec:
                       maximum: 2147483647
                   alias:
                     type: string
-                    description: An alias of the function. Kept, but not acted on.
+                    description: An alias of the function, to call in place of its present code.
                   version:
                     type: string
-                    description: A version of the function. Kept, but not acted on.
+                    description: A version of the function, to call in place of its present code.
                 description: Where the requests go.
                 x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-validations:

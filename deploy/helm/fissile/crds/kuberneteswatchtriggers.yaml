@@ -80,10 +80,10 @@ spec:
                       format: int64
                   alias:
                     type: string
-                    description: An alias of the function. Kept, but not acted on.
+                    description: An alias of the function, to call in place of its present code.
                   version:
                     type: string
-                    description: A version of the function. Kept, but not acted on.
+                    description: A version of the function, to call in place of its present code.
                 description: The function.
                 x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-validations:

@@ -14,7 +14,7 @@ metadata:
   labels:
     {{- include "fissile.labels" (list . "control") | nindent 4 }}
 rules:
-  {{- $kinds := list "environments" "packages" "functions" "httptriggers" "timetriggers" "messagequeuetriggers" "kuberneteswatchtriggers" "canaryconfigs" "recorders" }}
+  {{- $kinds := list "environments" "packages" "functions" "functionversions" "functionaliases" "functionrevisions" "httptriggers" "timetriggers" "messagequeuetriggers" "kuberneteswatchtriggers" "canaryconfigs" "recorders" }}
   - apiGroups: [fission.io]
     resources:
       {{- toYaml $kinds | nindent 6 }}
@@ -25,10 +25,14 @@ rules:
       - {{ . }}/status
       {{- end }}
     verbs: [update]
-  # A build records its archive, and a canary moves its route's weights.
+  # A build records its archive, and a canary moves the weights of its route or alias.
   - apiGroups: [fission.io]
-    resources: [packages, httptriggers]
+    resources: [packages, httptriggers, functionaliases, functionrevisions]
     verbs: [update]
+  # The daemon records revisions, and publishes and collects versions, each with a copy of its package.
+  - apiGroups: [fission.io]
+    resources: [packages, functionversions, functionrevisions]
+    verbs: [create, delete]
   # Archives are tied to the UID of this CRD, so that they outlast its deletion.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
