@@ -64,7 +64,7 @@ impl LiveFigures {
             Status::Removed(name) => {
                 functions.remove(name);
             }
-            Status::Environment(..) => {}
+            Status::Revision(_) | Status::Alias(..) | Status::Environment(..) => {}
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fissile_protocol::feed::Report;
 
 use crate::ids::{InstanceId, RouterId};
-use crate::plan::FunctionPlan;
+use crate::plan::{AliasPlan, FunctionPlan};
 use crate::{Endpoint, EnvironmentPlan, Epoch, Fault, Fingerprint, HostId, Memory, Name, Survivor};
 
 /// Something that has happened.
@@ -20,6 +20,10 @@ pub(crate) enum Event {
     PutFunction(Arc<FunctionPlan>),
     /// A function has been deleted.
     RemoveFunction(Name),
+    /// An alias has been created, or it or its versions have changed.
+    PutAlias(Box<AliasPlan>),
+    /// An alias has been deleted.
+    RemoveAlias(Name),
 
     // These are the results of calls to the backend.
     /// `Backend::prepare_environment` has returned.

@@ -4,7 +4,7 @@
 //! [`Backend`]. [`process`] is the backend for one machine, and [`pods`] the one for Kubernetes.
 //!
 //! A *runtime* is the program that an environment supplies. A *host* is one process or pod that runs a
-//! runtime. An *instance* is one version of one function, loaded on a host, and an *endpoint* is an
+//! runtime. An *instance* is one revision or version of one function, loaded on a host, and an *endpoint* is an
 //! instance as routers know it.
 //!
 //! Inside the crate, `catalog` turns resources into plans, and `strategy` turns plans, routers' reports
@@ -28,6 +28,7 @@ mod plan;
 pub mod pods;
 pub mod process;
 mod quantity;
+mod revision;
 mod runtime_client;
 mod sandbox;
 mod status;
@@ -47,7 +48,10 @@ pub use link::{Link, ReportSender};
 pub use memory::Memory;
 pub use name::Name;
 pub use notices::Notices;
-pub use plan::{Dedicated, EnvironmentPlan, Workers, Workload};
+pub use plan::{Dedicated, DedicatedRole, EnvironmentPlan, Workers, Workload};
 pub use sandbox::Sandbox;
-pub use status::{EnvironmentState, FunctionState, Readiness, Status};
+pub use status::{
+    AliasProgress, AliasState, Drift, EnvironmentState, FunctionState, Provisioned, Readiness, Status,
+    Unresolved, UpdateProgress,
+};
 pub use variables::builder_variables;

@@ -31,6 +31,26 @@ impl Name {
     pub fn sibling(&self, name: &str) -> Self {
         Self { namespace: self.namespace.clone(), name: name.into() }
     }
+
+    /// The name of one of this function's versions or aliases: `<function>:<qualifier>`.
+    #[must_use]
+    pub fn qualified(&self, qualifier: &str) -> Self {
+        self.sibling(&format!("{}:{qualifier}", self.name))
+    }
+
+    /// The version or alias in a [qualified](Self::qualified) name.
+    pub fn qualifier(&self) -> Option<&str> {
+        self.name.split_once(':').map(|(_, qualifier)| qualifier)
+    }
+
+    /// The function's own name, without any version or alias.
+    #[must_use]
+    pub fn unqualified(&self) -> Self {
+        match self.name.split_once(':') {
+            Some((function, _)) => self.sibling(function),
+            None => self.clone(),
+        }
+    }
 }
 
 impl fmt::Display for Name {

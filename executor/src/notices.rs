@@ -3,7 +3,7 @@
 use tokio::sync::mpsc;
 
 use crate::event::Event;
-use crate::{EnvironmentPlan, Fault, HostId, Name, Survivor};
+use crate::{EnvironmentPlan, Fault, HostId, Survivor};
 
 /// A backend's way to tell the executor what it didn't ask about.
 #[derive(Clone, Debug)]
@@ -43,7 +43,7 @@ impl Notices {
         if let Some(dedicated) = &plan.dedicated
             && dedicated.autoscaled
         {
-            let function = Name::of(&*dedicated.function);
+            let function = dedicated.qualified_name();
             self.send(Event::Autoscaled { function, fingerprint: plan.fingerprint, hosts });
         }
     }

@@ -6,7 +6,10 @@ use std::time::Duration;
 
 use fissile_protocol::feed;
 use fissile_resources::{Environment, Function, Package, Resource};
+use tokio::time::Instant;
 
+use crate::revision::Revision;
+use crate::status::{Drift, Unresolved};
 use crate::variables::Variables;
 use crate::{Fault, Files, Fingerprint, Name, Sandbox};
 
@@ -46,6 +49,10 @@ pub struct EnvironmentPlan {
 pub struct Dedicated {
     /// The object itself. Its status may be out of date.
     pub function: Arc<Function>,
+    /// The name of the published version that the hosts run, if they run one.
+    pub version: Option<String>,
+    /// Whether these are the hosts that take the function's requests.
+    pub role: DedicatedRole,
     /// The fewest hosts.
     pub min: u32,
     /// The most hosts.
@@ -53,6 +60,27 @@ pub struct Dedicated {
     /// Whether the backend chooses their number while the function is in use, and reports it through
     /// [`Notices::autoscaled`](crate::Notices::autoscaled).
     pub autoscaled: bool,
+}
+
+/// During an update, a function has one dedicated plan for its old hosts and another for its new ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DedicatedRole {
+    /// They take its requests.
+    Serving,
+    /// They are still loading, or have been replaced and are draining. There are only as many as the
+    /// executor starts.
+    Standby,
+}
+
+impl Dedicated {
+    /// The name by which the executor and routers know the function or version.
+    pub(crate) fn qualified_name(&self) -> Name {
+        let name = Name::of(&*self.function);
+        match &self.version {
+            Some(version) => name.qualified(version),
+            None => name,
+        }
+    }
 }
 
 /// The annotation that names a function's protocol.
@@ -72,11 +100,13 @@ pub(crate) fn speaks_http2(function: &Function, environment: &Environment) -> bo
     matches!(port_name, Some(H2C | "grpc"))
 }
 
-/// One version of a function: all that it takes to load it.
+/// One revision or version of a function: all that it takes to load it.
 #[non_exhaustive]
 pub struct Workload {
-    /// The function's name.
+    /// The function's name, which is [qualified](Name::qualified) for a published version.
     pub name: Name,
+    /// The name of that version.
+    pub version: Option<String>,
     /// Changes when its instances must be replaced.
     pub fingerprint: Fingerprint,
     /// The object itself. Its status may be out of date.
@@ -85,8 +115,7 @@ pub struct Workload {
     pub http2: bool,
     /// Where it runs.
     pub environment: Arc<EnvironmentPlan>,
-    /// The package whose deployment archive is the code. While the function's own package has none,
-    /// this is the last one that did.
+    /// The package as it was when its deployment archive was this code.
     pub package: Arc<Package>,
     /// A digest of that archive, to cache it by.
     pub archive: Fingerprint,
@@ -102,8 +131,25 @@ pub struct Workload {
     pub workers: Option<Workers>,
     /// How many requests its runtime is to let in at once, if there is a limit.
     pub request_limit: Option<u32>,
-    /// Set, on one machine, if its instances have other variables than the environment's hosts.
-    pub(crate) variables: Option<Variables>,
+    /// Set if its instances have other variables than the environment's hosts.
+    pub(crate) variables: Option<OwnVariables>,
+}
+
+/// How a function's own variables reach an instance.
+pub(crate) enum OwnVariables {
+    /// A local process is started with these, which include its environment's.
+    AtStart(Variables),
+    /// The runtime adds these to its own before it loads the function.
+    AtLoad(Variables),
+}
+
+impl Workload {
+    pub(crate) fn variables_at_load(&self) -> Option<&Variables> {
+        match &self.variables {
+            Some(OwnVariables::AtLoad(variables)) => Some(variables),
+            _ => None,
+        }
+    }
 }
 
 /// The processes that one Python pod forks for a function.
@@ -123,20 +169,103 @@ impl fmt::Debug for Workload {
     }
 }
 
-/// All that the strategy needs to know of a function.
+/// All that the strategy needs to know of a function or a version.
 #[derive(Debug)]
 pub(crate) struct FunctionPlan {
     pub(crate) name: Name,
     pub(crate) generation: i64,
-    /// What routers are told of it.
+    pub(crate) package_generation: i64,
+    /// Whether the client that last wrote the package has written the function since.
+    pub(crate) is_client_done: bool,
+    /// What its spec and package call for.
+    pub(crate) wanted: Arc<RevisionPlan>,
+    /// The revision that serves, with the present secrets and environment, if it is not the wanted one.
+    pub(crate) last_good: Option<Arc<RevisionPlan>>,
+    pub(crate) package_fault: Option<Fault>,
+    pub(crate) load_request: Option<LoadRequest>,
+    /// It is unset for a version that no alias or route names.
+    pub(crate) is_in_use: bool,
+}
+
+impl FunctionPlan {
+    pub(crate) fn has_windows(&self) -> bool {
+        let revisions = self.last_good.iter().chain([&self.wanted]);
+        revisions.filter_map(|revision| revision.policy.provisioning.as_ref()).any(|plan| plan.has_windows)
+    }
+}
+
+/// A client's request to have a function loaded now.
+#[derive(Debug)]
+pub(crate) struct LoadRequest {
+    pub(crate) token: String,
+    /// Whether the function's status shows that an earlier daemon has seen it.
+    pub(crate) is_answered: bool,
+}
+
+/// How to run one revision of a function.
+#[derive(Debug)]
+pub(crate) struct RevisionPlan {
+    /// `None` for a version, and if there is no code.
+    pub(crate) revision: Option<Arc<Revision>>,
+    /// What routers are told of the function while this serves.
     pub(crate) routing: feed::Function,
     pub(crate) policy: ScalingPolicy,
     /// What to load, or why there is nothing to load.
     pub(crate) workload: Result<Arc<Workload>, Fault>,
-    /// What is wrong with its package. The `workload` may hold earlier code regardless.
-    pub(crate) package_fault: Option<Fault>,
-    /// The entry point of that earlier code, if the function now names another.
-    pub(crate) earlier_entry_point: Option<String>,
+}
+
+impl RevisionPlan {
+    pub(crate) fn fingerprint(&self) -> Option<Fingerprint> {
+        self.workload.as_ref().ok().map(|workload| workload.fingerprint)
+    }
+}
+
+/// Where an alias's requests should go.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct AliasPlan {
+    /// `<function>:<alias>`.
+    pub(crate) name: Name,
+    pub(crate) object: Name,
+    pub(crate) uid: String,
+    pub(crate) generation: i64,
+    /// One or two versions.
+    pub(crate) wanted: Result<Vec<AliasTarget>, Unresolved>,
+    /// Where its status says that they go. It is empty if they have never gone anywhere.
+    pub(crate) recorded: Vec<AliasTarget>,
+    pub(crate) drift: Option<Drift>,
+}
+
+impl AliasPlan {
+    /// Whether requests go to this version, or are meant to.
+    pub(crate) fn names(&self, version: &Name) -> bool {
+        self.wanted.iter().flatten().chain(&self.recorded).any(|target| target.version == *version)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct AliasTarget {
+    /// `<function>:<version>`.
+    pub(crate) version: Name,
+    /// A percentage.
+    pub(crate) weight: u32,
+}
+
+/// How many instances to keep warm, now and in the next minutes.
+#[derive(Clone, Debug)]
+pub(crate) struct Provisioning {
+    /// The target while no window is open.
+    pub(crate) base: u32,
+    /// The target until the first of the `changes`.
+    pub(crate) target: u32,
+    /// Earliest first.
+    pub(crate) changes: Vec<TargetChange>,
+    pub(crate) has_windows: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TargetChange {
+    pub(crate) at: Instant,
+    pub(crate) target: u32,
 }
 
 /// How a function scales. `sharing`, `slots`, `workers` and whether there is a `target` are part of the
@@ -151,6 +280,7 @@ pub(crate) struct ScalingPolicy {
     pub(crate) could_use_workers: bool,
     /// Instances that run even without requests.
     pub(crate) min: u32,
+    pub(crate) provisioning: Option<Provisioning>,
     /// The most instances, counting those that are loading.
     pub(crate) max: u32,
     /// Instances that, once started, aren't stopped for being idle.
@@ -161,6 +291,8 @@ pub(crate) struct ScalingPolicy {
     pub(crate) load_timeout: Duration,
     /// How long a withdrawn instance gets to finish its requests.
     pub(crate) drain_timeout: Duration,
+    /// How long one that has been replaced gets to finish its WebSockets and event streams.
+    pub(crate) stream_drain_timeout: Duration,
 }
 
 /// How routers share an instance's slots.

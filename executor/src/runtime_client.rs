@@ -82,7 +82,8 @@ impl RuntimeAddress {
         sandbox: Option<serde_json::Value>,
     ) -> Result<(), RuntimeCallError> {
         let body = specialize_body(workload, code, selector, sandbox);
-        self.post("/v2/specialize", "application/json", body.to_string(), workload.request_limit).await
+        self.post(specialize_path(workload), "application/json", body.to_string(), workload.request_limit)
+            .await
     }
 
     pub(super) async fn unload(&self, selector: &str) -> Result<(), RuntimeCallError> {
@@ -160,7 +161,13 @@ async fn read_reply(response: Response<Incoming>) -> Result<(), RuntimeCallError
     Err(RuntimeCallError::Refused { status, body })
 }
 
-/// The body of `/v2/specialize`.
+/// Variables have a path of their own, so that a runtime which doesn't know them refuses the load. It would
+/// otherwise run the function without them.
+pub(crate) fn specialize_path(workload: &Workload) -> &'static str {
+    if workload.variables_at_load().is_some() { "/v3/specialize" } else { "/v2/specialize" }
+}
+
+/// The body of a call to the [`specialize_path`].
 pub(crate) fn specialize_body(
     workload: &Workload,
     code: &Path,
@@ -168,7 +175,9 @@ pub(crate) fn specialize_body(
     sandbox: Option<serde_json::Value>,
 ) -> serde_json::Value {
     let function = &*workload.function;
-    let metadata = json!({"name": function.name(), "namespace": function.namespace(), "uid": function.uid()});
+    // A sandboxing runtime starts each line of output with this name, by which a version's logs are found.
+    let name = if sandbox.is_some() { &*workload.name.name } else { function.name() };
+    let metadata = json!({"name": name, "namespace": function.namespace(), "uid": function.uid()});
     let mut body = json!({
         "filepath": code.to_string_lossy(),
         "functionName": workload.entry_point,
@@ -181,6 +190,9 @@ pub(crate) fn specialize_body(
     }
     if let Some(sandbox) = sandbox {
         body["sandbox"] = sandbox;
+    }
+    if let Some(variables) = workload.variables_at_load() {
+        body["variables"] = json!(variables.as_map());
     }
     body
 }

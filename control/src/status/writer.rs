@@ -6,12 +6,18 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use fissile_executor::{EnvironmentState, FunctionState, Name, Status as ExecutorStatus};
-use fissile_resources::{Environment, Error, Function, HttpTrigger, Resource, Store};
+use fissile_executor::{
+    AliasState, EnvironmentState, FunctionState, Name, Status as ExecutorStatus, UpdateProgress,
+};
+use fissile_resources::{
+    Environment, Error, Function, FunctionAlias, FunctionRevision, HttpTrigger, Resource, Store,
+};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
+use super::alias::{set_alias_status, version_being_left};
 use super::conditions::{set_environment_status, set_function_status, set_route_status};
+use super::revisions;
 use crate::live_figures::LiveFigures;
 use crate::routes::RouteStatus;
 
@@ -19,9 +25,14 @@ const CONDITION_DELAY: Duration = Duration::from_millis(100);
 /// A count of instances changes often, so it waits longer than a condition.
 const INSTANCE_COUNT_DELAY: Duration = Duration::from_secs(2);
 const RETRY_DELAY: Duration = Duration::from_secs(5);
+/// A missing CRD stays missing until someone installs it.
+const MISSING_KIND_RETRY_DELAY: Duration = Duration::from_secs(300);
 
 enum NewStatus {
     Function(FunctionState),
+    /// This is a whole object, and not a status.
+    Revision(Box<FunctionRevision>),
+    Alias(AliasState),
     Environment(EnvironmentState),
     Route(RouteStatus),
 }
@@ -30,6 +41,8 @@ impl NewStatus {
     fn kind_name(&self) -> &'static str {
         match self {
             Self::Function(_) => Function::KIND.name,
+            Self::Revision(_) => FunctionRevision::KIND.name,
+            Self::Alias(_) => FunctionAlias::KIND.name,
             Self::Environment(_) => Environment::KIND.name,
             Self::Route(_) => HttpTrigger::KIND.name,
         }
@@ -86,9 +99,21 @@ impl StatusWriter {
     fn on_executor_status(&mut self, status: ExecutorStatus) {
         self.live_figures.record_status(&status);
         match status {
+            // A version has no status of its own.
+            ExecutorStatus::Function(name, _) | ExecutorStatus::Instances(name, _)
+                if name.qualifier().is_some() => {}
             ExecutorStatus::Function(name, state) => {
-                self.queue(name, NewStatus::Function(state), CONDITION_DELAY);
+                // A client that has made its last write is waiting for this one.
+                let is_awaited =
+                    state.is_client_done && !matches!(state.update, UpdateProgress::Loading { .. });
+                let delay = if is_awaited { Duration::ZERO } else { CONDITION_DELAY };
+                self.queue(name, NewStatus::Function(state), delay);
             }
+            // The next daemon carries on from these two, so they don't wait.
+            ExecutorStatus::Revision(record) => {
+                self.queue(Name::of(&*record), NewStatus::Revision(record), Duration::ZERO)
+            }
+            ExecutorStatus::Alias(name, state) => self.queue(name, NewStatus::Alias(state), Duration::ZERO),
             ExecutorStatus::Instances(name, state) => {
                 self.queue(name, NewStatus::Function(state), INSTANCE_COUNT_DELAY);
             }
@@ -122,7 +147,9 @@ impl StatusWriter {
         tracing::warn!(kind = key.kind, name = %key.name, "can't write a status: {error}");
         let would_fail_again = matches!(error, Error::Invalid { .. });
         if !would_fail_again {
-            self.queue(key.name, status, RETRY_DELAY);
+            let is_kind_missing = matches!(error, Error::Refused { status: 404, .. });
+            let delay = if is_kind_missing { MISSING_KIND_RETRY_DELAY } else { RETRY_DELAY };
+            self.queue(key.name, status, delay);
         }
     }
 
@@ -138,6 +165,12 @@ impl StatusWriter {
         match status {
             NewStatus::Function(state) => {
                 self.update(name, &state.uid, |function| set_function_status(function, state)).await
+            }
+            NewStatus::Revision(record) => revisions::write(&self.store, record).await,
+            NewStatus::Alias(state) => {
+                let alias = self.store.get(&name.namespace, &name.name).await?;
+                let left = version_being_left(&self.store, &alias, state).await?;
+                self.update(name, &state.uid, |alias| set_alias_status(alias, state, left.as_ref())).await
             }
             NewStatus::Environment(state) => {
                 self.update(name, &state.uid, |environment| set_environment_status(environment, state)).await

@@ -1,46 +1,54 @@
-//! Which code a function runs. A build that is under way, or has failed, leaves the earlier code serving.
+//! Which code a function's spec calls for, or why that code isn't ready.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use fissile_resources::{BuildStatus, Function, FunctionPackage, Package, Resource};
+use fissile_resources::{BuildStatus, Condition, ExecutorType, Function, Package, Resource};
 
 use super::fingerprint;
-use super::objects::{KnownPackage, Objects};
-use crate::{Fault, Fingerprint, Name, Reason};
+use super::objects::KnownPackage;
+use crate::revision::Revision;
+use crate::{Fault, Fingerprint, Reason};
 
-/// A deployment archive and the entry point that goes with it.
+/// A deployment archive.
 #[derive(Clone)]
 pub(super) struct Code {
     pub(super) package: Arc<Package>,
-    pub(super) entry_point: String,
-    /// The function's own entry point, if that waits for a build and so is not the one in use.
-    deferred_entry_point: Option<String>,
     pub(super) fingerprint: Fingerprint,
 }
 
 impl Code {
     /// What a container function has.
-    pub(super) fn none() -> Self {
-        Self {
-            package: Arc::default(),
-            entry_point: String::new(),
-            deferred_entry_point: None,
-            fingerprint: fingerprint::of_no_code(),
-        }
+    fn none() -> Self {
+        Self { package: Arc::default(), fingerprint: fingerprint::of_no_code() }
     }
 
-    fn new(package: &KnownPackage, wanted: &FunctionPackage) -> Self {
+    fn new(package: &KnownPackage, function: &Function) -> Self {
         let archive = &package.resource.spec.deployment;
         // For a URL without a checksum, only the version in the function's reference shows new content.
         let is_unverified = archive.literal.is_empty() && archive.checksum.sum.is_empty();
-        let version = if is_unverified { wanted.package_ref.resource_version.as_str() } else { "" };
+        let reference = &function.spec.package.package_ref;
+        let version = if is_unverified { reference.resource_version.as_str() } else { "" };
         Self {
             package: package.resource.clone(),
-            entry_point: wanted.function_name.clone(),
-            deferred_entry_point: None,
             fingerprint: fingerprint::of_code(package.fingerprint, version),
         }
+    }
+
+    /// The code in a revision's record.
+    pub(super) fn of_stored(package: Option<&Arc<Package>>, function: &Function) -> Self {
+        match package {
+            Some(package) => Self::new(&KnownPackage::new(package.clone()), function),
+            None => Self::none(),
+        }
+    }
+
+    pub(super) fn of_revision(revision: &Revision) -> Self {
+        Self { package: revision.package.clone().unwrap_or_default(), fingerprint: revision.code }
+    }
+
+    /// Whether it is in a package, as all but a container function's is.
+    pub(super) fn is_packaged(&self) -> bool {
+        self.package.spec.deployment.is_usable()
     }
 }
 
@@ -51,81 +59,91 @@ pub(super) struct ResolvedCode {
 }
 
 impl ResolvedCode {
-    /// The entry point in use, if it is not the function's own.
-    pub(super) fn earlier_entry_point(&self) -> Option<String> {
-        let code = self.code.as_ref().ok()?;
-        code.deferred_entry_point.is_some().then(|| code.entry_point.clone())
+    fn failed(fault: Fault) -> Self {
+        Self { code: Err(fault.clone()), package_fault: Some(fault) }
     }
 }
 
-/// The last code that each function could run.
-#[derive(Default)]
-pub(super) struct LastUsableCode {
-    pub(super) by_function: HashMap<Name, Code>,
+/// The code that goes with a function's present spec. `serving` is the revision that it has.
+pub(super) fn resolve(
+    function: &Function,
+    package: Option<&KnownPackage>,
+    serving: Option<&Revision>,
+) -> ResolvedCode {
+    if function.spec.executor() == ExecutorType::Container {
+        return ResolvedCode { code: Ok(Code::none()), package_fault: None };
+    }
+    let Some(known) = package else {
+        let message = format!("package {:?} not found", function.spec.package.package_ref.name);
+        return ResolvedCode::failed(Fault::new(Reason::PackageNotFound, message));
+    };
+
+    let package = &known.resource;
+    let lag = || serving.and_then(|_| lagging_package_fault(function, package));
+    let Some(fault) = package_fault(package).or_else(lag) else {
+        return ResolvedCode { code: Ok(Code::new(known, function)), package_fault: None };
+    };
+
+    // The deployment archive, if there is one, is that of an earlier build. A spec that came with the new
+    // source may not suit it, so that waits for the build.
+    let code = match serving {
+        Some(serving) if is_meant_for_earlier_code(function, serving, &fault) => Code::of_revision(serving),
+        None if package.spec.deployment.is_usable() => Code::new(known, function),
+        _ => return ResolvedCode::failed(fault),
+    };
+    ResolvedCode { code: Ok(code), package_fault: Some(fault) }
 }
 
-impl LastUsableCode {
-    pub(super) fn forget(&mut self, function: &Name) {
-        self.by_function.remove(function);
+/// The code of a version, which must still be what was published.
+pub(super) fn resolve_published(
+    function: &Function,
+    package: Option<&KnownPackage>,
+    digest: &str,
+) -> ResolvedCode {
+    let resolved = resolve(function, package, None);
+    match &resolved.code {
+        Ok(code)
+            if code.is_packaged() && code.package.spec.deployment.digest().as_deref() != Some(digest) =>
+        {
+            let message =
+                format!("package {:?} no longer holds the code that was published", code.package.name());
+            ResolvedCode::failed(Fault::new(Reason::PackageUnusable, message))
+        }
+        _ => resolved,
     }
+}
 
-    pub(super) fn resolve(&mut self, name: &Name, function: &Function, objects: &Objects) -> ResolvedCode {
-        let wanted = &function.spec.package;
-        let package_name = &wanted.package_ref.name;
-        let Some(known) = objects.packages.get(&name.sibling(package_name)) else {
-            self.forget(name);
-            let fault = Fault::new(Reason::PackageNotFound, format!("package {package_name:?} not found"));
-            return ResolvedCode { code: Err(fault.clone()), package_fault: Some(fault) };
-        };
-        let package = &known.resource;
+/// The value of [`Function::PACKAGE_WRITE`] that names this generation of the package.
+pub(super) fn package_write_of(package: &Package) -> String {
+    format!("{}/{}", package.uid(), package.generation())
+}
 
-        // A package that was deleted and made again takes its code with it, though we may have missed the
-        // deletion.
-        let was_recreated =
-            |old: &Code| old.package.name() == package_name && old.package.uid() != package.uid();
-        if self.by_function.get(name).is_some_and(was_recreated) {
-            self.forget(name);
-        }
-        if package.spec.deployment.is_usable() {
-            let mut code = Code::new(known, wanted);
-            if let Some(earlier) = self.entry_point_to_keep(name, &code)
-                && earlier != code.entry_point
-            {
-                code.deferred_entry_point = Some(std::mem::replace(&mut code.entry_point, earlier));
-            }
-            self.by_function.insert(name.clone(), code);
-        }
-
-        let package_fault = package_fault(package);
-        let code = match self.by_function.get(name) {
-            Some(code) => Ok(code.clone()),
-            None => Err(package_fault.clone().unwrap_or_else(|| holds_no_code(package))),
-        };
-        ResolvedCode { code, package_fault }
+/// Whether the function's spec can run on the code that serves, while its package is at fault.
+fn is_meant_for_earlier_code(function: &Function, serving: &Revision, fault: &Fault) -> bool {
+    let earlier = &serving.function;
+    if function.spec == earlier.spec && function.setting_annotations() == earlier.setting_annotations() {
+        return true;
     }
+    let came_with_package =
+        function.annotation(Function::PACKAGE_WRITE) != earlier.annotation(Function::PACKAGE_WRITE);
+    let has_same_sources = function.spec.package.package_ref.name == earlier.spec.package.package_ref.name
+        && function.spec.environment.name == earlier.spec.environment.name;
+    fault.reason == Reason::PackageBuildFailed && has_same_sources && !came_with_package
+}
 
-    /// Until a build succeeds, the archive is that of an earlier build, and may lack an entry point that came
-    /// with the new source. This gives the entry point that the archive has been running with.
-    fn entry_point_to_keep(&self, name: &Name, new: &Code) -> Option<String> {
-        let earlier;
-        let was_deferred;
-        match self.by_function.get(name) {
-            Some(old) if old.fingerprint == new.fingerprint => {
-                earlier = old.entry_point.clone();
-                was_deferred = old.deferred_entry_point.as_ref() == Some(&new.entry_point);
-            }
-            // The archive is new. The builder writes its result before it writes `succeeded`.
-            Some(_) => return None,
-            None => return None,
-        }
+/// Functions, packages and builds are heard of in no fixed order. This finds a package that looks ready
+/// only because its next event has yet to come.
+fn lagging_package_fault(function: &Function, package: &Package) -> Option<Fault> {
+    let written_generation = function
+        .annotation(Function::PACKAGE_WRITE)
+        .and_then(|write| write.strip_prefix(package.uid())?.strip_prefix('/')?.parse::<i64>().ok());
+    let lacks_write = written_generation.is_some_and(|generation| generation > package.generation());
 
-        match new.package.build_status() {
-            BuildStatus::Pending | BuildStatus::Running => Some(earlier),
-            // An entry point that is set after the failure is meant for the code that serves.
-            BuildStatus::Failed => was_deferred.then_some(earlier),
-            BuildStatus::Succeeded | BuildStatus::None => None,
-        }
-    }
+    let ready = Condition::find(&package.status.conditions, "Ready");
+    let is_status_stale = !package.spec.source.is_empty()
+        && ready.is_some_and(|ready| (1..package.generation()).contains(&ready.observed_generation));
+
+    (lacks_write || is_status_stale).then(|| not_built(package))
 }
 
 fn package_fault(package: &Package) -> Option<Fault> {
@@ -135,18 +153,16 @@ fn package_fault(package: &Package) -> Option<Fault> {
         return Some(Fault::new(Reason::PackageUnusable, message));
     }
     match package.build_status() {
-        BuildStatus::Pending | BuildStatus::Running => {
-            Some(Fault::new(Reason::PackageNotBuilt, format!("package {name:?} is still being built")))
-        }
+        BuildStatus::Pending | BuildStatus::Running => Some(not_built(package)),
         BuildStatus::Failed if !package.spec.source.is_empty() => {
             let message = format!("the build of package {name:?} failed; `package info` shows its log");
             Some(Fault::new(Reason::PackageBuildFailed, message))
         }
         _ if package.spec.deployment.is_usable() => None,
-        _ => Some(holds_no_code(package)),
+        _ => Some(Fault::new(Reason::PackageBuildFailed, format!("package {name:?} holds no code"))),
     }
 }
 
-fn holds_no_code(package: &Package) -> Fault {
-    Fault::new(Reason::PackageBuildFailed, format!("package {:?} holds no code", package.name()))
+fn not_built(package: &Package) -> Fault {
+    Fault::new(Reason::PackageNotBuilt, format!("package {:?} is still being built", package.name()))
 }

@@ -1,43 +1,32 @@
 //! Functions that have hosts of their own: newdeploy and container ones, on a cluster.
 //!
-//! Each gets an environment plan to itself, with an empty pool. So the strategy starts, drains and
-//! replaces its hosts as it does any others.
+//! Each fingerprint of such a function gets an environment plan to itself, with an empty pool. So the
+//! strategy starts and drains its hosts as it does any others, and an update's hosts run beside the old ones.
 
 use std::sync::Arc;
 
-use fissile_resources::{ExecutorType, Function, Resource};
+use fissile_resources::{ExecutorType, Function};
 
-use super::code::{Code, ResolvedCode};
+use super::code::Code;
 use super::planner::Planner;
-use super::{policy, workers};
-use crate::plan::{FunctionPlan, ScalingTarget};
-use crate::{Dedicated, EnvironmentPlan, Name};
-
-/// No environment can have this name.
-pub(super) fn plan_name(function: &Name) -> Name {
-    function.sibling(&format!("function/{}", function.name))
-}
-
-/// The environment plan that a function has to itself, if it has one.
-pub(super) fn environment_of(function: &FunctionPlan) -> Option<&Arc<EnvironmentPlan>> {
-    let environment = &function.workload.as_ref().ok()?.environment;
-    environment.dedicated.is_some().then_some(environment)
-}
+use super::{fingerprint, policy, workers};
+use crate::plan::{RevisionPlan, ScalingTarget};
+use crate::{Dedicated, DedicatedRole, EnvironmentPlan, Fault, Name};
 
 pub(super) fn plan(
     planner: &Planner<'_>,
     name: &Name,
     function: &Arc<Function>,
-    mut code: ResolvedCode,
-) -> FunctionPlan {
-    let mut environment = planner.environment_of(name, function);
-    if function.spec.executor() == ExecutorType::Container {
+    code: Result<Code, Fault>,
+) -> RevisionPlan {
+    let environment = if function.spec.executor() == ExecutorType::Container {
         // Its image holds all that it runs.
-        environment = Some(planner.environment(Arc::default()));
-        code = ResolvedCode { code: Ok(Code::none()), package_fault: None };
-    }
+        Some(planner.environment(Arc::default()))
+    } else {
+        planner.environment_of(name, function)
+    };
 
-    let mut policy = policy::policy(function, None);
+    let mut policy = planner.policy(function, None);
     let autoscaled = !policy::has_target(function);
     if autoscaled {
         policy.target = Some(ScalingTarget::Autoscaler);
@@ -45,13 +34,24 @@ pub(super) fn plan(
     workers::apply(&mut policy, function, environment.as_deref());
     let routing = policy::routing(name, function, &policy, environment.as_deref());
 
-    let earlier_entry_point = code.earlier_entry_point();
-    let mut workload = planner.workload(name, function, &policy, environment, code.code);
+    let mut workload = planner.workload(name, function, &policy, environment, code);
     if let Ok(workload) = &mut workload {
-        let dedicated =
-            Dedicated { function: function.clone(), min: policy.min, max: policy.max, autoscaled };
+        let sources = planner.variable_sources(name, function);
+        let environment = &workload.environment.resource;
+        workload.fingerprint =
+            fingerprint::with_pod_inputs(workload.fingerprint, function, environment, &sources);
+
+        let dedicated = Dedicated {
+            function: function.clone(),
+            version: workload.version.clone(),
+            role: DedicatedRole::Serving,
+            min: policy.min,
+            max: policy.max,
+            autoscaled,
+        };
         workload.environment = Arc::new(EnvironmentPlan {
-            name: plan_name(name),
+            // No environment can have this name.
+            name: name.sibling(&format!("function/{}/{}", name.name, workload.fingerprint)),
             fingerprint: workload.fingerprint,
             pool_size: 0,
             max_pool_size: 0,
@@ -61,13 +61,5 @@ pub(super) fn plan(
         });
     }
 
-    FunctionPlan {
-        name: name.clone(),
-        generation: function.generation(),
-        routing,
-        policy,
-        workload: workload.map(Arc::new),
-        package_fault: code.package_fault,
-        earlier_entry_point,
-    }
+    RevisionPlan { revision: None, routing, policy, workload: workload.map(Arc::new) }
 }

@@ -8,6 +8,7 @@ use fissile_resources::{Archive, Environment, Function, Resource};
 use serde_json::{Value, json};
 
 use crate::plan::{ScalingPolicy, SlotSharing};
+use crate::pods::{inherited_annotations, inherited_labels};
 use crate::variables::Variables;
 use crate::{Files, Fingerprint, Sandbox};
 
@@ -33,6 +34,28 @@ pub(super) fn with_variables(fingerprint: Fingerprint, variables: &Variables) ->
         return fingerprint;
     }
     of_json(json!([fingerprint.to_string(), variables.as_map()]))
+}
+
+/// Adds what else goes into a function's own pods: the labels and annotations that they inherit, and the
+/// `sources` of their variables. Kubernetes would replace all the pods at once for a change to the former,
+/// and none for a change to the latter.
+pub(super) fn with_pod_inputs(
+    fingerprint: Fingerprint,
+    function: &Function,
+    environment: &Environment,
+    sources: &[Fingerprint],
+) -> Fingerprint {
+    let metadata = [
+        inherited_labels(function),
+        inherited_annotations(function),
+        inherited_labels(environment),
+        inherited_annotations(environment),
+    ];
+    if sources.is_empty() && metadata.iter().all(|entries| entries.is_empty()) {
+        return fingerprint;
+    }
+    let sources: Vec<_> = sources.iter().map(Fingerprint::to_string).collect();
+    of_json(json!([fingerprint.to_string(), metadata, sources]))
 }
 
 pub(super) fn of_archive(archive: &Archive) -> Fingerprint {

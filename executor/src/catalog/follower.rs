@@ -3,6 +3,8 @@
 //! A cluster has many secrets and configmaps that are none of our business. So only their metadata is
 //! watched, and one is read when an environment or a function comes to refer to it, and again when it
 //! changes.
+//!
+//! Revisions are read once, at the start. From then on this daemon is the only one that writes them.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -10,11 +12,14 @@ use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
 use fissile_resources::{
-    ConfigMap, Environment, Error, Event as WatchEvent, Function, Package, Query, Resource, Secret, Store,
+    ConfigMap, Environment, Error, Event as WatchEvent, Function, FunctionAlias, FunctionRevision,
+    FunctionVersion, HttpTrigger, Package, Query, Resource, Secret, Store,
 };
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
+use tokio::sync::mpsc;
 
+use super::history;
 use super::references::{self, ReferenceIndex, SourceName};
 use super::update::{Update, changes};
 use crate::Name;
@@ -31,7 +36,25 @@ enum Input {
     Environment(WatchEvent<Arc<Environment>>),
     Package(WatchEvent<Arc<Package>>),
     Function(WatchEvent<Arc<Function>>),
+    FunctionVersion(WatchEvent<Arc<FunctionVersion>>),
+    Alias(WatchEvent<Arc<FunctionAlias>>),
+    Route(WatchEvent<Arc<HttpTrigger>>),
     Metadata(Source, WatchEvent<Version>),
+    Serving(ServingSources),
+}
+
+/// The secrets and configmaps of the revision that a function has begun to serve.
+pub(super) struct ServingSources {
+    pub(super) function: Name,
+    pub(super) sources: Vec<SourceName>,
+}
+
+pub(super) struct Following {
+    /// The updates that make up the store's present state.
+    pub(super) initial: Vec<Update>,
+    /// Those that follow.
+    pub(super) updates: BoxStream<'static, Update>,
+    pub(super) serving_sources: mpsc::UnboundedSender<ServingSources>,
 }
 
 /// All that we keep of a secret's or configmap's metadata.
@@ -40,37 +63,77 @@ struct Version {
     resource_version: String,
 }
 
-/// Returns the updates that make up the store's present state, and the stream of those that follow.
-pub(super) async fn start(store: &Store) -> (Vec<Update>, BoxStream<'static, Update>) {
+pub(super) async fn start(store: &Store) -> Following {
     // The metadata is listed before anything is read, so that no later change to what was read is missed.
-    let mut watches = [
+    let mut watches = vec![
         watch_metadata::<Secret>(store, Source::Secret),
         watch_metadata::<ConfigMap>(store, Source::ConfigMap),
         store.subscribe().map(Input::Environment).boxed(),
         store.subscribe().map(Input::Package).boxed(),
         store.subscribe().map(Input::Function).boxed(),
+        store.subscribe().map(Input::Route).boxed(),
     ];
-    let mut follower = Follower {
-        store: store.clone(),
-        of_environments: ReferenceIndex::default(),
-        of_functions: ReferenceIndex::default(),
-        versions_read: HashMap::new(),
-    };
+    // A cluster may lack these CRDs. Their watches then give no listing until someone installs them.
+    let mut unlisted = Vec::new();
+    for (is_served, watch) in [
+        (is_served::<FunctionVersion>(store).await, store.subscribe().map(Input::FunctionVersion).boxed()),
+        (is_served::<FunctionAlias>(store).await, store.subscribe().map(Input::Alias).boxed()),
+    ] {
+        if is_served { watches.push(watch) } else { unlisted.push(watch) }
+    }
 
+    let mut follower = Follower::new(store);
     let mut initial = Vec::new();
     for watch in &mut watches {
         if let Some(listing) = watch.next().await {
             initial.extend(follower.handle(listing).await);
         }
     }
+    for record in newest_revisions(store).await {
+        let function = history::function_of(&record);
+        if follower.function_uids.get(&Name::of(&function)).is_some_and(|uid| uid == function.uid()) {
+            let sources = references::sources_of_function(&function);
+            let serving = ServingSources { function: Name::of(&function), sources };
+            initial.extend(follower.handle(Input::Serving(serving)).await);
+            initial.push(Update::StoredRevision(Box::new(record)));
+        }
+    }
 
+    let (serving_sources, mut receiver) = mpsc::unbounded_channel();
+    watches.extend(unlisted);
+    watches.push(stream::poll_fn(move |context| receiver.poll_recv(context)).map(Input::Serving).boxed());
     let inputs = stream::select_all(watches);
     let batches = stream::unfold((follower, inputs), |(mut follower, mut inputs)| async {
         let input = inputs.next().await?;
         let updates = follower.handle(input).await;
         Some((stream::iter(updates), (follower, inputs)))
     });
-    (initial, batches.flatten().fuse().boxed())
+    Following { initial, updates: batches.flatten().fuse().boxed(), serving_sources }
+}
+
+/// Lists objects, trying until the store answers. `None` if it doesn't have the kind.
+async fn list<T: Resource>(store: &Store, query: Query) -> Option<Vec<T>> {
+    let is_missing_kind = |error: &Error| matches!(error, Error::Refused { status: 404, .. });
+    let log = |error: &Error| tracing::warn!("can't list {}: {error}", T::KIND.plural);
+
+    let attempt = || store.list::<T>(&query);
+    let outcome =
+        attempt.retry(READ_RETRIES).when(|error| !is_missing_kind(error)).notify(|error, _| log(error)).await;
+    outcome.inspect_err(log).ok()
+}
+
+async fn is_served<T: Resource>(store: &Store) -> bool {
+    list::<T>(store, Query::all().metadata_only()).await.is_some()
+}
+
+/// The revision with the highest sequence number of each function, past or present.
+async fn newest_revisions(store: &Store) -> impl Iterator<Item = FunctionRevision> + use<> {
+    let mut records = list::<FunctionRevision>(store, Query::all()).await.unwrap_or_default();
+    records.sort_by_key(|record| record.spec.sequence);
+    // A later record replaces an earlier one with the same key.
+    let key = |record: &FunctionRevision| (record.namespace().to_owned(), record.spec.function_uid.clone());
+    let by_function: HashMap<_, _> = records.into_iter().map(|record| (key(&record), record)).collect();
+    by_function.into_values()
 }
 
 fn watch_metadata<T: Resource>(store: &Store, source: Source) -> BoxStream<'static, Input> {
@@ -86,22 +149,55 @@ struct Follower {
     store: Store,
     of_environments: ReferenceIndex<SourceName>,
     of_functions: ReferenceIndex<SourceName>,
+    of_versions: ReferenceIndex<SourceName>,
+    /// What the revision that each function serves may need.
+    of_serving_revisions: ReferenceIndex<SourceName>,
+    function_uids: HashMap<Name, String>,
     /// Each source that something refers to, and the version that the catalog has. `None` if it doesn't
     /// exist.
     versions_read: HashMap<SourceName, Option<String>>,
 }
 
 impl Follower {
+    fn new(store: &Store) -> Self {
+        Self {
+            store: store.clone(),
+            of_environments: ReferenceIndex::default(),
+            of_functions: ReferenceIndex::default(),
+            of_versions: ReferenceIndex::default(),
+            of_serving_revisions: ReferenceIndex::default(),
+            function_uids: HashMap::new(),
+            versions_read: HashMap::new(),
+        }
+    }
+
     async fn handle(&mut self, input: Input) -> Vec<Update> {
         match input {
             Input::Package(event) => vec![Update::Package(event)],
             Input::Environment(event) => {
                 let affected = index(&mut self.of_environments, &event, references::of_environment);
-                self.with_sources(Update::Environment(event), affected).await
+                self.with_sources(Some(Update::Environment(event)), affected).await
             }
             Input::Function(event) => {
-                let affected = index(&mut self.of_functions, &event, references::sources_of_function);
-                self.with_sources(Update::Function(event), affected).await
+                let mut affected = self.keep_earlier_sources(&event);
+                affected.extend(index(&mut self.of_functions, &event, references::sources_of_function));
+                self.with_sources(Some(Update::Function(event)), affected).await
+            }
+            Input::FunctionVersion(event) => {
+                let affected = index(&mut self.of_versions, &event, references::sources_of_version);
+                self.with_sources(Some(Update::Version(event)), affected).await
+            }
+            Input::Alias(event) => vec![Update::Alias(event)],
+            Input::Route(event) => vec![Update::Route(event)],
+            Input::Serving(ServingSources { function, .. })
+                if !self.function_uids.contains_key(&function) =>
+            {
+                Vec::new()
+            }
+            Input::Serving(ServingSources { function, sources }) => {
+                let mut affected: HashSet<_> = sources.iter().cloned().collect();
+                affected.extend(self.of_serving_revisions.set(&function, sources));
+                self.with_sources(None, affected).await
             }
             Input::Metadata(source, event) => {
                 let outdated = self.outdated(source, event);
@@ -110,13 +206,34 @@ impl Follower {
         }
     }
 
+    /// A function that changes may go on serving its earlier spec. The catalog says so only later, so that
+    /// spec's sources are kept until it has said what serves. Returns the sources of deleted functions.
+    fn keep_earlier_sources(&mut self, event: &WatchEvent<Arc<Function>>) -> HashSet<SourceName> {
+        let mut released = HashSet::new();
+        for (name, function) in changes(event.clone(), self.function_uids.keys()) {
+            let Some(function) = function else {
+                self.function_uids.remove(&name);
+                released.extend(self.of_serving_revisions.set(&name, Vec::new()));
+                continue;
+            };
+            let earlier = self.of_functions.targets_of(&name).iter();
+            let kept: HashSet<_> =
+                earlier.chain(self.of_serving_revisions.targets_of(&name)).cloned().collect();
+            self.of_serving_revisions.set(&name, kept.into_iter().collect());
+            self.function_uids.insert(name, function.uid().to_owned());
+        }
+        released
+    }
+
     /// Puts an update after the sources that it is the first to need, and before the removal of those that
     /// it was the last to need. The catalog may plan between any two, and must not find a source missing.
-    async fn with_sources(&mut self, update: Update, affected: HashSet<SourceName>) -> Vec<Update> {
+    async fn with_sources(&mut self, update: Option<Update>, affected: HashSet<SourceName>) -> Vec<Update> {
         let mut unread = Vec::new();
         let mut removals = Vec::new();
         for source in affected {
-            let is_used = self.of_environments.is_used(&source) || self.of_functions.is_used(&source);
+            let users =
+                [&self.of_environments, &self.of_functions, &self.of_versions, &self.of_serving_revisions];
+            let is_used = users.iter().any(|users| users.is_used(&source));
             if !is_used {
                 self.versions_read.remove(&source);
                 removals.push(removal(&source));
@@ -126,7 +243,7 @@ impl Follower {
         }
 
         let mut updates = self.read(unread).await;
-        updates.push(update);
+        updates.extend(update);
         updates.extend(removals);
         updates
     }
@@ -256,6 +373,7 @@ mod tests {
             Update::Environment(_) => "environment".into(),
             Update::Package(_) => "package".into(),
             Update::Function(_) => "function".into(),
+            _ => "other".into(),
         }
     }
 
@@ -283,9 +401,9 @@ mod tests {
             store.create(&secret(name, "1")).await.unwrap();
         }
         store.create(&function("f", "old")).await.unwrap();
-        let (initial, mut updates) = start(&store).await;
+        let Following { initial, mut updates, serving_sources } = start(&store).await;
         let initial: Vec<_> = initial.iter().map(describe).collect();
-        assert_eq!(initial, ["environment", "package", "old=1", "function"]);
+        assert_eq!(initial, ["environment", "package", "old=1", "function", "other", "other", "other"]);
 
         store.replace(&secret("unrelated", "2")).await.unwrap();
         store.replace(&secret("old", "2")).await.unwrap();
@@ -293,7 +411,14 @@ mod tests {
 
         let repoint = |function: &mut Function| function.spec.secrets[0].name = "new".into();
         store.update("default", "f", repoint).await.unwrap();
-        expect(&mut updates, &["new=1", "function", "no old"]).await;
+        expect(&mut updates, &["new=1", "function"]).await;
+
+        // The earlier revision serves until the new one has loaded, and must get its secret's changes.
+        store.replace(&secret("old", "2.5")).await.unwrap();
+        expect(&mut updates, &["old=2.5"]).await;
+        let sources = references::sources_of_function(&function("f", "new"));
+        serving_sources.send(ServingSources { function: Name::new("default", "f"), sources }).unwrap();
+        expect(&mut updates, &["no old"]).await;
 
         store.replace(&secret("old", "3")).await.unwrap();
         store.delete::<Secret>("default", "new").await.unwrap();
@@ -306,7 +431,7 @@ mod tests {
     async fn a_secret_stays_until_its_last_user_goes() {
         let store = Store::in_memory();
         store.create(&secret("shared", "1")).await.unwrap();
-        let (_, mut updates) = start(&store).await;
+        let mut updates = start(&store).await.updates;
 
         let mut environment = Environment::named("default", "python");
         environment.spec.runtime.container =
@@ -329,10 +454,8 @@ mod tests {
             |name, version: &str| Version { name: source(name).name, resource_version: version.into() };
         let read = [("same", Some("1")), ("changed", Some("1")), ("deleted", Some("1")), ("created", None)];
         let follower = Follower {
-            store: Store::in_memory(),
-            of_environments: ReferenceIndex::default(),
-            of_functions: ReferenceIndex::default(),
             versions_read: read.map(|(name, version)| (source(name), version.map(String::from))).into(),
+            ..Follower::new(&Store::in_memory())
         };
 
         let listing = vec![

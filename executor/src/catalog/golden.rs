@@ -31,7 +31,7 @@ fn resolve(environment: Value, deployment: Value, mut function: Value) -> Arc<Wo
     catalog.apply(Update::Function(applied("f", function)));
     let mut events = catalog.flush();
     let Some(Event::PutFunction(plan)) = events.pop() else { panic!("the function has no plan") };
-    plan.workload.clone().unwrap()
+    plan.wanted.workload.clone().unwrap()
 }
 
 fn plain_environment() -> Value {
@@ -104,14 +104,12 @@ fn functions_keep_their_fingerprints() {
             "configmaps": [{"name": "settings", "namespace": "shop", "mountPath": "app"}],
             "resources": {"limits": {"memory": "64Mi"}},
             "podspec": {"priorityClassName": "high"},
-            "env": [{"name": "B", "value": "2"}],
-            "envFrom": [{"secretRef": {"name": "keys"}}],
         },
     });
     let mut sandboxed = full.clone();
     sandboxed["metadata"]["annotations"] = json!({"fissile/allowed-hosts": "a.example, b.example"});
-    // The last release ignored `envFrom` in a sandbox, so such an instance must be replaced.
-    sandboxed["spec"]["envFrom"] = json!([]);
+    let variables = json!([{"name": "B", "value": "2"}]);
+    sandboxed["spec"]["env"] = variables.clone();
     let wasm = json!({"spec": {"version": 3, "runtime": {"image": "fissile/wasm-env"}}});
     let strict = json!({"metadata": {"annotations": {"fission.io/concurrency-enforcement": "strict"}}});
     let found = [
@@ -123,6 +121,7 @@ fn functions_keep_their_fingerprints() {
         (plain_environment(), full.clone()),
         (full_environment(), full),
         (wasm, sandboxed),
+        (plain_environment(), json!({"spec": {"InvokeStrategy": executor("newdeploy"), "env": variables}})),
     ]
     .map(|(environment, function)| resolve(environment, literal(), function).fingerprint.to_string());
     assert_eq!(
@@ -133,9 +132,10 @@ fn functions_keep_their_fingerprints() {
             "0a1a160c8bdbe0d089a803378573a435",
             "b57380e8a98f9ec00f33ee14fe4c8321",
             "3fea4d4f45dcb9638b6c61dd70111481",
-            "73f6d1e0b749d8963540e3f468c6dc67",
-            "f34330bbfd830b896488a0121b927df2",
-            "832cfce12c7858ea6311d8f53700f541"
+            "443893165682af75ebe53780a5e01a49",
+            "c93e6cd8344548097696abd13d3cf5b3",
+            "832cfce12c7858ea6311d8f53700f541",
+            "d1855a6d15c95c20c434aa9be4347a76",
         ]
     );
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use fissile_resources::{ConfigMap, Package, Secret};
 
 use super::fingerprint;
-use crate::variables::{self, Source};
-use crate::{EnvironmentPlan, Files, Fingerprint, Name};
+use crate::variables::{self, Container, Source, Variables};
+use crate::{EnvironmentPlan, Fault, Files, Fingerprint, Name};
 
 #[derive(Default)]
 pub(super) struct Objects {
@@ -25,6 +25,14 @@ impl Objects {
             Source::Secret => self.secrets.get(name),
             Source::ConfigMap => self.configmaps.get(name),
         }
+    }
+
+    /// A container's variables, from the secrets and configmaps in its owner's namespace.
+    pub(super) fn variables(&self, owner: &Name, container: &Container<'_>) -> Result<Variables, Fault> {
+        container.variables(|source, name| {
+            let data = self.source(source, &owner.sibling(name))?;
+            Some(&data.variables)
+        })
     }
 }
 

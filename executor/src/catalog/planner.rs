@@ -6,10 +6,11 @@ use std::sync::Arc;
 use fissile_environments::Runtime;
 use fissile_resources::{Environment, ExecutorType, Function, Mount, Resource};
 
-use super::code::{Code, ResolvedCode};
+use super::code::Code;
 use super::objects::Objects;
-use super::{fingerprint, policy, workers};
-use crate::plan::{FunctionPlan, ScalingPolicy};
+use super::provisioning::{self, Now};
+use super::{fingerprint, own_variables, policy, workers};
+use crate::plan::{OwnVariables, RevisionPlan, ScalingPolicy};
 use crate::variables::{Container, Source, Variables};
 use crate::{EnvironmentPlan, Fault, Files, Fingerprint, Name, Reason, Sandbox, Workload};
 
@@ -17,6 +18,9 @@ pub(super) struct Planner<'a> {
     pub(super) objects: &'a Objects,
     /// Whether hosts are pods, whose variables the kubelet works out.
     pub(super) on_cluster: bool,
+    pub(super) now: Now,
+    /// It is unset for a version that no alias or route names, which keeps no instance without requests.
+    pub(super) is_in_use: bool,
 }
 
 /// A function's secrets or configmaps, laid out as files.
@@ -39,7 +43,7 @@ impl Planner<'_> {
         let variables = if self.on_cluster {
             Ok(Variables::default())
         } else {
-            self.variables(&name, &Container::runtime(&environment, None))
+            self.objects.variables(&name, &Container::runtime(&environment, None))
         };
         let faults = [max_pool_size.as_ref().err(), workers.as_ref().err(), variables.as_ref().err()];
         let fault = faults.into_iter().flatten().next().cloned();
@@ -61,24 +65,36 @@ impl Planner<'_> {
         })
     }
 
-    /// The plan of a function whose instances run on its environment's hosts.
-    pub(super) fn function(&self, name: &Name, function: &Arc<Function>, code: ResolvedCode) -> FunctionPlan {
+    /// The plan of a revision whose instances run on its environment's hosts.
+    pub(super) fn function(
+        &self,
+        name: &Name,
+        function: &Arc<Function>,
+        code: Result<Code, Fault>,
+    ) -> RevisionPlan {
         let environment = self.environment_of(name, function);
-        let mut policy = policy::policy(function, environment.as_deref());
+        let mut policy = self.policy(function, environment.as_deref());
         // On one machine every instance is a fork already, so workers would add nothing.
         if self.on_cluster {
             workers::apply(&mut policy, function, environment.as_deref());
         }
-        let has_package = function.spec.executor() != ExecutorType::Container;
-        FunctionPlan {
-            name: name.clone(),
-            generation: function.generation(),
+        RevisionPlan {
+            revision: None,
             routing: policy::routing(name, function, &policy, environment.as_deref()),
-            earlier_entry_point: code.earlier_entry_point(),
-            workload: self.workload(name, function, &policy, environment, code.code).map(Arc::new),
-            package_fault: if has_package { code.package_fault } else { None },
+            workload: self.workload(name, function, &policy, environment, code).map(Arc::new),
             policy,
         }
+    }
+
+    pub(super) fn policy(&self, function: &Function, environment: Option<&EnvironmentPlan>) -> ScalingPolicy {
+        let mut policy = policy::policy(function, environment);
+        if self.is_in_use {
+            policy.provisioning = provisioning::plan(function, self.now);
+        } else {
+            policy.min = 0;
+            policy.retain = 0;
+        }
+        policy
     }
 
     pub(super) fn environment_of(&self, name: &Name, function: &Function) -> Option<Arc<EnvironmentPlan>> {
@@ -100,13 +116,14 @@ impl Planner<'_> {
             let message = format!("environment {:?} not found", spec.environment.name);
             return Err(Fault::new(Reason::EnvironmentNotFound, message));
         };
-        // The policy has the count already. This only reports a bad annotation.
+        // The policy has these values already. This only reports a bad annotation.
         workers::count(function, &environment)?;
+        policy::stream_drain_timeout(function)?;
 
         let code = code?;
         let secrets = self.mount(name, Source::Secret, &spec.secrets)?;
         let configs = self.mount(name, Source::ConfigMap, &spec.configmaps)?;
-        let variables = self.own_variables(name, function, &environment)?;
+        let variables = own_variables::resolve(self.objects, name, function, &environment, self.on_cluster)?;
         let sandbox = self.sandbox(name, function, &environment)?;
         let http2 = crate::plan::speaks_http2(function, &environment.resource);
 
@@ -114,26 +131,27 @@ impl Planner<'_> {
             function,
             policy,
             http2,
-            entry_point: &code.entry_point,
+            entry_point: &spec.package.function_name,
             sandbox: sandbox.as_ref(),
             environment: environment.fingerprint,
             code: code.fingerprint,
             secrets: secrets.fingerprint,
             configs: configs.fingerprint,
         });
-        if let Some(variables) = &variables {
+        if let Some(OwnVariables::AtStart(variables) | OwnVariables::AtLoad(variables)) = &variables {
             fingerprint = fingerprint::with_variables(fingerprint, variables);
         }
 
         Ok(Workload {
             name: name.clone(),
+            version: name.qualifier().map(Into::into),
             fingerprint,
             function: function.clone(),
             http2,
             environment,
             package: code.package,
             archive: code.fingerprint,
-            entry_point: code.entry_point,
+            entry_point: spec.package.function_name.clone(),
             secrets: secrets.files,
             configs: configs.files,
             sandbox,
@@ -168,36 +186,13 @@ impl Planner<'_> {
         }
     }
 
-    /// A container's variables, from the secrets and configmaps in its owner's namespace.
-    fn variables(&self, owner: &Name, container: &Container<'_>) -> Result<Variables, Fault> {
-        container.variables(|source, name| {
-            let data = self.objects.source(source, &owner.sibling(name))?;
-            Some(&data.variables)
-        })
-    }
-
-    /// The variables of a function's local instances, unless they are those of its environment's hosts.
-    fn own_variables(
-        &self,
-        name: &Name,
-        function: &Function,
-        environment: &EnvironmentPlan,
-    ) -> Result<Option<Variables>, Fault> {
-        if self.on_cluster || environment.sandboxed {
-            return Ok(None);
-        }
-        // As on a cluster, a poolmgr function takes a host that was started without it.
-        let owner = if function.spec.executor() == ExecutorType::Poolmgr { None } else { Some(function) };
-        let variables = self.variables(name, &Container::runtime(&environment.resource, owner))?;
-        if variables == environment.variables {
-            return Ok(None);
-        }
-        if environment.shared {
-            let message =
-                "on one machine, a function of an infinite environment can't have variables of its own";
-            return Err(Fault::new(Reason::Unsupported, message));
-        }
-        Ok(Some(variables))
+    /// The digests of the secrets and configmaps that the kubelet makes variables of in a function's own pods.
+    pub(super) fn variable_sources(&self, name: &Name, function: &Function) -> Vec<Fingerprint> {
+        let blank_environment = Environment::named(function.namespace(), &function.spec.environment.name);
+        let container = Container::runtime(&blank_environment, Some(function));
+        let found = container.references().into_iter();
+        let found = found.filter_map(|(source, object)| self.objects.source(source, &name.sibling(object)));
+        found.map(|data| data.fingerprint).collect()
     }
 
     /// The function's limits and variables, if its runtime sandboxes it.
@@ -211,7 +206,7 @@ impl Planner<'_> {
             return Ok(None);
         }
         let container = Container::runtime(&environment.resource, Some(function)).without_pod_fields();
-        let variables = self.variables(name, &container)?;
+        let variables = self.objects.variables(name, &container)?;
         Sandbox::new(function, &variables, policy::longest_request(function)).map(Some)
     }
 

@@ -11,6 +11,7 @@ use crate::{EnvironmentPlan, Fault, Name, Reason};
 
 const TARGET_CONCURRENCY: &str = "fissile/target-concurrency";
 const TARGET_LATENCY: &str = "fissile/target-latency";
+const STREAM_DRAIN: &str = "fissile/stream-drain";
 const MAX_POOL_SIZE: &str = "fissile/max-poolsize";
 
 /// A pod takes a second or more to start, so on a cluster a pool may grow to this many times `poolsize`.
@@ -21,6 +22,8 @@ const LARGEST_POOL: u32 = 10_000;
 const SHORTEST_IDLE: Duration = Duration::from_millis(500);
 /// Bounds the drain of a stream that has no limit of its own.
 const LONGEST_STREAM: Duration = Duration::from_secs(3600);
+const DEFAULT_STREAM_DRAIN: Duration = Duration::from_secs(3600);
+const LONGEST_STREAM_DRAIN: Duration = Duration::from_secs(24 * 3600);
 /// Covers a request that was leased while the order to drain was on its way.
 const DRAIN_MARGIN: Duration = Duration::from_secs(1);
 
@@ -41,12 +44,14 @@ pub(super) fn policy(function: &Function, environment: Option<&EnvironmentPlan>)
         workers: None,
         could_use_workers: false,
         min: 0,
+        provisioning: None,
         max: spec.effective_concurrency(),
         retain: spec.effective_retain_pods(),
         target: None,
         idle_timeout: spec.effective_idle_timeout().max(SHORTEST_IDLE),
         load_timeout: spec.effective_specialization_timeout(),
         drain_timeout: longest_request(function) + DRAIN_MARGIN,
+        stream_drain_timeout: stream_drain_timeout(function).unwrap_or(DEFAULT_STREAM_DRAIN),
     };
     if spec.executor() != ExecutorType::Poolmgr {
         let scale = spec.effective_scale();
@@ -71,6 +76,16 @@ pub(super) fn policy(function: &Function, environment: Option<&EnvironmentPlan>)
         }
     }
     policy
+}
+
+pub(super) fn stream_drain_timeout(function: &Function) -> Result<Duration, Fault> {
+    let Some(text) = function.annotation(STREAM_DRAIN) else { return Ok(DEFAULT_STREAM_DRAIN) };
+    parse_duration(text.trim()).filter(|timeout| *timeout <= LONGEST_STREAM_DRAIN).ok_or_else(|| {
+        let message = format!(
+            "the annotation {STREAM_DRAIN} must be a duration of up to 24h, such as 10m, not {text:?}"
+        );
+        Fault::new(Reason::InvalidAnnotation, message)
+    })
 }
 
 /// How many requests a runtime is to let into the function at once. A replica's target is no limit, and

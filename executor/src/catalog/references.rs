@@ -5,7 +5,7 @@
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 
-use fissile_resources::{Environment, Function, Resource};
+use fissile_resources::{Environment, Function, FunctionVersion, Resource};
 
 use crate::Name;
 use crate::variables::{Container, Source};
@@ -47,6 +47,12 @@ pub(super) fn sources_of_function(function: &Function) -> Vec<SourceName> {
     sources.extend(spec.secrets.iter().map(|mount| (Source::Secret, mount.name.as_str())));
     sources.extend(spec.configmaps.iter().map(|mount| (Source::ConfigMap, mount.name.as_str())));
     in_namespace_of(&owner, sources)
+}
+
+pub(super) fn sources_of_version(version: &FunctionVersion) -> Vec<SourceName> {
+    let mut function = Function::named(version.namespace(), &version.spec.function_name);
+    function.spec = version.spec.snapshot.clone();
+    sources_of_function(&function)
 }
 
 /// The secrets and configmaps that an environment's variables come from.
@@ -97,6 +103,15 @@ impl<T: Clone + Eq + Hash> ReferenceIndex<T> {
 
     pub(super) fn is_used(&self, target: &T) -> bool {
         self.by_target.contains_key(target)
+    }
+
+    pub(super) fn targets_of(&self, user: &Name) -> &[T] {
+        self.by_user.get(user).map_or(&[], Vec::as_slice)
+    }
+
+    /// Those that anything refers to.
+    pub(super) fn targets(&self) -> impl Iterator<Item = &T> {
+        self.by_target.keys()
     }
 
     /// Those that refer to anything.

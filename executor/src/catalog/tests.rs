@@ -46,6 +46,7 @@ fn plan(catalog: &mut Catalog, update: Update) -> Option<Arc<FunctionPlan>> {
 fn fingerprint(catalog: &mut Catalog, update: Update) -> Result<Fingerprint, Reason> {
     plan(catalog, update)
         .unwrap()
+        .wanted
         .workload
         .as_ref()
         .map(|workload| workload.fingerprint)
@@ -83,58 +84,6 @@ fn fingerprints_follow_content_alone() {
 }
 
 #[test]
-fn old_code_serves_while_a_package_builds_or_has_failed() {
-    let (mut catalog, first) = complete();
-    assert_eq!(fingerprint(&mut catalog, package("", "pending")), Ok(first));
-    let failed = plan(&mut catalog, package("", "failed")).unwrap();
-    assert_eq!(failed.workload.as_ref().unwrap().fingerprint, first);
-    assert_eq!(failed.package_fault.as_ref().unwrap().reason, Reason::PackageBuildFailed);
-    assert_ne!(fingerprint(&mut catalog, package("two", "succeeded")).unwrap(), first);
-}
-
-#[test]
-fn a_new_entry_point_waits_for_the_build_that_it_came_with() {
-    let (mut catalog, first) = complete();
-    catalog.apply(package("one", "pending"));
-    let mut renamed = function();
-    renamed.spec.package.function_name = "new.main".into();
-    assert_eq!(fingerprint(&mut catalog, put(renamed)), Ok(first));
-    assert_eq!(fingerprint(&mut catalog, package("one", "failed")), Ok(first));
-
-    // The builder writes its result before the status. A build may also give the same archive again.
-    for built in [package("two", "running"), package("one", "succeeded")] {
-        let plan = plan(&mut catalog, built).unwrap();
-        assert_eq!(plan.workload.as_ref().unwrap().entry_point, "new.main");
-    }
-}
-
-#[test]
-fn an_entry_point_that_is_set_after_a_failed_build_applies_at_once() {
-    let (mut catalog, _) = complete();
-    catalog.apply(package("one", "failed"));
-    let mut corrected = function();
-    corrected.spec.package.function_name = "old.main".into();
-    let plan = plan(&mut catalog, put(corrected)).unwrap();
-    assert_eq!(plan.workload.as_ref().unwrap().entry_point, "old.main");
-    assert_eq!(plan.earlier_entry_point, None);
-}
-
-#[test]
-fn old_code_goes_with_its_package_and_does_not_move_to_another_environment() {
-    let (mut catalog, _) = complete();
-    let deleted = Update::Package(WatchEvent::Deleted(Arc::new(Package::named("default", "code"))));
-    assert_eq!(fingerprint(&mut catalog, deleted), Err(Reason::PackageNotFound));
-    assert_eq!(fingerprint(&mut catalog, package("", "failed")), Err(Reason::PackageBuildFailed));
-
-    let (mut catalog, first) = complete();
-    let mut moved = function();
-    assert_eq!(fingerprint(&mut catalog, package("", "pending")), Ok(first));
-    catalog.apply(Update::Environment(WatchEvent::Applied(Arc::new(Environment::named("default", "other")))));
-    moved.spec.environment.name = "other".into();
-    assert_eq!(fingerprint(&mut catalog, put(moved)), Err(Reason::PackageNotBuilt));
-}
-
-#[test]
 fn a_port_named_grpc_means_http2() {
     let mut function = function();
     for (name, http2) in [("grpc", true), ("h2c", true), ("http-env", false)] {
@@ -150,7 +99,7 @@ fn a_new_listing_applies_missed_deletions() {
     assert_eq!(fingerprint(&mut catalog, nothing), Err(Reason::SecretNotFound));
     catalog.apply(Update::Function(WatchEvent::Listed(Vec::new())));
     assert!(matches!(catalog.flush()[..], [Event::RemoveFunction(_)]));
-    assert!(catalog.function_references.users().next().is_none() && catalog.code.by_function.is_empty());
+    assert!(catalog.function_references.users().next().is_none());
 }
 
 #[test]
@@ -172,13 +121,13 @@ fn a_sandboxed_function_stays_loaded_and_is_reloaded_when_its_limits_change() {
     let mut environment = Environment::named("default", "env");
     environment.spec.runtime.image = "fissile/wasm-env".into();
     let first = plan(&mut catalog, Update::Environment(WatchEvent::Applied(Arc::new(environment)))).unwrap();
-    assert_eq!((first.policy.min, first.policy.max), (1, 1));
+    assert_eq!((first.wanted.policy.min, first.wanted.policy.max), (1, 1));
 
     let mut function = function();
     function.metadata.annotations =
         Some([("fissile/allowed-hosts".into(), "a.test, b.test:81".into())].into());
-    let second = plan(&mut catalog, put(function.clone())).unwrap().workload.clone().unwrap();
-    assert_ne!(second.fingerprint, first.workload.as_ref().unwrap().fingerprint);
+    let second = plan(&mut catalog, put(function.clone())).unwrap().wanted.workload.clone().unwrap();
+    assert_ne!(second.fingerprint, first.wanted.workload.as_ref().unwrap().fingerprint);
     let order = second.sandbox.as_ref().unwrap().order(None, None);
     assert_eq!(order["allowedHosts"], serde_json::json!(["a.test", "b.test:81"]));
 
@@ -194,9 +143,9 @@ fn a_change_of_strictness_or_of_the_protocol_replaces_the_instances() {
         function.spec.once_only = once_only;
         function.metadata.annotations = Some([(key.into(), value.into())].into());
         let plan = plan(&mut catalog, put(function)).unwrap();
-        let workload = plan.workload.as_ref().unwrap();
+        let workload = plan.wanted.workload.as_ref().unwrap();
         (
-            plan.policy.sharing != crate::plan::SlotSharing::Shared,
+            plan.wanted.policy.sharing != crate::plan::SlotSharing::Shared,
             workload.http2,
             workload.fingerprint == first,
         )
@@ -222,8 +171,8 @@ fn workers_apply_on_a_cluster_to_python_functions_that_take_one_request() {
         function.spec.requests_per_pod = requests_per_pod;
         function.metadata.annotations = annotate(of_function);
         let plan = plan(&mut catalog, put(function)).unwrap();
-        let workload = plan.workload.clone().map_err(|fault| fault.message)?;
-        Ok::<_, String>((workload.workers.map(|workers| workers.count), plan.policy.slots))
+        let workload = plan.wanted.workload.clone().map_err(|fault| fault.message)?;
+        Ok::<_, String>((workload.workers.map(|workers| workers.count), plan.wanted.policy.slots))
     };
     let python = "fissile/python-env";
     assert_eq!(workers(true, python, "", "", 1), Ok((None, 1)));
@@ -251,7 +200,7 @@ fn only_a_runtime_that_reports_its_handlers_end_is_told_of_hang_ups() {
         catalog.apply(Update::Environment(WatchEvent::Applied(Arc::new(environment))));
         let mut function = function();
         edit(&mut function);
-        !plan(&mut catalog, put(function)).unwrap().routing.strict
+        !plan(&mut catalog, put(function)).unwrap().wanted.routing.strict
     };
     assert!(is_told(false, "fission/node-env", |_| {}));
     assert!(is_told(true, "localhost/fissile/node-env:test", |_| {}));

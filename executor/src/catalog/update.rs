@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use fissile_resources::{ConfigMap, Environment, Event as WatchEvent, Function, Package, Resource, Secret};
+use fissile_resources::{
+    ConfigMap, Environment, Event as WatchEvent, Function, FunctionAlias, FunctionRevision, FunctionVersion,
+    HttpTrigger, Package, Resource, Secret,
+};
 
 use crate::Name;
 
@@ -14,6 +17,11 @@ pub(crate) enum Update {
     Secret(WatchEvent<Arc<Secret>>),
     ConfigMap(WatchEvent<Arc<ConfigMap>>),
     Function(WatchEvent<Arc<Function>>),
+    Version(WatchEvent<Arc<FunctionVersion>>),
+    Alias(WatchEvent<Arc<FunctionAlias>>),
+    Route(WatchEvent<Arc<HttpTrigger>>),
+    /// The revision that a function served when this daemon began to lead.
+    StoredRevision(Box<FunctionRevision>),
 }
 
 /// An event as the new value, if any, of each name that it affects. A listing deletes the `known` names

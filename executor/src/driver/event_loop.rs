@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep_until};
 use super::backend_calls::BackendCalls;
 use super::function_metrics::FunctionMetrics;
 use super::router_links::RouterLinks;
-use crate::catalog::{Catalog, Update};
+use crate::catalog::{Catalog, Now, Update};
 use crate::event::Event;
 use crate::ids::RouterId;
 use crate::link::{ChangeBatch, LinkId, RouterReport};
@@ -129,7 +129,10 @@ impl EventLoop {
         let capacity_recheck =
             self.strategy.is_waiting_for_capacity().then(|| now + CAPACITY_RECHECK_INTERVAL);
         let shutdown_deadline = self.shutdown.as_ref().map(|shutdown| shutdown.deadline);
-        [self.strategy.deadline(), capacity_recheck, shutdown_deadline].into_iter().flatten().min()
+        [self.strategy.deadline(), self.catalog.deadline(), capacity_recheck, shutdown_deadline]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Handles one input, or returns at the next deadline. It breaks if the executor must stop at once.
@@ -170,6 +173,11 @@ impl EventLoop {
             let Some(Some(update)) = self.inputs.store_updates.next().now_or_never() else { break };
             self.catalog.apply(update);
         }
+        self.flush_catalog();
+    }
+
+    fn flush_catalog(&mut self) {
+        self.catalog.set_time(Now::default());
         for event in self.catalog.flush() {
             self.apply(event);
         }
@@ -215,7 +223,7 @@ impl EventLoop {
     }
 
     fn decide_and_act(&mut self) {
-        // Dropping a router is an event of its own, which needs another decision.
+        // Dropping a router and serving a new revision are events of their own, which need another decision.
         loop {
             self.apply(Event::Capacity(self.backend.capacity()));
             self.apply(Event::Memory(self.backend.memory()));
@@ -226,6 +234,13 @@ impl EventLoop {
             for command in outbox.commands {
                 self.backend_calls.spawn(command);
             }
+            // A revision's record goes out before the status that names it.
+            let has_new_revisions = !outbox.revisions.is_empty();
+            for serving in outbox.revisions {
+                if let Some(record) = self.catalog.set_serving(serving) {
+                    _ = self.statuses.send(Status::Revision(Box::new(record)));
+                }
+            }
             for status in outbox.statuses {
                 self.publish_status(status);
             }
@@ -233,9 +248,10 @@ impl EventLoop {
                 self.record_metric(&event);
             }
 
-            if lagging_routers.is_empty() {
+            if lagging_routers.is_empty() && !has_new_revisions {
                 return;
             }
+            self.flush_catalog();
             for router in lagging_routers {
                 tracing::warn!(?router, "dropping a router that doesn't keep up with the feed");
                 self.disconnect_router(&router);

@@ -33,7 +33,7 @@ impl FunctionMetrics {
                 }
             }
             Status::Removed(name) => _ = self.by_function.remove(name),
-            Status::ColdStart(_) | Status::Environment(..) => {}
+            Status::ColdStart(_) | Status::Revision(_) | Status::Alias(..) | Status::Environment(..) => {}
         }
     }
 
@@ -59,6 +59,12 @@ impl FunctionMetrics {
     }
 }
 
-fn labels(name: &Name) -> [(&'static str, String); 2] {
-    [("function_name", name.name.to_string()), ("function_namespace", name.namespace.to_string())]
+fn labels(name: &Name) -> Vec<(&'static str, String)> {
+    let function = name.unqualified();
+    let mut labels = vec![
+        ("function_name", function.name.to_string()),
+        ("function_namespace", function.namespace.to_string()),
+    ];
+    labels.extend(name.qualifier().map(|version| ("function_version", version.to_owned())));
+    labels
 }

@@ -97,7 +97,7 @@ fn workload(functions_per_host: &str) -> Arc<Workload> {
     catalog.apply(Update::Package(WatchEvent::Applied(Arc::new(package))));
     catalog.apply(Update::Function(WatchEvent::Applied(Arc::new(function))));
     let Some(Event::PutFunction(plan)) = catalog.flush().pop() else { panic!("the function has no plan") };
-    plan.workload.clone().unwrap()
+    plan.wanted.workload.clone().unwrap()
 }
 
 #[tokio::test(start_paused = true)]

@@ -62,22 +62,21 @@ impl Backend for Pods {
     }
 
     async fn prepare_environment(&self, plan: &Arc<EnvironmentPlan>) -> Result<(), Fault> {
-        let desired = match DesiredGroup::new(plan, &self.cluster.config, &self.cluster.fetchers) {
-            Ok(desired) => Arc::new(desired),
-            Err(fault) => {
-                self.remove_environment(&plan.name).await;
-                return Err(fault);
-            }
-        };
-
         let apply_result = {
+            // The group is chosen and taken under one lock, since two plans of a function may come at once.
             let mut state = self.cluster.state.lock();
-            // A plan gets another group when its owner is made anew, or a function changes its executor.
-            let old_group = state.group_of_plan.insert(plan.name.clone(), desired.name.clone());
-            if let Some(old_group) = old_group
-                && old_group != desired.name
-            {
-                state.abandon_group(&old_group);
+            let name = state.choose_group(plan);
+            let desired = DesiredGroup::new(plan, name, &self.cluster.config, &self.cluster.fetchers);
+            let desired = Arc::new(desired.inspect_err(|_| state.remove_plan(&plan.name))?);
+
+            // An environment that is made anew gets another group.
+            if state.group_of_plan.get(&plan.name).is_some_and(|old_group| *old_group != desired.name) {
+                state.remove_plan(&plan.name);
+            }
+            state.group_of_plan.insert(plan.name.clone(), desired.name.clone());
+            if desired.service.is_some() {
+                let keeper = reconcile::get_or_start_group(&self.cluster, &mut state, &desired.service_name);
+                keeper.set_service_target(desired.clone());
             }
             let group = reconcile::get_or_start_group(&self.cluster, &mut state, &desired.name);
             group.set_desired(desired)
@@ -87,10 +86,7 @@ impl Backend for Pods {
     }
 
     async fn remove_environment(&self, plan: &Name) {
-        let mut state = self.cluster.state.lock();
-        if let Some(group) = state.group_of_plan.remove(plan) {
-            state.abandon_group(&group);
-        }
+        self.cluster.state.lock().remove_plan(plan);
     }
 
     async fn start_host(&self, host: HostId, plan: &Arc<EnvironmentPlan>) -> Result<(), Fault> {

@@ -10,9 +10,10 @@ use super::api::ApiClient;
 use super::cache::PodCache;
 use super::config::Config;
 use super::group::{Group, GroupPod, PodRole};
+use super::names::GroupNames;
 use super::summary::PodSummary;
 use crate::fetcher::{self, FetcherClient, FetcherConnector};
-use crate::{HostId, Name, Notices};
+use crate::{EnvironmentPlan, HostId, Name, Notices};
 
 pub(super) struct Cluster {
     pub(super) config: Config,
@@ -70,6 +71,35 @@ pub(super) struct HostPod {
 impl ClusterState {
     pub(super) fn pod_mut(&mut self, group: &Name, pod_name: &str) -> Option<&mut GroupPod> {
         self.groups.get_mut(group)?.pods.get_mut(pod_name)
+    }
+
+    /// The group for a plan. A function's plan keeps the group that already runs its fingerprint, and
+    /// otherwise gets one that runs nothing, so that an update leaves the serving pods alone.
+    pub(super) fn choose_group(&self, plan: &EnvironmentPlan) -> Name {
+        let GroupNames { plain, with_fingerprint } = GroupNames::of(plan);
+        if plan.dedicated.is_none() {
+            return plain;
+        }
+        let has_own_group = self.groups.get(&with_fingerprint).is_some_and(|group| !group.is_vacant());
+        let may_take_plain = self
+            .groups
+            .get(&plain)
+            .is_none_or(|group| group.is_vacant() || group.fingerprint() == Some(plan.fingerprint));
+        if may_take_plain && !has_own_group { plain } else { with_fingerprint }
+    }
+
+    /// Abandons a plan's group, and the function's Service too if that still leads there.
+    pub(super) fn remove_plan(&mut self, plan: &Name) {
+        let Some(name) = self.group_of_plan.remove(plan) else { return };
+        let desired = self.groups.get(&name).and_then(|group| group.desired.clone());
+        self.abandon_group(&name);
+
+        if let Some(desired) = desired
+            && let Some(keeper) = self.groups.get_mut(&desired.service_name)
+            && keeper.service_target.take_if(|target| target.name == name).is_some()
+        {
+            keeper.notify_changed();
+        }
     }
 
     pub(super) fn abandon_group(&mut self, name: &Name) {

@@ -20,20 +20,18 @@ use serde_json::{Value, json};
 use super::config::Config;
 use super::labels::{
     EXECUTOR_TYPE_LABEL, FINGERPRINT_LABEL, GROUP_LABEL, MANAGED_BY_LABEL, MANAGED_LABEL,
-    RESTRICTED_ANNOTATION, StringMap, UNLOADS_ANNOTATION, identity_labels, inherited_annotations,
-    inherited_labels, owner_reference, truncate_name, value_of,
+    RESTRICTED_ANNOTATION, SERVICE_LABEL, StringMap, UNLOADS_ANNOTATION, identity_labels,
+    inherited_annotations, inherited_labels, owner_reference, value_of,
 };
+use super::names::GroupNames;
 use super::security::restrict;
 use super::template;
 use crate::fetcher::{FetcherConnector, RUNTIME_PORT};
 use crate::plan::{H2C, PROTOCOL, speaks_http2};
-use crate::{Dedicated, EnvironmentPlan, Fault, Name, Reason};
+use crate::{Dedicated, DedicatedRole, EnvironmentPlan, Fault, Name, Reason};
 
 pub(super) const SERVICE_PORT: u16 = 80;
 const DEFAULT_CPU_PERCENT: i64 = 80;
-// A group's name is a stem and the start of its owner's UID.
-const NAME_STEM_LENGTH: usize = 46;
-const NAME_UID_LENGTH: usize = 8;
 
 /// An object as we want it to be.
 #[derive(Clone, Debug, PartialEq)]
@@ -55,12 +53,16 @@ impl Manifest {
     }
 }
 
-/// The objects that a group should have. They all have the group's name.
+/// The objects that a group should have.
 pub(super) struct DesiredGroup {
+    /// The name of the Deployment and the autoscaler.
     pub(super) name: Name,
+    /// The name of the Service, and of the group that keeps it.
+    pub(super) service_name: Name,
     pub(super) plan: Arc<EnvironmentPlan>,
     /// It has no `replicas`, which follow demand.
     pub(super) deployment: Manifest,
+    /// Set if this is the group that serves a function.
     pub(super) service: Option<Manifest>,
     pub(super) autoscaler: Option<Manifest>,
 }
@@ -75,6 +77,7 @@ pub(super) struct GroupOwner<'a> {
 impl DesiredGroup {
     pub(super) fn new(
         plan: &Arc<EnvironmentPlan>,
+        name: Name,
         config: &Config,
         fetchers: &FetcherConnector,
     ) -> Result<Self, Fault> {
@@ -96,25 +99,29 @@ impl DesiredGroup {
             }
         };
 
-        let name;
+        let service_name = GroupNames::of(plan).plain;
         let owner;
         let mut selector = StringMap::new();
         if let Some(function) = function {
-            name = group_name(executor, function);
             owner = owner_reference(function);
             pod.add_function_metadata(function, environment);
         } else {
-            name = group_name(executor, environment);
             owner = owner_reference(environment);
             selector.insert(MANAGED_LABEL.into(), "true".into());
         }
-        selector.insert(GROUP_LABEL.into(), name.clone());
+        selector.insert(GROUP_LABEL.into(), name.name.to_string());
+        if name != service_name {
+            pod.labels.insert(SERVICE_LABEL.into(), service_name.name.to_string());
+        }
+        if let Some(version) = plan.dedicated.as_ref().and_then(|dedicated| dedicated.version.clone()) {
+            pod.labels.insert(Function::VERSION_LABEL.into(), version);
+        }
 
         pod.labels.extend(selector.clone());
         pod.labels.insert(MANAGED_BY_LABEL.into(), "fissile".into());
         pod.labels.insert(EXECUTOR_TYPE_LABEL.into(), executor.as_str().into());
         let metadata = ObjectMeta {
-            name: Some(name.clone()),
+            name: Some(name.name.to_string()),
             labels: Some(pod.labels.clone()),
             owner_references: Some(vec![owner]),
             ..ObjectMeta::default()
@@ -123,16 +130,20 @@ impl DesiredGroup {
 
         let mut service = None;
         let mut autoscaler = None;
-        if let Some(dedicated) = &plan.dedicated {
-            service = Some(manifest(service_spec(selector.clone(), pod.port)));
+        if let Some(dedicated) = &plan.dedicated
+            && dedicated.role == DedicatedRole::Serving
+        {
+            let mut manifest_of_service = manifest(service_spec(selector.clone(), pod.port));
+            manifest_of_service.metadata.name = Some(service_name.name.to_string());
+            service = Some(manifest_of_service);
             if dedicated.autoscaled {
                 let container_name = template::main_container_name(&pod.spec);
-                autoscaler = Some(manifest(autoscaler_spec(&name, dedicated, container_name)));
+                autoscaler = Some(manifest(autoscaler_spec(&name.name, dedicated, container_name)));
             }
         }
         let deployment = manifest(deployment_spec(plan, selector, pod));
 
-        Ok(Self { name: plan.name.sibling(&name), plan: plan.clone(), deployment, service, autoscaler })
+        Ok(Self { name, service_name, plan: plan.clone(), deployment, service, autoscaler })
     }
 
     pub(super) fn owner(&self) -> GroupOwner<'_> {
@@ -208,21 +219,14 @@ impl PodTemplate {
     }
 }
 
-/// A name that a Service may have, and that a later owner of the same name won't get.
-fn group_name(executor: ExecutorType, owner: &impl Resource) -> String {
-    let stem = format!("{}-{}-{}", executor.as_str(), owner.name(), owner.namespace()).replace('.', "-");
-    let uid: String = owner.uid().chars().filter(char::is_ascii_alphanumeric).take(NAME_UID_LENGTH).collect();
-    format!("{}-{uid}", truncate_name(&stem, NAME_STEM_LENGTH))
-}
-
 fn deployment_spec(plan: &EnvironmentPlan, selector: StringMap, mut pod: PodTemplate) -> Value {
     pod.labels.insert(FINGERPRINT_LABEL.into(), plan.fingerprint.to_string());
     pod.annotations.insert(DEFAULT_CONTAINER.into(), template::main_container_name(&pod.spec).into());
     let pod_metadata =
         ObjectMeta { labels: Some(pod.labels), annotations: Some(pod.annotations), ..ObjectMeta::default() };
 
-    // All pods may be replaced at once. Routers have already left the old ones, whose `preStop` hooks
-    // wait for the requests inside them.
+    // All pods may be replaced at once. A pool's have no requests, and a function's update gets a Deployment
+    // of its own. Whatever else changes a template, `preStop` hooks wait for the requests inside the pods.
     let all_pods = IntOrString::String("100%".into());
     let strategy = DeploymentStrategy {
         type_: Some("RollingUpdate".into()),
@@ -318,8 +322,9 @@ fn limit_to_container(metric: &Value, container_name: &str) -> Value {
 
 /// The merge patch that takes a pod out of its pool. The function then owns the pod, so Kubernetes
 /// deletes the two together even while the daemon is away.
-pub(super) fn detach_patch(function: &Function, address: &str) -> Value {
+pub(super) fn detach_patch(function: &Function, version: Option<&str>, address: &str) -> Value {
     let mut labels = identity_labels("function", function);
+    labels.extend(version.map(|version| (Function::VERSION_LABEL.into(), version.into())));
     labels.insert(MANAGED_LABEL.into(), "false".into());
     labels.insert("fission.io/served".into(), "true".into());
     labels.insert("fission.io/function-generation".into(), function.generation().to_string());

@@ -79,6 +79,7 @@ impl Fixture {
         let backend = Pods::new(config).unwrap();
         let desired = Arc::new(desired_group(json!({}), None).unwrap());
         let mut group = Group::new(Instant::now());
+        group.set_service_target(desired.clone());
         drop(group.set_desired(desired.clone()));
         let deployment = observed(&deployment_json(&desired));
         group.objects.deployment.written = Some(deployment.fingerprint);
@@ -298,7 +299,7 @@ async fn a_missing_object_is_created_with_the_fields_that_we_have_no_type_for() 
     let mut desired = desired_group(json!({}), None).unwrap();
     let spec = json!({"futureServiceField": true});
     desired.service = Some(Manifest { metadata: desired.deployment.metadata.clone(), spec: spec.clone() });
-    fixture.group(|group| drop(group.set_desired(Arc::new(desired))));
+    fixture.group(|group| group.set_service_target(Arc::new(desired)));
 
     let services = "/api/v1/namespaces/team/services";
     let name = &fixture.desired.name.name;

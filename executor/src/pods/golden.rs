@@ -97,7 +97,14 @@ fn container_function() -> Function {
 }
 
 fn plan(environment: &Value, function: Option<Function>) -> EnvironmentPlan {
-    let dedicated = |function| Dedicated { function: Arc::new(function), min: 0, max: 4, autoscaled: true };
+    let dedicated = |function| Dedicated {
+        function: Arc::new(function),
+        version: None,
+        role: crate::DedicatedRole::Serving,
+        min: 0,
+        max: 4,
+        autoscaled: true,
+    };
     EnvironmentPlan {
         bundled: false,
         fault: None,
@@ -150,7 +157,7 @@ async fn plans_call_for_the_same_objects_as_before() {
         "restricted sandboxed pool": objects(sandboxed, chart_podspec.clone(), true),
         "newdeploy": objects(plan(&customized, Some(newdeploy_function())), chart_podspec, false),
         "restricted container": objects(plan(&plain, Some(container_function())), Value::Null, true),
-        "detach patch": detach_patch(&newdeploy_function(), "10.0.0.1:8888"),
+        "detach patch": detach_patch(&newdeploy_function(), None, "10.0.0.1:8888"),
     });
     replace_pem_with_digests(&mut actual);
 

@@ -12,11 +12,11 @@ use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::Instant;
 
 use super::desired::DesiredGroup;
-use super::labels::{RESTRICTED_ANNOTATION, value_of};
+use super::labels::{FINGERPRINT_LABEL, RESTRICTED_ANNOTATION, value_of};
 use super::observed::{GroupKind, GroupObjects};
 use super::security::demands_restricted;
 use super::summary::PodSummary;
-use crate::{Fault, HostId, Notices, Reason};
+use crate::{DedicatedRole, Fault, Fingerprint, HostId, Notices, Reason};
 
 /// After an update or a failover, replicas stay for this long, while routers report their demand.
 const SCALE_DOWN_DELAY: Duration = Duration::from_secs(5);
@@ -68,6 +68,9 @@ pub(super) struct PendingDetach {
 pub(super) struct Group {
     /// `None` if no plan wants the group, or none has yet.
     pub(super) desired: Option<Arc<DesiredGroup>>,
+    /// Set if this group keeps a function's Service, to the group that the Service leads to. That may be
+    /// this one.
+    pub(super) service_target: Option<Arc<DesiredGroup>>,
     /// Tells `prepare_environment` whether the cluster accepted `desired`.
     pub(super) apply_result: Option<oneshot::Sender<Result<(), Fault>>>,
     /// No function is scaled down, and no unwanted object is deleted, before this time.
@@ -89,6 +92,7 @@ impl Group {
     pub(super) fn new(keep_until: Instant) -> Self {
         Self {
             desired: None,
+            service_target: None,
             apply_result: None,
             keep_until,
             objects: GroupObjects::default(),
@@ -115,7 +119,6 @@ impl Group {
         }
 
         self.request_write_if_changed::<Deployment>(&desired);
-        self.request_write_if_changed::<Service>(&desired);
         self.request_write_if_changed::<HorizontalPodAutoscaler>(&desired);
         self.desired = Some(desired);
 
@@ -126,6 +129,13 @@ impl Group {
         receiver
     }
 
+    /// Has this group's Service lead to the pods of `target`.
+    pub(super) fn set_service_target(&mut self, target: Arc<DesiredGroup>) {
+        self.request_write_if_changed::<Service>(&target);
+        self.service_target = Some(target);
+        self.notify_changed();
+    }
+
     fn request_write_if_changed<K: GroupKind>(&mut self, new: &DesiredGroup) {
         if !self.desires_same::<K>(new) {
             K::tracked(&mut self.objects).written = None;
@@ -134,10 +144,11 @@ impl Group {
 
     /// Whether the object of kind `K` that is desired now is the one in `other`.
     pub(super) fn desires_same<K: GroupKind>(&self, other: &DesiredGroup) -> bool {
-        self.desired.as_ref().is_some_and(|desired| K::manifest(desired) == K::manifest(other))
+        let desired = if K::IS_SHARED { &self.service_target } else { &self.desired };
+        desired.as_ref().is_some_and(|desired| K::manifest(desired) == K::manifest(other))
     }
 
-    /// Has the group's objects deleted at once.
+    /// Has the group's objects deleted at once, apart from a Service that still has a target.
     pub(super) fn abandon(&mut self) {
         self.desired = None;
         self.apply_result = None;
@@ -152,7 +163,21 @@ impl Group {
 
     /// Whether nothing is wanted of the group, and nothing is left of it.
     pub(super) fn is_gone(&self) -> bool {
-        self.desired.is_none() && self.pods.is_empty() && self.objects.is_empty()
+        self.service_target.is_none() && self.is_vacant() && self.objects.is_empty()
+    }
+
+    /// Whether it has neither a plan, nor a Deployment, nor pods.
+    pub(super) fn is_vacant(&self) -> bool {
+        self.desired.is_none() && self.pods.is_empty() && self.objects.deployment.latest.is_none()
+    }
+
+    /// The fingerprint of the plan that its Deployment is for.
+    pub(super) fn fingerprint(&self) -> Option<Fingerprint> {
+        if let Some(desired) = &self.desired {
+            return Some(desired.plan.fingerprint);
+        }
+        let pod_metadata = self.objects.deployment.get()?.spec.as_ref()?.template.metadata.as_ref()?;
+        value_of(&pod_metadata.labels, FINGERPRINT_LABEL)?.parse().ok()
     }
 
     /// The pods that the Deployment counts as its own and up to date.
@@ -233,6 +258,9 @@ impl Group {
             return (in_use + starting).max(pool_size);
         };
 
+        if dedicated.role == DedicatedRole::Standby {
+            return needed;
+        }
         let observed = self.observed_replicas().unwrap_or(0);
         let should_run = needed > 0 || dedicated.min > 0;
         let replicas = if dedicated.autoscaled && should_run {

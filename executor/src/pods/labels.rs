@@ -14,6 +14,8 @@ pub const LABEL_SELECTOR: &str = "app.kubernetes.io/managed-by=fissile,fissile/g
 pub(super) const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
 /// The name of the Deployment that made a pod. It stays when the pod is detached.
 pub(super) const GROUP_LABEL: &str = "fissile/group";
+/// The name of a function's Service, on the pods of a group that has another name.
+pub(super) const SERVICE_LABEL: &str = "fissile/service";
 /// The fingerprint of the plan that a pod was made for.
 pub(super) const FINGERPRINT_LABEL: &str = "fissile/revision";
 /// `true` in a pool. The pool's Deployment selects on it, so setting it to `false` detaches a pod.
@@ -33,7 +35,7 @@ const TOOL_PREFIXES: [&str; 4] = ["kubectl.kubernetes.io/", "fissile/", "fission
 const RESERVED_KEYS: [&str; 3] = [MANAGED_LABEL, FUNCTION_NAME_LABEL, "pod-template-hash"];
 
 /// The labels that an object passes on to its pods.
-pub(super) fn inherited_labels(object: &impl Resource) -> StringMap {
+pub(crate) fn inherited_labels(object: &impl Resource) -> StringMap {
     inheritable(&object.meta().labels)
 }
 

@@ -14,7 +14,7 @@ use super::desired::detach_patch;
 use super::group::PendingDetach;
 use super::template::USER_CODE_FOLDER;
 use crate::fetcher::{self, CONFIGS_FOLDER, LoadRequest, RuntimeCall, SECRETS_FOLDER, UnloadRequest};
-use crate::runtime_client::specialize_body;
+use crate::runtime_client::{specialize_body, specialize_path};
 use crate::{Endpoint, Fault, Files, HostId, Reason, Workload};
 
 /// A pod is detached this long after its load begins, or sooner if a claim needs its replacement.
@@ -56,7 +56,7 @@ pub(super) async fn load(cluster: &Cluster, host: HostId, workload: &Workload) -
     };
     let leaves_pool = !plan.shared && plan.dedicated.is_none();
     if leaves_pool {
-        note.detach_patch = detach_patch(&workload.function, &endpoint.address);
+        note.detach_patch = detach_patch(&workload.function, workload.version.as_deref(), &endpoint.address);
         schedule_detach(cluster, &pod, note.detach_patch.clone());
     }
 
@@ -100,6 +100,13 @@ fn load_fault(workload: &Workload, error: fetcher::Error) -> Fault {
                 format!("{error}\n(fissile/workers is set, which needs Fissile's own Python image)");
             Fault::new(Reason::SpecializationFailed, message)
         }
+        error if workload.variables.is_some() => {
+            let message = format!(
+                "{error}\n(the function has variables of its own, which in a pool needs one of Fissile's own \
+                 images, or one made from them; with another image, use the newdeploy executor)"
+            );
+            Fault::new(Reason::SpecializationFailed, message)
+        }
         error => Fault::new(Reason::SpecializationFailed, error),
     }
 }
@@ -130,9 +137,9 @@ fn load_request(workload: &Workload, selector: String, note: &AdoptionNote) -> L
     }
 }
 
-/// Version 1 of the environment protocol has no body, and so no way to pass a selector.
+/// Version 1 of the environment protocol has no body, and so no way to pass a selector or variables.
 fn uses_protocol_v1(workload: &Workload, selector: &str) -> bool {
-    workload.environment.resource.spec.version == 1 && selector.is_empty()
+    workload.environment.resource.spec.version == 1 && selector.is_empty() && workload.variables.is_none()
 }
 
 /// The call that has the runtime load the code named `file` in the shared volume.
@@ -155,7 +162,7 @@ fn specialize_call(workload: &Workload, selector: &str, file: &str) -> RuntimeCa
     } else if uses_protocol_v1(workload, selector) {
         RuntimeCall { path: "/specialize".into(), body: Value::Null, request_limit }
     } else {
-        RuntimeCall { path: "/v2/specialize".into(), body, request_limit }
+        RuntimeCall { path: specialize_path(workload).into(), body, request_limit }
     }
 }
 

@@ -1,7 +1,10 @@
 //! The backend for Kubernetes: hosts are pods, and outlive the daemon.
 //!
-//! Each environment's pool, and each newdeploy or container function, is a *group*: a Deployment and
-//! its pods, with a Service and an autoscaler for a function. Watches keep the groups in memory, and
+//! Each environment's pool, and each revision of a newdeploy or container function, is a *group*: a
+//! Deployment and its pods, with an autoscaler for a function. A function has one Service, which leads to the
+//! group that serves.
+//!
+//! Watches keep the groups in memory, and
 //! hosts are claimed from there, so a cold start that finds a ready pod waits for no call to the API
 //! server. Each group has one task that scales its Deployment, and relabels and deletes its pods.
 //!
@@ -13,7 +16,7 @@
 //! | `reconcile`, `due`, `api` | Write our changes when they are due, with a limit on the calls |
 //! | `cluster`, `group`, `observed`, `summary` | What is known of the cluster, of a group, of its objects and of a pod |
 //! | `cache` | The pods, for the rest of the daemon |
-//! | `desired`, `template`, `labels`, `merge`, `security` | Turn a plan into Kubernetes objects |
+//! | `desired`, `names`, `template`, `labels`, `merge`, `security` | Turn a plan into Kubernetes objects |
 
 mod adopt;
 mod api;
@@ -32,6 +35,7 @@ mod group;
 mod labels;
 mod load;
 mod merge;
+mod names;
 mod observed;
 mod reconcile;
 mod security;
@@ -46,6 +50,7 @@ mod watch_tests;
 pub use self::backend::Pods;
 pub use self::cache::PodCache;
 pub use self::config::Config;
+pub(crate) use self::labels::inherited_labels;
 pub use self::labels::{LABEL_SELECTOR, inherited_annotations};
 pub use self::merge::merge;
 pub use self::security::{demands_restricted, mounts_token, restrict};

@@ -139,6 +139,9 @@ pub(super) trait GroupKind:
     + Sync
     + 'static
 {
+    /// Whether all of a function's groups share one such object.
+    const IS_SHARED: bool = false;
+
     fn tracked(objects: &mut GroupObjects) -> &mut TrackedObject<Self>;
 
     /// `None` if the group should have no such object.
@@ -156,6 +159,8 @@ impl GroupKind for Deployment {
 }
 
 impl GroupKind for Service {
+    const IS_SHARED: bool = true;
+
     fn tracked(objects: &mut GroupObjects) -> &mut TrackedObject<Self> {
         &mut objects.service
     }

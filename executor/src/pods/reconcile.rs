@@ -183,7 +183,9 @@ impl Reconciler {
 
         let is_gone = !exists || is_being_deleted;
         if is_gone {
-            self.cluster.state.lock().abandon_group(&self.name);
+            let Some(mut group) = self.lock_group() else { return Ok(true) };
+            group.service_target = None;
+            group.abandon();
         }
         Ok(is_gone)
     }
@@ -210,14 +212,24 @@ impl Reconciler {
     async fn write_objects(&self, desired: Option<&DesiredGroup>, now: Instant) -> Result<(), ApiError> {
         let Some(desired) = desired else {
             self.delete_if_abandoned::<Deployment>(now).await?;
-            self.delete_if_abandoned::<Service>(now).await?;
+            self.write_service(now).await?;
             return self.delete_if_abandoned::<HorizontalPodAutoscaler>(now).await;
         };
 
         self.write_deployment(desired, now).await?;
         self.scale_deployment(desired, now).await?;
-        self.write_or_delete::<Service>(desired).await?;
+        self.write_service(now).await?;
         self.write_or_delete::<HorizontalPodAutoscaler>(desired).await
+    }
+
+    /// A function's Service stays with the group whose name it has, even after that has lost its Deployment.
+    /// So its name and address outlast updates.
+    async fn write_service(&self, now: Instant) -> Result<(), ApiError> {
+        let target = self.lock_group().and_then(|group| group.service_target.clone());
+        match target {
+            Some(target) => self.write_or_delete::<Service>(&target).await,
+            None => self.delete_if_abandoned::<Service>(now).await,
+        }
     }
 
     async fn write_deployment(&self, desired: &DesiredGroup, now: Instant) -> Result<(), ApiError> {

@@ -3,14 +3,14 @@
 use std::net::{IpAddr, SocketAddr};
 
 use fissile_protocol::feed::{Identity, endpoint::AddressCheck};
-use fissile_resources::{DEFAULT_CONTAINER, ExecutorType};
+use fissile_resources::{DEFAULT_CONTAINER, ExecutorType, Function};
 use k8s_openapi::api::core::v1::{
     Container, ContainerStateTerminated, ContainerStateWaiting, ContainerStatus, Pod, PodCondition, PodStatus,
 };
 
 use super::desired::SERVICE_PORT;
 use super::labels::{
-    EXECUTOR_TYPE_LABEL, FINGERPRINT_LABEL, FUNCTION_NAME_LABEL, GROUP_LABEL, MANAGED_LABEL,
+    EXECUTOR_TYPE_LABEL, FINGERPRINT_LABEL, FUNCTION_NAME_LABEL, GROUP_LABEL, MANAGED_LABEL, SERVICE_LABEL,
     UNLOADS_ANNOTATION, value_of,
 };
 use super::template::FETCHER_CONTAINER;
@@ -26,7 +26,7 @@ pub(super) struct PodSummary {
     pub(super) uid: String,
     pub(super) kind: PodKind,
     pub(super) fingerprint: Option<Fingerprint>,
-    /// Empty in a pool.
+    /// Empty in a pool. It is qualified for a version.
     pub(super) function: String,
     /// Whether its function speaks HTTP/2.
     pub(super) http2: bool,
@@ -104,6 +104,10 @@ impl PodSummary {
 
         let image = main.and_then(|main| main.image.as_deref()).unwrap_or_default();
         let is_our_image = image.split('/').any(|part| part == "fissile");
+        let mut function = label(FUNCTION_NAME_LABEL).unwrap_or_default().to_owned();
+        if let Some(version) = label(Function::VERSION_LABEL) {
+            function = format!("{function}:{version}");
+        }
         let restarts = main_status.map_or(0, |main_status| main_status.restart_count);
 
         Self {
@@ -112,7 +116,7 @@ impl PodSummary {
             uid: metadata.uid.clone().unwrap_or_default(),
             kind,
             fingerprint: label(FINGERPRINT_LABEL).and_then(|fingerprint| fingerprint.parse().ok()),
-            function: label(FUNCTION_NAME_LABEL).unwrap_or_default().into(),
+            function,
             http2: value_of(&metadata.annotations, PROTOCOL) == Some(H2C),
             can_unload: is_our_image || value_of(&metadata.annotations, UNLOADS_ANNOTATION) == Some("true"),
             node: pod.spec.as_ref().and_then(|spec| spec.node_name.clone()),
@@ -189,13 +193,13 @@ impl PodKind {
             return Self::Runtime { serves_identity };
         }
 
-        let group = value_of(labels, GROUP_LABEL).unwrap_or_default();
+        let service = value_of(labels, SERVICE_LABEL).or(value_of(labels, GROUP_LABEL)).unwrap_or_default();
         let namespace = pod.metadata.namespace.as_deref().unwrap_or_default();
         let ready_time = condition(status, "Ready").and_then(|ready| ready.last_transition_time.as_ref());
         let ready_since = ready_time.map(|time| time.0.strftime("%Y%m%d%H%M%S").to_string());
         Self::Container {
             port: declared_port(pod).unwrap_or(RUNTIME_PORT),
-            service: format!("{group}.{namespace}.svc:{SERVICE_PORT}"),
+            service: format!("{service}.{namespace}.svc:{SERVICE_PORT}"),
             ready_since: ready_since.unwrap_or_default(),
         }
     }

@@ -28,7 +28,14 @@ fn desired_group_over(
     super::merge(&mut environment["spec"]["runtime"], &runtime);
     let dedicated = function.map(|spec| {
         let function = Function::from_json(&json!({"metadata": metadata, "spec": spec})).unwrap();
-        Dedicated { function: Arc::new(function), min: 0, max: 4, autoscaled: true }
+        Dedicated {
+            function: Arc::new(function),
+            version: None,
+            role: crate::DedicatedRole::Serving,
+            min: 0,
+            max: 4,
+            autoscaled: true,
+        }
     });
     let plan = EnvironmentPlan {
         bundled: false,
@@ -52,7 +59,8 @@ pub(super) fn desired_group_of(plan: EnvironmentPlan, chart_podspec: Value) -> R
     let mut config = Config::new(client, Default::default(), "secret", "fissile");
     config.runtime_podspec = chart_podspec;
     let fetchers = FetcherConnector::new(&config.secret, Default::default()).unwrap();
-    DesiredGroup::new(&Arc::new(plan), &config, &fetchers)
+    let name = super::names::GroupNames::of(&plan).plain;
+    DesiredGroup::new(&Arc::new(plan), name, &config, &fetchers)
 }
 
 pub(super) fn template(desired: &DesiredGroup) -> &Value {

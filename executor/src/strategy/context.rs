@@ -15,6 +15,11 @@ use crate::{Epoch, HostId, Memory, Name};
 /// How long a router gets to come back, after a lost stream or a restart of the daemon.
 pub(super) const RECONNECT_GRACE: Duration = Duration::from_secs(10);
 
+/// How long traffic waits for more instances of its next revision or version, once that has one and no other
+/// is loading. It is short if they could come only by evictions.
+const FURTHER_HOSTS_WAIT: Duration = Duration::from_secs(30);
+const FURTHER_HOSTS_WAIT_WHEN_FULL: Duration = Duration::from_secs(1);
+
 #[derive(Default)]
 pub(super) struct Routers {
     pub(super) connected: BTreeSet<RouterId>,
@@ -63,5 +68,12 @@ impl Context {
             endpoints: HashMap::new(),
             awaited_stops: HashMap::new(),
         }
+    }
+
+    pub(super) fn wait_for_further_hosts(&self) -> Duration {
+        let is_full = self.fair_share.smallest_throttled_size().is_some()
+            || self.pools.is_waiting_for_capacity()
+            || self.memory.is_short;
+        if is_full { FURTHER_HOSTS_WAIT_WHEN_FULL } else { FURTHER_HOSTS_WAIT }
     }
 }

@@ -8,9 +8,11 @@
 //! 3. [`pools`] keeps every host, starts generic ones, and shares them out among functions.
 //! 4. [`context`] bundles the state that all functions share.
 //! 5. [`function`] keeps one function's instances in line with its plan and its demand.
-//! 6. [`eviction`] chooses an instance to stop when there is no room for another.
+//! 6. [`eviction`] chooses an instance to stop when there is no room for another, and [`alias`] moves an
+//!    alias's traffic between versions.
 //! 7. [`state_machine`] owns all of these, and passes each event to the part that it concerns.
 
+mod alias;
 mod backoff;
 mod context;
 mod eviction;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use fissile_protocol::feed::{Change, change::Kind};
 
 use crate::ids::{InstanceId, RouterId};
+use crate::revision::ServingRevision;
 use crate::{Endpoint, EnvironmentPlan, Epoch, HostId, Name, Status, Workload};
 
 /// A call to make on the backend.
@@ -60,6 +61,8 @@ pub(crate) struct Outbox {
     pub(crate) changes: Vec<AddressedChange>,
     pub(crate) commands: Vec<Command>,
     pub(crate) statuses: Vec<Status>,
+    /// These are for the catalog, which must plan with them before the next decision.
+    pub(crate) revisions: Vec<ServingRevision>,
     pub(crate) metric_events: Vec<MetricEvent>,
 }
 

@@ -9,19 +9,25 @@ use std::collections::{BTreeSet, HashMap};
 use fissile_protocol::feed::{Change, Report};
 use tokio::time::Instant;
 
+use super::alias::AliasController;
 use super::context::{Context, InstanceRef, RECONNECT_GRACE};
 use super::eviction;
-use super::function::FunctionController;
+use super::function::{FunctionController, Rollout, function_of_rollout};
 use super::outbox::Outbox;
-use super::timers::Timer;
+use super::pools::Placement;
+use super::timers::{NextWakeup, Timer};
 use crate::event::Event;
 use crate::ids::{InstanceId, RouterId};
+use crate::plan::AliasPlan;
 use crate::{Endpoint, Epoch, Fault, HostId, Memory, Name, Reason};
 
 pub(crate) struct Strategy {
     pub(super) functions: HashMap<Name, FunctionController>,
     /// The functions that the next [`decide`](Self::decide) reconciles.
     pub(super) dirty: BTreeSet<Name>,
+    aliases: HashMap<Name, AliasController>,
+    /// The aliases that have changed, or wait for versions to load. Each `decide` reconciles them.
+    moving_aliases: BTreeSet<Name>,
     pub(super) cx: Context,
 }
 
@@ -30,7 +36,13 @@ impl Strategy {
     /// can start without slowing one another.
     pub(crate) fn new(now: Instant, max_concurrent_starts: usize, uncontended_starts: usize) -> Self {
         let cx = Context::new(now, max_concurrent_starts, uncontended_starts);
-        Self { functions: HashMap::new(), dirty: BTreeSet::new(), cx }
+        Self {
+            functions: HashMap::new(),
+            dirty: BTreeSet::new(),
+            aliases: HashMap::new(),
+            moving_aliases: BTreeSet::new(),
+            cx,
+        }
     }
 
     /// When to call [`decide`](Self::decide) even if nothing happens.
@@ -70,6 +82,8 @@ impl Strategy {
                 self.update_function(&name, |function, cx| function.put_plan(plan, cx));
             }
             Event::RemoveFunction(name) => self.update_function(&name, FunctionController::remove_plan),
+            Event::PutAlias(plan) => self.put_alias(*plan),
+            Event::RemoveAlias(name) => self.remove_alias(&name),
             Event::Loaded { host, function, instance, result } => {
                 self.on_loaded(host, &function, instance, result);
             }
@@ -115,6 +129,7 @@ impl Strategy {
         loop {
             self.reconcile_dirty_functions();
             self.hand_out_hosts();
+            self.reconcile_moving_aliases();
             if !self.dirty.is_empty() {
                 continue;
             }
@@ -138,6 +153,7 @@ impl Strategy {
         for function in self.functions.values_mut() {
             function.add_to_snapshot(router, &mut snapshot);
         }
+        snapshot.extend(self.aliases.values().filter_map(AliasController::announcement).map(Change::from));
         snapshot
     }
 
@@ -145,14 +161,19 @@ impl Strategy {
         while let Some(timer) = self.cx.timers.pop_due(self.cx.now) {
             match timer {
                 Timer::Function(name) => _ = self.dirty.insert(name),
+                Timer::Alias(name) => _ = self.moving_aliases.insert(name),
                 Timer::Pool(name) => self.cx.pools.mark_dirty(&name),
-                Timer::LostRouter(router) => self.forget_lost_router(&router),
+                Timer::LostRouter(router) => {
+                    self.forget_lost_router(&router);
+                    self.forget_streams_of(&router);
+                }
             }
         }
     }
 
     fn reconcile_dirty_functions(&mut self) {
-        while let Some(name) = self.dirty.pop_first() {
+        while let Some(key) = self.dirty.pop_first() {
+            let name = function_of_rollout(&key).unwrap_or(key);
             let Some(function) = self.functions.get_mut(&name) else { continue };
             let next_wakeup = function.reconcile(&mut self.cx);
             if function.is_deleted_and_drained() {
@@ -162,15 +183,42 @@ impl Strategy {
         }
     }
 
+    fn put_alias(&mut self, plan: AliasPlan) {
+        self.moving_aliases.insert(plan.name.clone());
+        match self.aliases.get_mut(&plan.name) {
+            Some(alias) => alias.put_plan(plan),
+            None => _ = self.aliases.insert(plan.name.clone(), AliasController::new(plan, &mut self.cx)),
+        }
+    }
+
+    fn remove_alias(&mut self, name: &Name) {
+        if let Some(alias) = self.aliases.remove(name) {
+            self.dirty.extend(alias.remove(&mut self.functions, &mut self.cx));
+            self.cx.timers.set(Timer::Alias(name.clone()), None);
+        }
+    }
+
+    fn reconcile_moving_aliases(&mut self) {
+        for name in std::mem::take(&mut self.moving_aliases) {
+            let Some(alias) = self.aliases.get_mut(&name) else { continue };
+            let mut wakeup = NextWakeup::default();
+            self.dirty.extend(alias.reconcile(&mut self.functions, &mut self.cx, &mut wakeup));
+            self.cx.timers.set(Timer::Alias(name.clone()), wakeup.deadline());
+            if alias.is_moving() {
+                self.moving_aliases.insert(name);
+            }
+        }
+    }
+
     /// Admits functions' requests for hosts, and loads the functions for which a host is ready.
     fn hand_out_hosts(&mut self) {
         let cx = &mut self.cx;
         cx.fair_share.admit(&mut cx.pools);
         let placements = cx.pools.reconcile(cx.now, &mut cx.timers, &mut cx.outbox);
         for placement in placements {
-            self.update_function(&placement.function, |function, cx| {
-                function.start_load(placement.host, placement.instance, cx);
-            });
+            let Placement { function: key, host, instance } = placement;
+            self.update_function(&key, |function, cx| function.start_load(host, instance, cx));
+            self.update_rollout(&key, |rollout, cx| rollout.start_load(host, instance, cx));
         }
     }
 
@@ -201,6 +249,17 @@ impl Strategy {
         }
     }
 
+    /// Runs `update` on a rollout, if `key` is one's, and marks its function as dirty. Pools and hosts name
+    /// functions and rollouts alike, so their keys go to this and to [`Self::update_function`].
+    fn update_rollout(&mut self, key: &Name, update: impl FnOnce(&mut Rollout, &mut Context)) {
+        let Some(name) = function_of_rollout(key) else { return };
+        self.update_function(&name, |function, cx| {
+            if let Some(rollout) = function.rollout() {
+                update(rollout, cx);
+            }
+        });
+    }
+
     fn on_loaded(
         &mut self,
         host: HostId,
@@ -209,7 +268,7 @@ impl Strategy {
         result: Result<Endpoint, Fault>,
     ) {
         let function = self.functions.get(name);
-        if function.is_some_and(|function| function.instances.is_loading(instance)) {
+        if function.is_some_and(|function| function.is_loading(instance)) {
             self.update_function(name, |function, cx| function.on_loaded(instance, result, cx));
         } else if let Ok(endpoint) = result {
             // The instance was given up during its load. A shared host runs on, and must drop it.
@@ -221,9 +280,14 @@ impl Strategy {
         let failure = self.cx.pools.on_host_failed(host, fault, self.cx.now, &mut self.cx.outbox);
         for (instance, name) in failure.instances {
             self.update_function(&name, |function, cx| function.on_host_exited(instance, &fault.message, cx));
+            self.update_rollout(&name, |rollout, cx| {
+                rollout.remove_instance(instance, cx);
+                rollout.on_start_failed(Fault::new(Reason::SpecializationFailed, &fault.message));
+            });
         }
         for name in failure.waiting_functions {
             self.update_function(&name, |function, cx| function.on_start_failed(fault.clone(), cx));
+            self.update_rollout(&name, |rollout, _| rollout.on_start_failed(fault.clone()));
         }
     }
 
@@ -234,12 +298,14 @@ impl Strategy {
                 function.instances.cancel_load(instance, cx);
                 function.instances.withdraw(instance, "its host is leaving", cx);
             });
+            self.update_rollout(&name, |rollout, cx| rollout.remove_instance(instance, cx));
         }
     }
 
     fn on_host_delayed(&mut self, host: HostId, fault: &Fault) {
         for name in self.cx.pools.on_host_delayed(host, fault) {
             self.update_function(&name, |function, _| function.on_host_delayed(fault.clone()));
+            self.update_rollout(&name, |rollout, _| rollout.delay = Some(fault.clone()));
         }
     }
 
@@ -295,6 +361,15 @@ impl Strategy {
         for (name, function) in &mut self.functions {
             let changed = function.on_router_lost(router, &mut self.cx);
             if changed {
+                self.dirty.insert(name.clone());
+            }
+        }
+    }
+
+    /// A router that doesn't come back can't close its streams, and has most likely ended with them.
+    fn forget_streams_of(&mut self, router: &RouterId) {
+        for (name, function) in &mut self.functions {
+            if function.instances.forget_streams_of(router) {
                 self.dirty.insert(name.clone());
             }
         }

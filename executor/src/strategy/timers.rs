@@ -7,10 +7,11 @@ use tokio::time::Instant;
 use crate::Name;
 use crate::ids::RouterId;
 
-/// What a timer is for. Each function, pool and lost router has at most one.
+/// What a timer is for. Each function, alias, pool and lost router has at most one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Timer {
     Function(Name),
+    Alias(Name),
     Pool(Name),
     LostRouter(RouterId),
 }

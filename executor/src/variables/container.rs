@@ -35,6 +35,14 @@ impl<'a> Container<'a> {
         Self { spec, environment, function }
     }
 
+    /// A pooled host's container, with the variables of the function that it is given. The function's
+    /// podspec and resources don't apply there.
+    pub(crate) fn pooled(environment: &'a Environment, function: &Function) -> Self {
+        let mut container = Self::runtime(environment, None);
+        merge(&mut container.spec, &json!({"env": function.spec.env, "envFrom": function.spec.env_from}));
+        container
+    }
+
     pub(crate) fn builder(environment: &'a Environment) -> Self {
         let builder = &environment.spec.builder;
         let mut spec = json!({"env": []});

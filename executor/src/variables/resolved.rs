@@ -16,6 +16,12 @@ impl Variables {
         self.0.iter().map(|(name, value)| (name.clone(), value.replace(HOST_NAME, instance))).collect()
     }
 
+    /// Those that `others` lacks, or has with another value.
+    pub(crate) fn without(mut self, others: &Self) -> Self {
+        self.0.retain(|name, value| others.0.get(name) != Some(value));
+        self
+    }
+
     /// The variables as they are for all instances.
     pub(crate) fn as_map(&self) -> &BTreeMap<String, String> {
         &self.0

@@ -8,6 +8,7 @@ use tokio::time::timeout;
 
 use super::launcher::{Launcher, Preload};
 use super::runtimes::RuntimeProgram;
+use crate::plan::OwnVariables;
 use crate::process::code::{UnpackedCode, save_bytecode};
 use crate::process::host::Host;
 use crate::process::procfs;
@@ -74,7 +75,7 @@ impl HostStarter {
         code: &UnpackedCode,
     ) -> Result<Option<Host>, Fault> {
         // A process gets its variables as it starts, so a generic one has the wrong ones.
-        if let Some(variables) = &workload.variables {
+        if let Some(OwnVariables::AtStart(variables)) = &workload.variables {
             let program = self.launcher.runtimes.resolve(&workload.environment, || ()).await?;
             return self.spawn_ready(&workload.environment, &program, variables).await.map(Some);
         }
@@ -153,7 +154,8 @@ impl HostStarter {
         load_time: Duration,
     ) {
         let Some(template) = host.template() else { return };
-        if load_time < SLOW_LOAD {
+        // A dependency may read the function's variables as it is imported, and a template has none of them.
+        if load_time < SLOW_LOAD || workload.variables.is_some() {
             return;
         }
         // On a busy machine any load can take long, so the CPU time must be long too.

@@ -1,12 +1,16 @@
 //! The three states of an instance: loading, serving and draining.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use fissile_protocol::feed::{self, change::Kind};
 use tokio::time::Instant;
 
 use crate::ids::RouterId;
 use crate::{Endpoint, HostId, Name};
+
+/// How long routers get to close an instance's streams properly.
+pub(super) const STREAM_CLOSE_TIME: Duration = Duration::from_secs(3);
 
 /// An instance whose function is being loaded.
 pub(super) struct LoadingInstance {
@@ -41,8 +45,12 @@ pub(super) struct DrainingInstance {
     pub(super) had_granted_slots: bool,
     /// It stops no sooner than this, even if no router is awaited.
     pub(super) keep_until: Instant,
-    /// It stops then, even if routers are still awaited.
+    /// It stops then, even if routers are still awaited, unless it has streams.
     pub(super) deadline: Instant,
+    /// The routers that have WebSockets or event streams open here.
+    pub(super) routers_with_streams: BTreeSet<RouterId>,
+    /// When routers are told to close those. `None` once they have been told.
+    pub(super) close_streams_at: Option<Instant>,
 }
 
 /// One router's slots on one instance.
@@ -99,6 +107,16 @@ impl ServingInstance {
 impl DrainingInstance {
     /// When it stops, unless the awaited routers change first.
     pub(super) fn stop_time(&self) -> Instant {
-        if self.awaited_routers.is_empty() { self.keep_until } else { self.deadline }
+        if self.awaited_routers.is_empty() {
+            return self.keep_until;
+        }
+        match self.close_streams_at {
+            Some(close_at) if self.has_streams() => self.deadline.max(close_at + STREAM_CLOSE_TIME),
+            _ => self.deadline,
+        }
+    }
+
+    pub(super) fn has_streams(&self) -> bool {
+        !self.routers_with_streams.is_disjoint(&self.awaited_routers)
     }
 }

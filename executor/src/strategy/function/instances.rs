@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use fissile_protocol::feed::{Change, change::Kind};
+use fissile_protocol::feed::{Change, Load, change::Kind};
 use tokio::time::Instant;
 
-use super::instance::{DrainingInstance, LoadingInstance, ServingInstance};
+use super::instance::{DrainingInstance, LoadingInstance, STREAM_CLOSE_TIME, ServingInstance};
 use crate::ids::{InstanceId, RouterId};
 use crate::plan::{ScalingPolicy, SlotSharing};
 use crate::strategy::context::{Context, InstanceRef};
@@ -17,6 +17,8 @@ use crate::{HostId, Name};
 
 /// How long a drain may take when the function, and so its timeout, is unknown.
 const DEFAULT_DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
+/// An instance that has had a request within this long counts as in use.
+const RECENT_USE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Instances {
     pub(super) function: Name,
@@ -25,8 +27,11 @@ pub(crate) struct Instances {
     /// How many requests each serving instance takes at once.
     pub(super) slots: u32,
     drain_timeout: Duration,
+    stream_drain_timeout: Duration,
 
     pub(super) loading: BTreeMap<InstanceId, LoadingInstance>,
+    /// Those of an update that has just taken over. Under an exact limit, they wait for old ones to end.
+    standing_by: BTreeMap<InstanceId, ServingInstance>,
     pub(super) serving: BTreeMap<InstanceId, ServingInstance>,
     draining: BTreeMap<InstanceId, DrainingInstance>,
     /// The hosts that are being stopped and still count against an exact limit, since a request that
@@ -43,7 +48,9 @@ impl Instances {
             sharing: SlotSharing::Shared,
             slots: 1,
             drain_timeout: DEFAULT_DRAIN_TIMEOUT,
+            stream_drain_timeout: DEFAULT_DRAIN_TIMEOUT,
             loading: BTreeMap::new(),
+            standing_by: BTreeMap::new(),
             serving: BTreeMap::new(),
             draining: BTreeMap::new(),
             stopping_hosts: BTreeSet::new(),
@@ -55,6 +62,7 @@ impl Instances {
     pub(super) fn set_policy(&mut self, policy: &ScalingPolicy) {
         self.sharing = policy.sharing;
         self.drain_timeout = policy.drain_timeout;
+        self.stream_drain_timeout = policy.stream_drain_timeout;
         // Routers know the slots of serving instances, so those change only through `set_slots`.
         if self.serving.is_empty() {
             self.slots = policy.slots;
@@ -82,7 +90,20 @@ impl Instances {
 
     /// How many instances take requests or soon will.
     pub(super) fn size(&self) -> u32 {
-        self.serving_count() + self.loading_count()
+        self.serving_count() + self.loading_count() + self.standing_by.len() as u32
+    }
+
+    /// Whether any instance has loaded, and has not been withdrawn.
+    pub(super) fn has_loaded_instance(&self) -> bool {
+        !self.serving.is_empty() || !self.standing_by.is_empty()
+    }
+
+    pub(crate) fn recently_used_count(&self, now: Instant) -> u32 {
+        let is_in_use = |instance: &&ServingInstance| {
+            let has_had_request = instance.last_used > instance.serving_since;
+            !instance.is_idle() || (has_had_request && now - instance.last_used < RECENT_USE)
+        };
+        self.serving.values().filter(is_in_use).count() as u32
     }
 
     pub(super) fn busy_count(&self) -> u32 {
@@ -94,10 +115,6 @@ impl Instances {
         (self.draining.len() + self.stopping_hosts.len()) as u32
     }
 
-    pub(crate) fn is_loading(&self, id: InstanceId) -> bool {
-        self.loading.contains_key(&id)
-    }
-
     pub(super) fn is_any_draining(&self) -> bool {
         !self.draining.is_empty()
     }
@@ -107,10 +124,28 @@ impl Instances {
         self.draining.values().all(|instance| instance.awaited_routers.is_disjoint(routers))
     }
 
-    /// Gives up an instance if it is still loading.
+    /// Gives up an instance if routers have yet to be told of it.
     pub(crate) fn cancel_load(&mut self, id: InstanceId, cx: &mut Context) {
         if let Some(instance) = self.loading.remove(&id) {
             cx.pools.hosts.remove_instance(instance.host, id, None, &mut cx.outbox);
+        }
+        if let Some(instance) = self.standing_by.remove(&id) {
+            cx.pools.hosts.remove_instance(instance.host, id, Some(instance.endpoint), &mut cx.outbox);
+        }
+    }
+
+    pub(super) fn add_standing_by(&mut self, loaded: BTreeMap<InstanceId, ServingInstance>) {
+        self.standing_by.extend(loaded);
+    }
+
+    /// Puts instances that stand by into service, until `limit` are serving.
+    pub(super) fn serve_standing_by(&mut self, limit: u32, cx: &mut Context) {
+        while self.serving_count() < limit
+            && let Some((id, mut instance)) = self.standing_by.pop_first()
+        {
+            instance.serving_since = cx.now;
+            instance.last_used = cx.now;
+            self.add_serving(id, instance, cx);
         }
     }
 
@@ -127,6 +162,7 @@ impl Instances {
     pub(super) fn add_draining(&mut self, id: InstanceId, instance: ServingInstance, cx: &mut Context) {
         self.index_endpoint(id, &instance, cx);
         self.start_drain(id, instance, false, "an earlier daemon left it, and it can't be adopted", cx);
+        self.let_streams_go_on(id, cx.now);
     }
 
     fn index_endpoint(&self, id: InstanceId, instance: &ServingInstance, cx: &mut Context) {
@@ -161,6 +197,34 @@ impl Instances {
         }
     }
 
+    /// Withdraws an instance that is sound, and whose room nobody waits for. Its streams get a long drain.
+    fn retire(&mut self, id: InstanceId, reason: &'static str, cx: &mut Context) {
+        self.withdraw(id, reason, cx);
+        self.let_streams_go_on(id, cx.now);
+    }
+
+    fn let_streams_go_on(&mut self, id: InstanceId, now: Instant) {
+        if let Some(instance) = self.draining.get_mut(&id) {
+            instance.close_streams_at = Some(now + self.stream_drain_timeout);
+        }
+    }
+
+    /// Gives the streams on draining instances only the time that requests have.
+    pub(super) fn end_long_drains(&mut self) {
+        for instance in self.draining.values_mut() {
+            instance.close_streams_at =
+                instance.close_streams_at.map(|close_at| close_at.min(instance.deadline));
+        }
+    }
+
+    /// Withdraws every instance for an update.
+    pub(super) fn retire_all(&mut self, reason: &'static str, cx: &mut Context) {
+        while let Some(&id) = self.serving.keys().next() {
+            self.retire(id, reason, cx);
+        }
+        self.withdraw_all(reason, cx);
+    }
+
     /// Withdraws the serving instances that meet a condition, oldest first.
     pub(super) fn withdraw_if(
         &mut self,
@@ -177,7 +241,7 @@ impl Instances {
 
     /// Gives up every loading instance, and withdraws every serving one.
     pub(super) fn withdraw_all(&mut self, reason: &'static str, cx: &mut Context) {
-        while let Some(&id) = self.loading.keys().next() {
+        while let Some(&id) = self.loading.keys().chain(self.standing_by.keys()).next() {
             self.cancel_load(id, cx);
         }
         self.withdraw_if(|_| true, reason, cx);
@@ -188,7 +252,7 @@ impl Instances {
         while self.serving_count() > count {
             let least_useful = self.serving.iter().max_by_key(|(id, instance)| (instance.is_idle(), **id));
             let Some((&id, _)) = least_useful else { break };
-            self.withdraw(id, reason, cx);
+            self.retire(id, reason, cx);
         }
     }
 
@@ -228,6 +292,8 @@ impl Instances {
             had_granted_slots,
             keep_until,
             deadline,
+            routers_with_streams: BTreeSet::new(),
+            close_streams_at: Some(deadline),
         };
         self.draining.insert(id, draining);
         self.demand_needs_recount = true;
@@ -243,6 +309,27 @@ impl Instances {
         if let Some(instance) = self.draining.get_mut(&id) {
             instance.awaited_routers.remove(router);
         }
+    }
+
+    /// Takes from a router's report which draining instances it has streams on.
+    pub(super) fn record_streams(&mut self, router: &RouterId, load: &Load) {
+        for instance in self.draining.values_mut() {
+            let mut endpoints = load.endpoints.iter();
+            if endpoints.any(|endpoint| endpoint.streams > 0 && endpoint.id == instance.endpoint.id) {
+                instance.routers_with_streams.insert(router.clone());
+            } else {
+                instance.routers_with_streams.remove(router);
+            }
+        }
+    }
+
+    /// Forgets a lost router's streams, and returns whether it had any.
+    pub(crate) fn forget_streams_of(&mut self, router: &RouterId) -> bool {
+        let mut had_streams = false;
+        for instance in self.draining.values_mut() {
+            had_streams |= instance.routers_with_streams.remove(router);
+        }
+        had_streams
     }
 
     /// Records that a router is now using at most `slots` of its grant.
@@ -272,11 +359,14 @@ impl Instances {
         if let Some(instance) = self.draining.get_mut(&id) {
             instance.keep_until = now;
             instance.deadline = now;
+            instance.close_streams_at = None;
         }
     }
 
     /// Removes the instances whose drain is over, and schedules a wakeup for the others.
     pub(super) fn finish_drains(&mut self, cx: &mut Context, wakeup: &mut NextWakeup) {
+        self.close_overdue_streams(cx, wakeup);
+
         let now = cx.now;
         let finished = self
             .draining
@@ -292,6 +382,17 @@ impl Instances {
             if instance.had_granted_slots && cx.pools.hosts.is_stopping(instance.host) {
                 self.stopping_hosts.insert(instance.host);
                 cx.awaited_stops.insert(instance.host, self.function.clone());
+            }
+        }
+    }
+
+    fn close_overdue_streams(&mut self, cx: &mut Context, wakeup: &mut NextWakeup) {
+        for instance in self.draining.values_mut().filter(|instance| instance.has_streams()) {
+            if wakeup.expire(&mut instance.close_streams_at, cx.now) {
+                let endpoint = &instance.endpoint.id;
+                tracing::info!(function = %self.function, endpoint, "closing the streams of a drained instance");
+                cx.outbox.broadcast(Kind::CloseStreams(endpoint.clone()));
+                instance.deadline = instance.deadline.max(cx.now + STREAM_CLOSE_TIME);
             }
         }
     }

@@ -10,6 +10,9 @@
 //! - [`failures`] backs off after failed starts and crashes, and [`status`] reports how the function is
 //!   doing.
 //! - [`idle`] stops idle instances, and [`sizing`] chooses the number to have.
+//! - [`minimum`] has the instances that are needed without any demand.
+//! - [`updates`] chooses the revision to serve and the one to load, [`rollout`] loads it, and [`own_pools`]
+//!   gives each a pool if its hosts are dedicated. [`revisions`] joins these three.
 //! - [`controller`] owns one of each of these, and runs them in order.
 
 mod controller;
@@ -19,8 +22,14 @@ mod grants;
 mod idle;
 mod instance;
 mod instances;
+mod minimum;
+mod own_pools;
+mod revisions;
+mod rollout;
 mod saturation;
 mod sizing;
 mod status;
+mod updates;
 
-pub(super) use self::controller::FunctionController;
+pub(super) use self::controller::{FunctionController, Warmth};
+pub(super) use self::rollout::{Rollout, function_of_rollout};

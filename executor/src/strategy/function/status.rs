@@ -7,7 +7,6 @@ use tokio::time::Instant;
 
 use super::failures::StartFailures;
 use super::instances::Instances;
-use crate::plan::FunctionPlan;
 use crate::strategy::outbox::Outbox;
 use crate::strategy::timers::NextWakeup;
 use crate::{Fault, FunctionState, Name, Reason, Status};
@@ -24,7 +23,7 @@ pub(super) struct StatusReporter {
     /// Since when it has been waiting for a further host, where workers would have spared it that.
     waiting_for_host_since: Option<Instant>,
     /// Whether such a wait has been long, since the function's fingerprint last changed.
-    needs_workers: bool,
+    pub(super) needs_workers: bool,
 }
 
 impl StatusReporter {
@@ -60,10 +59,11 @@ impl StatusReporter {
         blocking_fault: Option<&Fault>,
         failures: &StartFailures,
         instances: &Instances,
+        expects_update: bool,
         outbox: &mut Outbox,
     ) {
-        let has_instance = instances.size() > 0;
-        let fault = if has_instance { None } else { blocking_fault.or(failures.fail_fast_fault()) };
+        let is_worth_waiting = instances.size() > 0 || expects_update;
+        let fault = if is_worth_waiting { None } else { blocking_fault.or(failures.fail_fast_fault()) };
         if fault != self.reported_start_failure.as_ref() {
             self.reported_start_failure = fault.cloned();
             outbox.broadcast(start_failure_change(&instances.function, fault));
@@ -71,33 +71,15 @@ impl StatusReporter {
     }
 
     /// Reports the function's state, if that has changed.
-    pub(super) fn report_state(
-        &mut self,
-        plan: &FunctionPlan,
-        blocking_fault: Option<&Fault>,
-        failures: &StartFailures,
-        instances: &Instances,
-        outbox: &mut Outbox,
-    ) {
-        let serving = instances.serving_count();
-        let fault = if serving > 0 { None } else { blocking_fault.or(failures.fault()) };
-        let state = FunctionState {
-            uid: plan.routing.uid.clone(),
-            generation: plan.generation,
-            instances: serving,
-            fault: fault.cloned(),
-            package_fault: plan.package_fault.clone(),
-            earlier_entry_point: plan.earlier_entry_point.clone(),
-            needs_workers: self.needs_workers,
-        };
+    pub(super) fn report_state(&mut self, name: &Name, state: FunctionState, outbox: &mut Outbox) {
         if self.last_reported.as_ref() == Some(&state) {
             return;
         }
 
         let previous = self.last_reported.replace(state.clone());
-        let only_count_changed =
-            previous.is_some_and(|previous| FunctionState { instances: serving, ..previous } == state);
-        let name = instances.function.clone();
+        let only_count_changed = previous
+            .is_some_and(|previous| FunctionState { instances: state.instances, ..previous } == state);
+        let name = name.clone();
         let status =
             if only_count_changed { Status::Instances(name, state) } else { Status::Function(name, state) };
         outbox.statuses.push(status);

@@ -143,6 +143,17 @@ impl Pools {
         self.pools.get(pool_name).map_or(Duration::ZERO, Pool::host_cost)
     }
 
+    /// How many hosts can be taken from a pool while leaving one for a cold start. `None` if the pool can't
+    /// be expected to have two spare hosts.
+    pub(crate) fn spare_beyond_one(&self, pool_name: &Name) -> Option<u32> {
+        let pool = self.pools.get(pool_name)?;
+        let refills = pool.plan.pool_size > 1
+            && !pool.plan.shared
+            && pool.unschedulable.is_empty()
+            && self.hosts.has_room_for(1);
+        refills.then(|| pool.spare.len().saturating_sub(1) as u32)
+    }
+
     pub(crate) fn add_function(&mut self, pool_name: &Name, function: &Name) {
         if let Some(pool) = self.pools.get_mut(pool_name) {
             pool.functions.insert(function.clone());

@@ -18,3 +18,4 @@ mod wait_queue;
 
 pub(super) use self::fair_share::{FairShare, HostRequest};
 pub(super) use self::manager::Pools;
+pub(super) use self::pool::Placement;

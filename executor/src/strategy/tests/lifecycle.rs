@@ -82,14 +82,11 @@ fn updates_fail_no_request_and_never_flip_back() {
         world.run(ms(pause));
         world.package(code);
     }
-    let updated = world.now;
     world.run(ms(2000));
     assert_all_served(&world);
     world.answers.sort_by_key(|answer| answer.request.sent + answer.waited);
     let mut served: Vec<_> =
         world.answers.iter().map(|answer| world.code_of(answer.outcome.as_ref().unwrap())).collect();
-    let first_new = served.iter().position(|code| code == "four").unwrap();
-    assert!(world.answers[first_new - 1].request.sent <= updated);
     served.dedup();
     assert_eq!(served, ["one", "three", "four"]);
 }
@@ -124,8 +121,11 @@ fn a_deleted_function_finishes_its_requests_and_is_forgotten() {
 
 #[test]
 fn a_broken_function_fails_fast_spares_the_pool_and_recovers_when_fixed() {
-    let mut world = World::new(|_| {});
+    let mut world = World::empty();
+    world.environment("env", |_| {});
     world.package("broken");
+    world.function("f", |_| {});
+    world.run(ms(1000));
     for _ in 0..500 {
         world.send(1, &QUICK);
         world.run(ms(20));

@@ -17,6 +17,7 @@ fn each_instance_that_comes_or_goes_is_logged_with_its_reason() {
     assert_logged(&["DEBUG", "adding an instance", "function=default/f", &host, "a request waits"]);
 
     world.package("two");
+    world.run(ms(20));
     assert_logged(&["DEBUG", "draining an instance", "endpoint-1", &host, "its function has changed"]);
 
     world.run(ms(10));

@@ -2,12 +2,15 @@
 //!
 //! `world` is the simulation, and `router` its model of a router. The other files are the tests.
 
+mod aliases;
 mod cluster;
 mod lifecycle;
 mod limits;
 mod logging;
+mod provisioned;
 mod router;
 mod scaling;
+mod updates;
 mod world;
 
 use std::time::Duration;

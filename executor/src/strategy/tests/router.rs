@@ -36,6 +36,8 @@ pub(super) struct FunctionQueue {
 #[derive(Default)]
 pub(super) struct Router {
     pub(super) functions: BTreeMap<String, FunctionQueue>,
+    /// Each alias's versions and their weights.
+    pub(super) aliases: BTreeMap<String, Vec<(String, u32)>>,
     /// The endpoints that it was told to drain, and didn't know.
     unknown_drains: Vec<String>,
 }
@@ -60,6 +62,17 @@ impl Router {
             Kind::SetAvailability(availability) => {
                 let queue = self.queue(&availability.function.unwrap().name);
                 queue.failure = availability.failure.map(|failure| failure.message);
+            }
+            Kind::PutAlias(alias) => {
+                let targets =
+                    alias.targets.into_iter().map(|target| (target.function.unwrap().name, target.weight));
+                self.aliases.insert(alias.name.unwrap().name, targets.collect());
+            }
+            Kind::RemoveAlias(name) => _ = self.aliases.remove(&name.name),
+            Kind::CloseStreams(id) => {
+                let load = &mut self.endpoint(&id).unwrap().load;
+                load.tunnels = 0;
+                load.streams = 0;
             }
             _ => {}
         }
@@ -120,8 +133,9 @@ impl Router {
                 }
             }
 
-            let drained =
-                queue.endpoints.extract_if(.., |endpoint| endpoint.closed && endpoint.load.running == 0);
+            let drained = queue.endpoints.extract_if(.., |endpoint| {
+                endpoint.closed && endpoint.load.running + endpoint.load.streams == 0
+            });
             report.drained.extend(drained.map(|endpoint| endpoint.announced.id));
         }
         report

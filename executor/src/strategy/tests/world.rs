@@ -6,20 +6,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fissile_protocol::feed::Report;
-use fissile_resources::{Archive, Environment, Event as WatchEvent, Function, Package, Resource};
+use fissile_resources::{
+    Archive, Environment, Event as WatchEvent, Function, FunctionRevision, Package, Resource,
+};
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::ms;
 use super::router::Router;
-use crate::catalog::{Catalog, Update};
+use crate::catalog::{Catalog, Now, Update};
 use crate::event::Event;
 use crate::ids::{InstanceId, RouterId};
 use crate::strategy::{AddressedChange, Command, Strategy};
-use crate::{Endpoint, Epoch, Fault, HostId, Reason, Status, Workload};
+use crate::{Endpoint, EnvironmentPlan, Epoch, Fault, FunctionState, HostId, Name, Reason, Status, Workload};
 
 pub(super) const MAX_STARTS: usize = 8;
 const START_PARALLELISM: usize = 2;
 const LOAD_CPU: Duration = ms(4);
+pub(super) const SLOW_LOAD: Duration = ms(3000);
 const STOP_TIME: Duration = ms(2);
 const STEP: Duration = Duration::from_millis(1);
 
@@ -96,6 +100,7 @@ pub(super) struct World {
     pub(super) pod_limit: usize,
     unschedulable: VecDeque<HostId>,
     pub(super) failing_loads: usize,
+    pub(super) environments: BTreeMap<Name, Arc<EnvironmentPlan>>,
     pub(super) hosts: BTreeSet<HostId>,
     pub(super) endpoints: BTreeMap<String, LoadedEndpoint>,
     pub(super) starts: usize,
@@ -142,6 +147,7 @@ impl World {
             pod_limit: usize::MAX,
             unschedulable: VecDeque::new(),
             failing_loads: 0,
+            environments: BTreeMap::new(),
             hosts: BTreeSet::new(),
             endpoints: BTreeMap::new(),
             starts: 0,
@@ -160,6 +166,12 @@ impl World {
 
     pub(super) fn update(&mut self, update: Update) {
         self.catalog.apply(update);
+        self.flush_catalog();
+    }
+
+    fn flush_catalog(&mut self) {
+        let calendar = Timestamp::UNIX_EPOCH + self.now;
+        self.catalog.set_time(Now { instant: self.origin + self.now, calendar });
         for event in self.catalog.flush() {
             self.apply(event);
         }
@@ -181,11 +193,41 @@ impl World {
         self.update(Update::Function(WatchEvent::Applied(Arc::new(function))));
     }
 
-    /// Sets the code of every function. The code `broken` fails to load.
+    /// Sets the code of every function. The code `broken` fails to load, and `slow` takes [`SLOW_LOAD`].
     pub(super) fn package(&mut self, code: &str) {
         let mut package = Package::named("default", "code");
         package.spec.deployment = Archive::from_literal(code.as_bytes());
         self.update(Update::Package(WatchEvent::Applied(Arc::new(package))));
+    }
+
+    /// Replaces the daemon with one that knows only the revisions that were recorded. Every host ends.
+    pub(super) fn restart(&mut self) {
+        let newest = self.revisions().pop().unwrap();
+        *self = Self::empty();
+        self.update(Update::StoredRevision(Box::new(newest)));
+        self.environment("env", |_| {});
+    }
+
+    /// The last record of each revision, oldest first.
+    pub(super) fn revisions(&self) -> Vec<FunctionRevision> {
+        let mut by_sequence = BTreeMap::new();
+        for status in &self.statuses {
+            if let Status::Revision(record) = status {
+                by_sequence.insert(record.spec.sequence, FunctionRevision::clone(record));
+            }
+        }
+        by_sequence.into_values().collect()
+    }
+
+    /// The last state that was reported of `f`.
+    pub(super) fn state(&self) -> FunctionState {
+        let of_f = |status: &Status| match status {
+            Status::Function(name, state) | Status::Instances(name, state) if &*name.name == "f" => {
+                Some(state.clone())
+            }
+            _ => None,
+        };
+        self.statuses.iter().rev().find_map(of_f).unwrap()
     }
 
     pub(super) fn code_of(&self, endpoint: &str) -> String {
@@ -225,7 +267,7 @@ impl World {
 
     /// The instances of a function that take requests.
     pub(super) fn serving(&self, function: &str) -> u32 {
-        self.strategy.functions[&crate::Name::new("default", function)].instances.serving_count()
+        self.strategy.functions[&Name::new("default", function)].instances.serving_count()
     }
 
     pub(super) fn peak_requests_per_instance_and_in_all(&self) -> (usize, usize) {
@@ -340,6 +382,11 @@ impl World {
 
     fn decide(&mut self) {
         let outbox = self.strategy.decide(self.origin + self.now);
+        for serving in outbox.revisions {
+            let record = self.catalog.set_serving(serving);
+            self.statuses.extend(record.map(Box::new).map(Status::Revision));
+        }
+        self.flush_catalog();
         self.statuses.extend(outbox.statuses);
         let arrives = self.now + self.lag;
         self.in_transit.push_back(BatchInTransit { arrives, epoch: outbox.epoch, changes: outbox.changes });
@@ -363,6 +410,7 @@ impl World {
     fn run_command(&mut self, command: Command) {
         match command {
             Command::PrepareEnvironment(plan) => {
+                self.environments.insert(plan.name.clone(), plan.clone());
                 let result = self.install_result.clone();
                 let event = Event::EnvironmentPrepared {
                     name: plan.name.clone(),
@@ -375,7 +423,8 @@ impl World {
             Command::StopHost { host } => self.stop_host(host),
             Command::Load { host, instance, workload, .. } => self.load(host, instance, workload),
             Command::Unload { endpoint, .. } => assert!(self.endpoints.remove(&endpoint.id).is_some()),
-            Command::RemoveEnvironment(_) | Command::PrepareWorkload(_) | Command::RemoveFunction(_) => {}
+            Command::RemoveEnvironment(name) => _ = self.environments.remove(&name),
+            Command::PrepareWorkload(_) | Command::RemoveFunction(_) => {}
         }
     }
 
@@ -428,11 +477,12 @@ impl World {
 
         let fails = self.failing_loads > 0 || self.code_of(&id) == "broken";
         self.failing_loads = self.failing_loads.saturating_sub(1);
+        let sleep = if self.code_of(&id) == "slow" { SLOW_LOAD } else { Duration::ZERO };
         let result = if fails {
             Err(Fault::new(Reason::SpecializationFailed, "SyntaxError"))
         } else {
             Ok(Endpoint::new(id, ""))
         };
-        self.start_backend_task(LOAD_CPU, Duration::ZERO, Event::Loaded { host, function, instance, result });
+        self.start_backend_task(LOAD_CPU, sleep, Event::Loaded { host, function, instance, result });
     }
 }
