@@ -3,8 +3,10 @@
 //! `access.rs` reads and edits one object. The other files wait for the daemon to act on a write, by
 //! polling with the delays of `polling.rs`: `conditions.rs` for any object's conditions, `builds.rs`
 //! for a package's build, and `route_conflicts.rs` for a route's place in the routing table.
+//! `aliases.rs` finds an alias by its name, and waits for it.
 
 mod access;
+pub(crate) mod aliases;
 pub(crate) mod builds;
 pub(crate) mod conditions;
 mod polling;
