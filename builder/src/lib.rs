@@ -25,3 +25,4 @@ pub use local::LocalBuilds;
 pub use log::BuildLog;
 pub use manager::manage;
 pub use pods::PodBuilds;
+pub use status::{current_build_status, owning_version};

@@ -1,11 +1,46 @@
 //! Decides which build status a package should have. Nothing here reads or writes the store.
 
-use fissile_resources::{BuildStatus, Condition, Environment, Package, Resource, timestamp_now};
+use fissile_resources::{BuildStatus, Condition, Environment, Kind, Package, Resource, timestamp_now};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use crate::inputs::{BuildInputs, BuildRecord};
 
 const READY: &str = "Ready";
 const OCI_UNSUPPORTED: &str = "OCIUnsupported";
+
+/// The version whose copy of its function's code this package is.
+pub fn owning_version(package: &Package) -> Option<&OwnerReference> {
+    let mut owners = package.metadata.owner_references.iter().flatten();
+    owners.find(|owner| owner.kind == Kind::FUNCTION_VERSION.name)
+}
+
+/// The build status, or `Pending` if the recorded one is still about an earlier source.
+pub fn current_build_status(package: &Package) -> BuildStatus {
+    let spec = &package.spec;
+    if spec.source.is_empty() || spec.needs_oci() || owning_version(package).is_some() {
+        return status_without_build(package);
+    }
+
+    let status = package.build_status();
+    let is_about_this_source = match BuildRecord::read(package) {
+        Some(record) => record.inputs.package == BuildInputs::of(package, None).package,
+        // Fission's older CRDs drop the record, and a package that came with its result has none yet.
+        None => ready_condition(package).is_none() || has_current_condition(package),
+    };
+    let lacks_result = status.is_runnable() && !spec.deployment.is_usable();
+    if is_about_this_source && !lacks_result { status } else { BuildStatus::Pending }
+}
+
+/// The status of a package that is never built.
+fn status_without_build(package: &Package) -> BuildStatus {
+    if package.spec.initial_build_status() != BuildStatus::None {
+        BuildStatus::Failed
+    } else if package.build_status() == BuildStatus::Succeeded {
+        BuildStatus::Succeeded
+    } else {
+        BuildStatus::None
+    }
+}
 
 /// Brings the status in line with the spec, for a package whose build is not under way.
 /// Doing so again changes nothing.
@@ -14,8 +49,9 @@ pub(crate) fn sync_status(package: &mut Package, environment: Option<&Environmen
         let message =
             "Fissile doesn't pull OCI archives; remove `oci`, and give the code as a literal or a URL";
         set_status(package, BuildStatus::Failed, OCI_UNSUPPORTED, message);
-    } else if package.spec.source.is_empty() {
-        sync_without_source(package);
+    } else if package.spec.source.is_empty() || owning_version(package).is_some() {
+        // Fission's CLI copies the source to a version's package too, but a version's code must not change.
+        sync_without_build(package);
     } else {
         sync_with_source(package, environment);
     }
@@ -26,13 +62,14 @@ pub(crate) fn is_ready_to_build(package: &Package, environment: Option<&Environm
     environment.is_some() && package.build_status() == BuildStatus::Pending
 }
 
-fn sync_without_source(package: &mut Package) {
-    if package.spec.initial_build_status() == BuildStatus::Failed {
-        set_status(package, BuildStatus::Failed, "Empty", "it has neither a source nor a deployment");
-    } else if package.build_status() == BuildStatus::Succeeded {
-        set_status(package, BuildStatus::Succeeded, "NoBuildNeeded", "");
+fn sync_without_build(package: &mut Package) {
+    let status = status_without_build(package);
+    if status.is_runnable() {
+        set_status(package, status, "NoBuildNeeded", "");
+    } else if package.spec.source.is_empty() {
+        set_status(package, status, "Empty", "it has neither a source nor a deployment");
     } else {
-        set_status(package, BuildStatus::None, "NoBuildNeeded", "");
+        set_status(package, status, "Empty", "it has no deployment, and a version's package is never built");
     }
 }
 

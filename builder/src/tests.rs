@@ -4,16 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use fissile_resources::{Archive, Condition, Environment, Package, Resource, Store};
+use fissile_resources::{Archive, BuildStatus, Condition, Environment, Package, Resource, Store};
 use fissile_storage::Digest;
 use fissile_test_wait::{soon, until};
 use futures_util::stream;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use tempfile::TempDir;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::{BuildBackend, BuildError, BuildLimits, BuildLog, BuildRequest, manage};
+use crate::{BuildBackend, BuildError, BuildLimits, BuildLog, BuildRequest, current_build_status, manage};
 
 /// A build that has begun.
 struct Build {
@@ -292,4 +293,34 @@ async fn a_package_with_an_oci_archive_is_not_ready_until_it_has_other_code() {
     fixture.shows("with-url", "none", "NoBuildNeeded").await;
     fixture.source("as-source", "real").await;
     fixture.begins("real").await;
+}
+
+#[tokio::test]
+async fn a_versions_package_is_never_built() {
+    let mut fixture = Fixture::new(BuildLimits::default()).await;
+    let mut copy = Package::named("default", "f-v1-pkg");
+    let owner = OwnerReference { kind: "FunctionVersion".into(), ..OwnerReference::default() };
+    copy.metadata.owner_references = Some(vec![owner]);
+    copy.spec.environment.name = "env".into();
+    copy.spec.source = Archive::from_literal(b"published");
+    copy.spec.deployment = Archive::from_literal(b"result");
+    fixture.store.create(&copy).await.unwrap();
+    fixture.shows("f-v1-pkg", "none", "NoBuildNeeded").await;
+
+    let ask_for_build = |package: &mut Package| package.status.build_status = "pending".into();
+    fixture.store.update_status("default", "f-v1-pkg", ask_for_build).await.unwrap();
+    assert_eq!(fixture.shows("f-v1-pkg", "none", "NoBuildNeeded").await.spec, copy.spec);
+    fixture.source("other", "other").await;
+    fixture.begins("other").await;
+}
+
+#[tokio::test]
+async fn a_status_that_is_about_an_earlier_source_reads_as_pending() {
+    let mut fixture = Fixture::new(BuildLimits::default()).await;
+    fixture.source("p", "one").await;
+    fixture.begins("one").await.ends(Ok("1"));
+    let mut package = fixture.deploys("p", "1").await;
+    assert_eq!(current_build_status(&package), BuildStatus::Succeeded);
+    package.spec.source = Archive::from_literal(b"two");
+    assert_eq!(current_build_status(&package), BuildStatus::Pending);
 }

@@ -17,7 +17,7 @@
 //! In the source, begin with `daemon`, which starts and stops all the other modules:
 //!
 //! - `api` serves resources to clients on one machine, and `feed` serves routers.
-//! - `routes`, `status`, `canary` and `triggers` act on resources.
+//! - `routes`, `status`, `canary`, `versions` and `triggers` act on resources.
 //! - `logs`, `recordings` and `live_figures` keep what running functions produce.
 //! - `cluster` has the leader election and the controllers that only Kubernetes needs.
 
@@ -38,6 +38,7 @@ mod ring_buffers;
 mod routes;
 mod status;
 mod triggers;
+pub mod versions;
 
 pub use command::main;
 pub use config::{BuildOptions, Config, FeedTls, Options};

@@ -4,7 +4,7 @@
 //! - [`ArchiveStore`] keeps archives by checksum, in a folder or on S3.
 //! - [`routes`] serves a store as Fission's `/v1/archive`, and [`StorageClient`] calls that.
 //! - [`ArchiveLoader`] lays a package's archive out on disk, wherever it is kept.
-//! - [`prune`] removes the archives that no package refers to.
+//! - [`prune`] removes the archives that no package or revision refers to.
 //!
 //! Nothing here holds an archive in memory, unless it is a package's literal.
 
@@ -34,7 +34,7 @@ pub use error::Error;
 pub use http::{http_client, install_crypto};
 pub use load::{ArchiveLoader, Layout};
 pub use pack::ArchiveFile;
-pub use prune::{prune, prune_forever};
+pub use prune::{archive_users, prune, prune_forever};
 pub use select::{ArchiveBuilder, Selection};
 pub use server::{AccessPolicy, routes};
 pub use store::{ArchiveInfo, ArchiveStore};

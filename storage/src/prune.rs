@@ -1,4 +1,4 @@
-//! Removes the archives that no package refers to any more.
+//! Removes the archives that no package or revision refers to any more.
 //!
 //! When the resource store has been emptied or swapped, no package refers to any archive. So each
 //! resource store marks the archives that it refers to, under its identity. The pruner removes only
@@ -10,8 +10,10 @@ use std::{
 };
 
 use backon::{ConstantBuilder, Retryable};
-use fissile_resources::{Event, Package, Query, Resource, Store};
-use futures_util::StreamExt;
+use fissile_resources::{
+    Error as StoreError, Event, FunctionRevision, Package, PackageSpec, Query, Resource, Store,
+};
+use futures_util::{Stream, StreamExt};
 
 use crate::{
     digest::Digest,
@@ -28,10 +30,43 @@ const RETRY_DELAY: Duration = Duration::from_secs(60);
 /// An upload comes before the package that refers to it, and a deleted package may be made again.
 const GRACE_PERIOD: Duration = Duration::from_secs(3600);
 
-/// Removes this resource store's archives that have had no upload, [renewal](ArchiveStore::renew) or package
-/// for `grace`, and returns them. Removes nothing unless every package could be read.
+/// An object that may refer to stored archives.
+struct Referrer {
+    uid: String,
+    /// What a message calls it.
+    description: String,
+    archives: Vec<Digest>,
+}
+
+impl Referrer {
+    fn package(package: &Package) -> Self {
+        let description = format!("package {}/{}", package.namespace(), package.name());
+        Self { uid: package.uid().into(), description, archives: referenced_archives(&package.spec) }
+    }
+
+    fn revision(revision: &FunctionRevision) -> Self {
+        let spec = &revision.spec;
+        let description =
+            format!("revision {} of function {}/{}", spec.sequence, revision.namespace(), spec.function_name);
+        let archives = spec.package.as_ref().map(referenced_archives).unwrap_or_default();
+        Self { uid: revision.uid().into(), description, archives }
+    }
+}
+
+fn referenced_archives(package: &PackageSpec) -> Vec<Digest> {
+    [&package.source, &package.deployment].into_iter().filter_map(referenced_digest).collect()
+}
+
+/// Describes each package and revision, in any namespace, that refers to the archive.
+pub async fn archive_users(resources: &Store, digest: Digest) -> Result<Vec<String>, Error> {
+    let users = all_referrers(resources).await?.into_iter().filter(|it| it.archives.contains(&digest));
+    Ok(users.map(|user| user.description).collect())
+}
+
+/// Removes this resource store's archives that have had no upload, [renewal](ArchiveStore::renew), package
+/// or revision for `grace`, and returns them. Removes nothing unless every package and revision could be read.
 ///
-/// An archive's grace period starts at the first call that finds its last package gone.
+/// An archive's grace period starts at the first call that finds the last of those gone.
 pub async fn prune(
     archives: &ArchiveStore,
     resources: &Store,
@@ -45,7 +80,8 @@ pub async fn prune(
     // Archives and markers are listed first, so the packages are at least as recent as those lists.
     let stored = archives.list().await?;
     let owner_markers = archives.markers.list(&MarkerFolder::all_owners()).await?;
-    let referenced = all_referenced_archives(resources).await?;
+    let referrers = all_referrers(resources).await?;
+    let referenced: HashSet<_> = referrers.into_iter().flat_map(|referrer| referrer.archives).collect();
     if owner != owner_folder(resources).await? {
         return Err(Error::Backend("the resource store was replaced during the listing".into()));
     }
@@ -69,7 +105,14 @@ pub async fn prune(
 
 /// Prunes at once and then every hour, with an hour's grace period. Run it on the leader only.
 pub async fn prune_forever(archives: ArchiveStore, resources: Store) {
-    tokio::join!(prune_periodically(&archives, &resources), mark_new_references(&archives, &resources));
+    let packages = resources.subscribe::<Package>().map(|event| event.map(|it| Referrer::package(&it)));
+    // A shared cache would keep the code of every revision in memory.
+    let revisions = resources.watch(Query::all()).map(|event| event.map(|it| Referrer::revision(&it)));
+    tokio::join!(
+        prune_periodically(&archives, &resources),
+        mark_new_references(&archives, &resources, packages),
+        mark_new_references(&archives, &resources, revisions),
+    );
 }
 
 async fn prune_periodically(archives: &ArchiveStore, resources: &Store) {
@@ -89,7 +132,7 @@ async fn prune_periodically(archives: &ArchiveStore, resources: &Store) {
     }
 }
 
-/// Makes the markers in `owner` match the archives that its packages refer to.
+/// Makes the markers in `owner` match the archives that its packages and revisions refer to.
 async fn update_own_markers(
     archives: &ArchiveStore,
     owner: &MarkerFolder,
@@ -110,28 +153,26 @@ async fn update_own_markers(
     Ok(())
 }
 
-/// Marks archives as packages come to refer to them. That protects them from a pass that has already
-/// listed the packages, and gives a grace period to those whose package comes and goes between passes.
-async fn mark_new_references(archives: &ArchiveStore, resources: &Store) {
-    let mut events = resources.subscribe::<Package>();
+/// Marks archives as objects come to refer to them. That protects them from a pass that has already
+/// listed the objects, and gives a grace period to those whose object comes and goes between passes.
+async fn mark_new_references(
+    archives: &ArchiveStore,
+    resources: &Store,
+    mut events: impl Stream<Item = Event<Referrer>> + Unpin,
+) {
     // Most writes change only a package's status, and need no marker.
     let mut references_by_uid: HashMap<String, Vec<Digest>> = HashMap::new();
 
     while let Some(event) = events.next().await {
         match event {
-            Event::Listed(packages) => {
-                references_by_uid.clear();
-                for package in &packages {
-                    references_by_uid.insert(package.uid().to_owned(), referenced_archives(package));
-                }
+            Event::Listed(referrers) => {
+                references_by_uid = referrers.into_iter().map(|it| (it.uid, it.archives)).collect();
             }
-            Event::Deleted(package) => {
-                references_by_uid.remove(package.uid());
+            Event::Deleted(referrer) => {
+                references_by_uid.remove(&referrer.uid);
             }
-            Event::Applied(package) => {
-                let current = referenced_archives(&package);
-                let previous =
-                    references_by_uid.insert(package.uid().to_owned(), current.clone()).unwrap_or_default();
+            Event::Applied(Referrer { uid, archives: current, .. }) => {
+                let previous = references_by_uid.insert(uid, current.clone()).unwrap_or_default();
                 for digest in current.into_iter().filter(|digest| !previous.contains(digest)) {
                     if let Err(error) = mark_referenced(archives, resources, digest).await {
                         tracing::warn!(%digest, "can't mark an archive as used until the next pass: {error}");
@@ -160,23 +201,32 @@ async fn owner_folder(resources: &Store) -> Result<MarkerFolder, Error> {
     }
 }
 
-/// The archives that packages in any namespace refer to.
-async fn all_referenced_archives(resources: &Store) -> Result<HashSet<Digest>, Error> {
-    let unreadable = |cause: String| Error::Backend(format!("packages can't be read: {cause}"));
-    // The list is raw, because the typed one leaves out a package that doesn't parse.
-    let listing = resources.raw().list(Package::KIND, &Query::all()).await;
-    let listing = listing.map_err(|error| unreadable(error.to_string()))?;
-
-    let mut referenced = HashSet::new();
-    for json in listing.items {
-        let package = Package::from_json(&json).map_err(|faults| unreadable(faults.to_string()))?;
-        referenced.extend(referenced_archives(&package));
-    }
-    Ok(referenced)
+/// The packages and revisions of all namespaces.
+async fn all_referrers(resources: &Store) -> Result<Vec<Referrer>, Error> {
+    let mut referrers = list_referrers(resources, Referrer::package).await?;
+    referrers.extend(list_referrers(resources, Referrer::revision).await?);
+    Ok(referrers)
 }
 
-fn referenced_archives(package: &Package) -> Vec<Digest> {
-    [&package.spec.source, &package.spec.deployment].into_iter().filter_map(referenced_digest).collect()
+async fn list_referrers<T: Resource>(
+    resources: &Store,
+    to_referrer: fn(&T) -> Referrer,
+) -> Result<Vec<Referrer>, Error> {
+    let unreadable = |cause: String| Error::Backend(format!("{} can't be read: {cause}", T::KIND.plural));
+    // The list is raw, because the typed one leaves out an object that doesn't parse.
+    let items = match resources.raw().list(T::KIND, &Query::all()).await {
+        Ok(listing) => listing.items,
+        // A cluster that still has the CRDs of Fission, or of an earlier release, has no revisions.
+        Err(StoreError::Refused { status: 404, .. }) if T::KIND == FunctionRevision::KIND => Vec::new(),
+        Err(error) => return Err(unreadable(error.to_string())),
+    };
+
+    let mut referrers = Vec::new();
+    for json in items {
+        let object = T::from_json(&json).map_err(|faults| unreadable(faults.to_string()))?;
+        referrers.push(to_referrer(&object));
+    }
+    Ok(referrers)
 }
 
 /// Removes the renewals and namespaces' markers of archives that are gone.

@@ -8,7 +8,8 @@ use clap::{Arg, ArgAction, Command, error::ErrorKind};
 use super::values::boolean;
 
 /// Fission's commands, whose scripts may hold stray words. The other commands refuse them.
-const FISSION_COMMANDS: [&str; 13] = [
+const FISSION_COMMANDS: [&str; 14] = [
+    "alias",
     "archive",
     "canary",
     "check",

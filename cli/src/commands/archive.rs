@@ -2,12 +2,16 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use clap::{Args, Subcommand};
 use fissile_resources::Archive;
-use fissile_storage::{ArchiveFile, Digest, archive_url};
+use fissile_storage::{ArchiveFile, Digest, archive_url, archive_users};
 
-use crate::{archives::transfer, arguments::flags::OutputFlag, platform::Context};
+use crate::{
+    archives::transfer,
+    arguments::flags::OutputFlag,
+    platform::{Context, Platform},
+};
 
 #[derive(Subcommand)]
 pub(crate) enum ArchiveCommand {
@@ -31,7 +35,13 @@ pub(crate) enum ArchiveCommand {
     /// Print the URL by which a package refers to an archive
     GetUrl(ArchiveIdFlag),
     /// Delete an archive
-    Delete(ArchiveIdFlag),
+    Delete {
+        #[command(flatten)]
+        archive: ArchiveIdFlag,
+        /// Delete it even if a package or a revision refers to it
+        #[arg(short, long)]
+        force: bool,
+    },
 }
 
 #[derive(Args)]
@@ -47,6 +57,15 @@ impl ArchiveIdFlag {
         let digest = Digest::from_id(id)
             .with_context(|| format!("{id:?} is not an id; see `fissile archive list`"))?;
         Ok(archive_url(digest))
+    }
+
+    async fn refuse_if_in_use(&self, platform: &Platform) -> Result<()> {
+        // The deletion itself reports an id that no archive can have.
+        let Some(digest) = Digest::from_id(&self.id) else { return Ok(()) };
+        let users = archive_users(&platform.store, digest).await;
+        let users = users.context("can't tell whether the archive is in use; --force deletes it anyway")?;
+        ensure!(users.is_empty(), "the archive is used by {}; --force deletes it anyway", users.join(", "));
+        Ok(())
     }
 }
 
@@ -80,10 +99,13 @@ impl ArchiveCommand {
                 storage.check(&archive.id).await?;
                 say!("URL: {}", archive.url()?);
             }
-            Self::Delete(ArchiveIdFlag { id }) => {
-                let storage = context.platform_for_writing().await?.storage().await?;
-                storage.delete(&id).await?;
-                say!("Deleted archive with id: {id}");
+            Self::Delete { archive, force } => {
+                let platform = context.platform_for_writing().await?;
+                if !force {
+                    archive.refuse_if_in_use(platform).await?;
+                }
+                platform.storage().await?.delete(&archive.id).await?;
+                say!("Deleted archive with id: {}", archive.id);
             }
         }
         Ok(())

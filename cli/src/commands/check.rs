@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use fissile_resources::Kind;
+use fissile_resources::{Error, Kind};
 
 use super::version::router_build;
 use crate::{
@@ -12,6 +12,9 @@ use crate::{
 };
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(20);
+/// A cluster that has Fission's CRDs, or those of an earlier release, lacks some of these.
+const VERSION_KINDS: [Kind; 3] = [Kind::FUNCTION_VERSION, Kind::FUNCTION_ALIAS, Kind::FUNCTION_REVISION];
+const INSTALL_CRDS: &str = "kubectl apply --server-side --force-conflicts -f deploy/helm/fissile/crds";
 
 #[derive(clap::Args)]
 pub(crate) struct CheckFlags {
@@ -58,11 +61,20 @@ async fn check_api(platform: &Platform) -> Result<String> {
 }
 
 async fn check_kinds(platform: &Platform) -> Result<String> {
-    for kind in Kind::STORED {
-        // Fission's own CRDs have no recorders.
-        if kind.is_fission() && kind != Kind::RECORDER {
-            platform.store.raw().list(kind, &platform.namespace_query()).await?;
+    let query = platform.namespace_query().metadata_only();
+    let mut missing = Vec::new();
+    // Fission's own CRDs have no recorders.
+    for kind in Kind::STORED.into_iter().filter(|kind| kind.is_fission() && *kind != Kind::RECORDER) {
+        let is_optional = VERSION_KINDS.contains(&kind);
+        match platform.store.raw().list(kind, &query).await {
+            Err(Error::Refused { status: 404, .. }) if is_optional => missing.push(kind.plural),
+            Err(error @ Error::Refused { status: 403, .. }) if is_optional => warn!("{error}"),
+            listed => _ = listed?,
         }
+    }
+    if !missing.is_empty() {
+        say!("! the cluster has no CRD for {}, which versions and rollbacks need", missing.join(", "));
+        say!("  From Fissile's source folder, run: {INSTALL_CRDS}");
     }
     Ok(format!("namespace {}", platform.namespace))
 }

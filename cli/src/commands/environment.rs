@@ -9,7 +9,7 @@ use fissile_resources::{Condition, Environment, Function, Kind, Resource};
 use serde_json::{Value, json};
 
 use super::{
-    pods,
+    impact, pods,
     resource::{self, ObjectEdit, TableRow, requirement_cells},
 };
 use crate::{
@@ -82,6 +82,8 @@ pub(crate) enum EnvironmentCommand {
         #[arg(long = "executortype", value_parser = ["poolmgr", "newdeploy", "container"])]
         executor: Option<String>,
     },
+    /// Show the functions and aliases that a change to an environment reaches
+    Impact(GetFlags),
     /// Wait until an environment meets a condition
     Wait(WaitFlags),
 }
@@ -111,6 +113,7 @@ impl EnvironmentCommand {
                     .await?;
                 pods::print(pods, target.output.format)
             }
+            Self::Impact(flags) => impact::print(context.platform().await?, &flags).await,
             Self::Wait(flags) => resource::wait(context, Kind::ENVIRONMENT, &flags).await,
         }
     }
@@ -170,13 +173,12 @@ async fn warn_if_unready(platform: &Platform, name: &str) -> Result<()> {
 
 async fn refuse_if_in_use(platform: &Platform, name: &str) -> Result<()> {
     // The deletion itself reports an environment that doesn't exist.
-    if platform.store.find::<Environment>(&platform.namespace, name).await?.is_none() {
-        return Ok(());
-    }
+    let Some(environment) = platform.store.find(&platform.namespace, name).await? else { return Ok(()) };
     let mut functions = platform.store.list::<Function>(&platform.namespace_query()).await?;
     functions.retain(|function| function.spec.environment.name == name);
 
-    let users: Vec<_> = functions.iter().map(Function::name).collect();
+    let mut users: Vec<_> = functions.iter().map(|function| function.name().to_owned()).collect();
+    users.extend(impact::aliases_in(platform, &environment).await?);
     ensure!(users.is_empty(), "the environment is used by {}; --force deletes it anyway", users.join(", "));
     Ok(())
 }

@@ -1,9 +1,11 @@
 //! The tree of commands, with a module for each top-level one.
 //!
-//! Three modules are no commands themselves. `resource/` has `create`, `get`, `update`, `delete`, `list`
+//! Some modules are no commands themselves. `resource/` has `create`, `get`, `update`, `delete`, `list`
 //! and `wait`, which the kinds share. `code.rs` has the flags that give a package its code, and `pods.rs`
-//! lists the pods of a function or an environment.
+//! lists the pods of a function or an environment. `target.rs` has the flags that choose an alias or a
+//! version, and `impact.rs` is a subcommand of `environment`.
 
+mod alias;
 mod archive;
 mod canary;
 mod check;
@@ -11,6 +13,7 @@ mod code;
 mod config;
 mod environment;
 mod function;
+mod impact;
 mod package;
 mod pods;
 mod queue;
@@ -19,6 +22,7 @@ mod records;
 mod resource;
 mod route;
 mod spec;
+mod target;
 mod timer;
 mod token;
 mod top;
@@ -70,6 +74,9 @@ pub(crate) enum ClientCommand {
     /// Manage, test and inspect functions
     #[command(subcommand, visible_alias = "fn")]
     Function(Box<function::FunctionCommand>),
+    /// Manage aliases: names for published versions of functions
+    #[command(subcommand)]
+    Alias(Box<alias::AliasCommand>),
     /// Manage HTTP routes to functions
     #[command(subcommand, name = "httptrigger", visible_aliases = ["route", "ht"])]
     Route(Box<route::RouteCommand>),
@@ -130,6 +137,7 @@ impl ClientCommand {
         match self {
             Self::Environment(command) => command.run(context).await,
             Self::Function(command) => command.run(context).await,
+            Self::Alias(command) => command.run(context).await,
             Self::Route(command) => command.run(context).await,
             Self::Timer(command) => command.run(context).await,
             Self::Queue(command) => command.run(context).await,

@@ -26,7 +26,20 @@ pub(super) async fn of_environment(
 
 /// The function's own pods and, if its environment is sandboxed, the pods that it shares with others.
 pub(super) async fn of_function(platform: &Platform, function: &Function) -> Result<Vec<Value>> {
-    let mut pods = with_labels(platform, format!("functionUid={}", function.uid())).await?;
+    of_versions(platform, function, &[]).await
+}
+
+/// Like [`of_function`], but of the function's own pods it gives only those of `versions`, if any are named.
+pub(super) async fn of_versions(
+    platform: &Platform,
+    function: &Function,
+    versions: &[String],
+) -> Result<Vec<Value>> {
+    let mut labels = format!("functionUid={}", function.uid());
+    if !versions.is_empty() {
+        labels += &format!(",{} in ({})", Function::VERSION_LABEL, versions.join(","));
+    }
+    let mut pods = with_labels(platform, labels).await?;
 
     let environment = &function.spec.environment.name;
     if !environment.is_empty() {
@@ -44,8 +57,19 @@ async fn with_labels(platform: &Platform, labels: String) -> Result<Vec<Value>> 
 /// Leaves out the pods that are being deleted.
 pub(super) fn print(mut pods: Vec<Value>, format: Format) -> Result<()> {
     pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
-    let rows: Vec<_> = pods.iter().map(row).collect();
-    format.print(pods.into(), || output::print_table(&COLUMNS, rows))
+    let mut header = COLUMNS.to_vec();
+    let mut rows: Vec<_> = pods.iter().map(row).collect();
+    if pods.iter().any(|pod| !version_of(pod).is_empty()) {
+        header.push("VERSION");
+        for (row, pod) in rows.iter_mut().zip(&pods) {
+            row.push(version_of(pod));
+        }
+    }
+    format.print(pods.into(), || output::print_table(&header, rows))
+}
+
+fn version_of(pod: &Value) -> String {
+    json::text(&pod["metadata"]["labels"][Function::VERSION_LABEL])
 }
 
 fn row(pod: &Value) -> Vec<String> {

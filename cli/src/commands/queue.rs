@@ -4,7 +4,10 @@ use anyhow::Result;
 use clap::{Args, Command};
 use fissile_resources::{FunctionReference, Kind, MessageQueueTrigger};
 
-use super::resource::{ObjectEdit, StandardHelp, StandardKind, TableRow};
+use super::{
+    resource::{ObjectEdit, StandardHelp, StandardKind, TableRow},
+    target::TriggerTargetFlags,
+};
 use crate::{
     arguments::{
         flags::{MetadataFlags, set_if_given},
@@ -27,6 +30,8 @@ pub(crate) struct QueueFlags {
     /// The function to call
     #[arg(long, value_name = "NAME")]
     function: Option<String>,
+    #[command(flatten)]
+    target: TriggerTargetFlags,
     /// The broker: kafka, nats-jetstream, stan or azure-storage-queue
     #[arg(long = "mqtype", value_name = "TYPE")]
     broker_type: Option<String>,
@@ -104,6 +109,7 @@ impl ObjectEdit for QueueFlags {
         self.metadata.apply(&mut trigger.metadata);
         let spec = &mut trigger.spec;
         set_if_given(&mut spec.function_ref, &self.function.as_deref().map(FunctionReference::named));
+        self.target.apply(&mut spec.function_ref)?;
         set_if_given(&mut spec.message_queue_type, &self.broker_type);
         set_if_given(&mut spec.mqt_kind, &self.trigger_kind);
         set_if_given(&mut spec.topic, &self.topic);
@@ -127,10 +133,11 @@ impl ObjectEdit for QueueFlags {
         Ok(())
     }
 
-    async fn check(&self, platform: &Platform, _trigger: &MessageQueueTrigger) -> Result<()> {
+    async fn check(&self, platform: &Platform, trigger: &MessageQueueTrigger) -> Result<()> {
         if let Some(function) = &self.function {
             objects::warn_if_missing(platform, Kind::FUNCTION, function).await;
         }
+        self.target.warn_if_missing(platform, &trigger.spec.function_ref).await;
         // An empty name removes the secret.
         if let Some(secret) = self.secret.as_deref().filter(|name| !name.is_empty()) {
             objects::warn_if_missing(platform, Kind::SECRET, secret).await;
@@ -155,7 +162,7 @@ impl TableRow for MessageQueueTrigger {
     fn cells(&self) -> Vec<String> {
         let spec = &self.spec;
         vec![
-            spec.function_ref.name.clone(),
+            spec.function_ref.qualified_name(),
             spec.message_queue_type.clone(),
             spec.topic.clone(),
             spec.response_topic.clone(),

@@ -4,7 +4,10 @@ use anyhow::{Result, anyhow, ensure};
 use clap::{Args, Subcommand};
 use fissile_resources::{FunctionReference, HttpTrigger, HttpTriggerSpec, Kind, Resource};
 
-use super::resource::{self, ObjectEdit, TableRow, join_pairs};
+use super::{
+    resource::{self, ObjectEdit, TableRow, join_pairs},
+    target::TriggerTargetFlags,
+};
 use crate::{
     arguments::{
         flags::{
@@ -20,6 +23,7 @@ const EXAMPLES: &str = "\
 Examples:
   fissile route create --url /hello --function hello
   fissile route create --url '/users/{id:[0-9]+}' --method GET --method PUT --function users
+  fissile route create --url /resize --function resize --function-alias prod
   fissile route create --prefix /api --function v1 --weight 90 --function v2 --weight 10";
 
 /// The value of an Ingress flag that removes its setting.
@@ -173,6 +177,8 @@ pub(crate) struct RouteFlags {
     #[arg(long = "weight", value_name = "WEIGHT", value_delimiter = ',')]
     #[arg(value_parser = clap::value_parser!(i64).range(0..=100), requires = "functions")]
     weights: Vec<i64>,
+    #[command(flatten)]
+    target: TriggerTargetFlags,
     /// Route only the requests for this host
     #[arg(long = "host", value_name = "HOST")]
     hostname: Option<String>,
@@ -256,15 +262,17 @@ impl ObjectEdit for RouteFlags {
         let spec = &mut route.spec;
         self.matching.apply(spec);
         set_if_given(&mut spec.function_ref, &self.function_reference()?);
+        self.target.apply(&mut spec.function_ref)?;
         set_if_given(&mut spec.host, &self.hostname);
         set_if_given(&mut spec.keep_prefix, &self.keep_prefix);
         self.apply_to_ingress(spec)
     }
 
-    async fn check(&self, platform: &Platform, _route: &HttpTrigger) -> Result<()> {
+    async fn check(&self, platform: &Platform, route: &HttpTrigger) -> Result<()> {
         for function in &self.functions {
             objects::warn_if_missing(platform, Kind::FUNCTION, function).await;
         }
+        self.target.warn_if_missing(platform, &route.spec.function_ref).await;
         Ok(())
     }
 
@@ -321,7 +329,7 @@ impl TableRow for HttpTrigger {
         let ingress = &spec.ingress_config;
         let targets = &spec.function_ref;
         let functions =
-            if targets.is_weighted() { join_pairs(&targets.weights, ':') } else { targets.name.clone() };
+            if targets.is_weighted() { join_pairs(&targets.weights, ':') } else { targets.qualified_name() };
         let hostname = if spec.host.is_empty() { &ingress.host } else { &spec.host };
         vec![
             spec.effective_methods().join(","),

@@ -5,7 +5,10 @@ use clap::{Args, Command, Subcommand};
 use fissile_resources::{Condition, FunctionReference, Kind, Resource, Schedule, TimeTrigger};
 use jiff::{Timestamp, tz::TimeZone};
 
-use super::resource::{self, ObjectEdit, StandardCommand, StandardHelp, StandardKind, TableRow};
+use super::{
+    resource::{self, ObjectEdit, StandardCommand, StandardHelp, StandardKind, TableRow},
+    target::TriggerTargetFlags,
+};
 use crate::{
     arguments::{
         flags::{MetadataFlags, set_if_given},
@@ -62,6 +65,8 @@ pub(crate) struct TimerFlags {
     /// The function to call
     #[arg(long, value_name = "NAME")]
     function: Option<String>,
+    #[command(flatten)]
+    target: TriggerTargetFlags,
     /// Five cron fields, six with seconds first, or a form such as `@daily` or `@every 1m`
     #[arg(long)]
     cron: Option<String>,
@@ -103,16 +108,18 @@ impl ObjectEdit for TimerFlags {
         self.metadata.apply(&mut timer.metadata);
         let spec = &mut timer.spec;
         set_if_given(&mut spec.function_ref, &self.function.as_deref().map(FunctionReference::named));
+        self.target.apply(&mut spec.function_ref)?;
         set_if_given(&mut spec.cron, &self.cron);
         set_if_given(&mut spec.method, &self.method);
         set_if_given(&mut spec.subpath, &self.subpath);
         Ok(())
     }
 
-    async fn check(&self, platform: &Platform, _timer: &TimeTrigger) -> Result<()> {
+    async fn check(&self, platform: &Platform, timer: &TimeTrigger) -> Result<()> {
         if let Some(function) = &self.function {
             objects::warn_if_missing(platform, Kind::FUNCTION, function).await;
         }
+        self.target.warn_if_missing(platform, &timer.spec.function_ref).await;
         Ok(())
     }
 }
@@ -127,7 +134,7 @@ impl TableRow for TimeTrigger {
         let last_fired = fired.map(|fired| fired.last_transition_time.clone()).unwrap_or_default();
         vec![
             spec.cron.clone(),
-            spec.function_ref.name.clone(),
+            spec.function_ref.qualified_name(),
             spec.effective_method().into(),
             spec.effective_subpath().into(),
             last_fired,

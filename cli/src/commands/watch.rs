@@ -4,7 +4,10 @@ use anyhow::Result;
 use clap::{Args, Command};
 use fissile_resources::{FunctionReference, Kind, KubernetesWatchTrigger};
 
-use super::resource::{ObjectEdit, StandardHelp, StandardKind, TableRow, join_pairs};
+use super::{
+    resource::{ObjectEdit, StandardHelp, StandardKind, TableRow, join_pairs},
+    target::TriggerTargetFlags,
+};
 use crate::{
     arguments::{
         flags::set_if_given,
@@ -23,6 +26,8 @@ pub(crate) struct WatchFlags {
     /// The function to call
     #[arg(long, value_name = "NAME")]
     function: Option<String>,
+    #[command(flatten)]
+    target: TriggerTargetFlags,
     /// What to watch: pod, service, replicationcontroller or job
     #[arg(long = "type", value_name = "TYPE")]
     object_type: Option<String>,
@@ -61,6 +66,7 @@ impl ObjectEdit for WatchFlags {
         let spec = &mut watch.spec;
         spec.namespace = self.watched_namespace.clone().unwrap_or(own_namespace);
         set_if_given(&mut spec.function_ref, &self.function.as_deref().map(FunctionReference::named));
+        self.target.apply(&mut spec.function_ref)?;
         set_if_given(&mut spec.type_, &self.object_type);
         if !self.labels.is_empty() {
             spec.label_selector = merge_pairs(&self.labels);
@@ -68,10 +74,11 @@ impl ObjectEdit for WatchFlags {
         Ok(())
     }
 
-    async fn check(&self, platform: &Platform, _watch: &KubernetesWatchTrigger) -> Result<()> {
+    async fn check(&self, platform: &Platform, watch: &KubernetesWatchTrigger) -> Result<()> {
         if let Some(function) = &self.function {
             objects::warn_if_missing(platform, Kind::FUNCTION, function).await;
         }
+        self.target.warn_if_missing(platform, &watch.spec.function_ref).await;
         if platform.is_local() {
             warn!("a watch needs a Kubernetes cluster; on the local platform it never fires");
         }
@@ -87,7 +94,7 @@ impl TableRow for KubernetesWatchTrigger {
         vec![
             self.spec.type_.clone(),
             join_pairs(&self.spec.label_selector, '='),
-            self.spec.function_ref.name.clone(),
+            self.spec.function_ref.qualified_name(),
             conditions::readiness_with_reason(&self.status.conditions),
         ]
     }

@@ -23,6 +23,29 @@ pub(crate) fn version_name(function: &str, text: &str) -> String {
     }
 }
 
+/// The version of the function that `text` stands for.
+pub(crate) async fn read_version(platform: &Platform, function: &str, text: &str) -> Result<FunctionVersion> {
+    let name = version_name(function, text);
+    if FunctionVersion::is_name_for(function, &name)
+        && let Some(version) = platform.store.find(&platform.namespace, &name).await?
+    {
+        return Ok(version);
+    }
+    bail!(
+        "function '{function}' has no version '{name}'; `fissile function versions --name {function}` lists them"
+    )
+}
+
+/// `sha256:` and the first 12 digits.
+pub(crate) fn short_digest(digest: &str) -> String {
+    digest.chars().take(19).collect()
+}
+
+/// `prod`, for either `prod` or `<function>.prod`.
+pub(crate) fn short_name<'a>(function: &str, name: &'a str) -> &'a str {
+    name.strip_prefix(function).and_then(|rest| rest.strip_prefix('.')).unwrap_or(name)
+}
+
 /// The alias that `name` stands for: `prod`, or `<function>.prod`. It fails if several functions have
 /// an alias of that name, unless `function` says which.
 pub(crate) async fn find(platform: &Platform, function: Option<&str>, name: &str) -> Result<FunctionAlias> {
@@ -44,8 +67,7 @@ pub(crate) async fn find_if_exists(
     let mut aliases: Vec<FunctionAlias> = platform.store.list(&platform.namespace_query()).await?;
     aliases.retain(|alias| {
         let owner = &alias.spec.function_name;
-        let has_name = alias.alias_name() == name || format!("{owner}.{}", alias.alias_name()) == name;
-        has_name && function.is_none_or(|function| function == owner)
+        alias.alias_name() == short_name(owner, name) && function.is_none_or(|function| function == owner)
     });
     if aliases.len() > 1 {
         let functions: Vec<_> = aliases.iter().map(|alias| alias.spec.function_name.as_str()).collect();
@@ -70,7 +92,9 @@ pub(crate) async fn wait_until_serving(
     loop {
         let current: FunctionAlias = access::read(platform, alias.name()).await?;
         let ready = Condition::find(&current.status.conditions, "Ready");
-        let cause = match ready.filter(|ready| ready.observed_generation >= alias.generation()) {
+        // An alias that has just been created may not know its generation.
+        let generation = alias.generation().max(1);
+        let cause = match ready.filter(|ready| ready.observed_generation >= generation) {
             Some(ready) if ready.is_true() => return Ok(()),
             Some(ready) if PENDING_REASONS.contains(&ready.reason.as_str()) => {
                 format!("{} {}", ready.reason, ready.message)

@@ -4,13 +4,14 @@ use axum::Json;
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use fissile_resources::store::{Deletion, Mode};
-use fissile_resources::{Error, Store, schema, validate_change, validate_json};
+use fissile_resources::{Error, FunctionVersion, Kind, Store, schema, validate_change, validate_json};
 use serde_json::{Value, json};
 
 use super::body::RequestBody;
 use super::error::ApiError;
 use super::patch;
 use super::request::ResourceRequest;
+use crate::versions;
 
 const MAX_PATCH_ATTEMPTS: usize = 50;
 const MAX_WARNINGS: usize = 20;
@@ -159,6 +160,14 @@ async fn patch(
 
 /// `options` is the request's body, a `DeleteOptions` or null.
 async fn delete(store: &Store, request: &ResourceRequest, options: &Value) -> Result<Value, ApiError> {
+    let has_dependents = [Kind::FUNCTION, Kind::FUNCTION_VERSION].contains(&request.kind);
+    if has_dependents && (options["propagationPolicy"] == "Orphan" || options["orphanDependents"] == true) {
+        return Err(ApiError::bad_request(format!(
+            "a {} can't be deleted without what it owns",
+            request.kind
+        )));
+    }
+
     let precondition = |key| options["preconditions"][key].as_str().map(str::to_owned);
     let body_asks_for_dry_run = !options["dryRun"][0].is_null();
     let deletion = Deletion {
@@ -170,11 +179,29 @@ async fn delete(store: &Store, request: &ResourceRequest, options: &Value) -> Re
     if request.is_for_collection() {
         delete_collection(store, request, &deletion).await?;
     } else {
-        store.raw().delete(request.kind, &request.namespace, &request.name, &deletion).await?;
+        delete_one(store, request, &request.name, &deletion).await?;
     }
 
     let details = json!({"name": request.name, "group": request.kind.group(), "kind": request.kind.plural});
     Ok(json!({"apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Success", "details": details}))
+}
+
+async fn delete_one(
+    store: &Store,
+    request: &ResourceRequest,
+    name: &str,
+    deletion: &Deletion,
+) -> Result<(), Error> {
+    if request.kind == Kind::FUNCTION_VERSION {
+        let version: FunctionVersion = store.get(&request.namespace, name).await?;
+        let aliases = versions::aliases_that_hold(store, &version).await?.join(", ");
+        if !aliases.is_empty() {
+            let message =
+                format!("version {name:?} is a target of alias {aliases}; move or delete that first");
+            return Err(Error::Refused { status: StatusCode::FORBIDDEN.as_u16(), message });
+        }
+    }
+    store.raw().delete(request.kind, &request.namespace, name, deletion).await
 }
 
 async fn delete_collection(
@@ -185,7 +212,7 @@ async fn delete_collection(
     let listing = store.raw().list(request.kind, &request.query()).await?;
     for object in listing.items {
         let name = object["metadata"]["name"].as_str().unwrap_or_default();
-        match store.raw().delete(request.kind, &request.namespace, name, deletion).await {
+        match delete_one(store, request, name, deletion).await {
             // Someone else has deleted it since the listing.
             Err(Error::NotFound { .. }) => {}
             outcome => outcome?,

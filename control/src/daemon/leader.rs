@@ -18,6 +18,7 @@ use crate::logs::{LogSource, Logs};
 use crate::recordings::Recordings;
 use crate::routes::Routes;
 use crate::status::StatusWriter;
+use crate::versions;
 
 /// What a leader works with.
 pub(super) struct LeaderParts {
@@ -101,6 +102,15 @@ fn spawn_restartable_tasks(parts: &LeaderParts, canary_traffic: &CanaryTraffic, 
         // A canary may be aborted at any point, so its token is never cancelled.
         move || canary::run(store.clone(), traffic.clone(), CancellationToken::new())
     });
+    tasks.spawn_restarting("versions", {
+        let store = parts.store.clone();
+        move || versions::run(store.clone())
+    });
+    // A cluster follows owner references by itself.
+    if parts.cluster_controllers.is_none() {
+        let store = parts.store.clone();
+        tasks.spawn_restarting("dependents", move || versions::delete_orphans_forever(store.clone()));
+    }
     tasks.spawn_restarting("logs", {
         let logs = parts.logs.clone();
         move || logs.clone().forward_and_expire()

@@ -14,6 +14,8 @@ pub(super) struct LogFilter {
     pub(super) environment: String,
     #[serde(rename = "instance")]
     pub(super) host: Option<String>,
+    /// The full names of versions, separated by commas. If empty, any version and the function itself.
+    pub(super) version: String,
     /// In microseconds of Unix time, like `until`.
     pub(super) since: Option<i64>,
     pub(super) until: Option<i64>,
@@ -27,10 +29,17 @@ pub(super) struct LogFilter {
 }
 
 impl LogFilter {
-    /// Whether the line is of the host and the period that were asked for.
+    pub(super) fn versions(&self) -> impl Iterator<Item = &str> {
+        self.version.split(',').filter(|version| !version.is_empty())
+    }
+
+    /// Whether the line is of the version, the host and the period that were asked for.
     pub(super) fn matches(&self, line: &StoredLine) -> bool {
         let micros = line.time.as_microsecond();
-        self.host.as_deref().is_none_or(|host| *host == *line.host)
+        let is_of_version =
+            self.version.is_empty() || self.versions().any(|it| Some(it) == line.version.as_deref());
+        is_of_version
+            && self.host.as_deref().is_none_or(|host| *host == *line.host)
             && self.since.is_none_or(|since| micros >= since)
             && self.until.is_none_or(|until| micros < until)
     }

@@ -91,10 +91,14 @@ impl InfluxDb {
         let host = sanitize_name(&line.host);
         let text = line.text.replace('\\', "\\\\").replace('"', "\\\"");
         let time = line.time.as_nanosecond();
+        let version_field = match &line.version {
+            Some(version) => format!(",version=\"{}\"", sanitize_name(version)),
+            None => String::new(),
+        };
         // The host is a field, because InfluxDB refuses a tag's values past 100,000.
         _ = writeln!(
             queued,
-            "log,{tag}={name},namespace={namespace} instance=\"{host}\",text=\"{text}\" {time}"
+            "log,{tag}={name},namespace={namespace} instance=\"{host}\",text=\"{text}\"{version_field} {time}"
         );
         self.has_queued.notify_one();
     }
@@ -153,7 +157,17 @@ impl InfluxDb {
             }
         }
 
-        let statement = select_statement(&owner_conditions.join(" OR "), filter);
+        let mut condition = format!("({})", owner_conditions.join(" OR "));
+        let mut version_conditions = Vec::new();
+        for (index, version) in filter.versions().enumerate() {
+            parameters[format!("version{index}")] = version.into();
+            version_conditions.push(format!("\"version\" = $version{index}"));
+        }
+        if !version_conditions.is_empty() {
+            condition += &format!(" AND ({})", version_conditions.join(" OR "));
+        }
+
+        let statement = select_statement(&condition, filter);
         let result = self.query(&statement, &parameters).await?;
         let rows = result["series"][0]["values"].as_array().into_iter().flatten();
         Ok(rows.filter_map(line_from_row).collect())
@@ -200,7 +214,7 @@ fn select_statement(owner_condition: &str, filter: &LogFilter) -> String {
     let limit = filter.tail.unwrap_or(MAX_LINES_READ).clamp(1, MAX_LINES_READ);
     format!(
         "SELECT \"instance\"::field, \"instance\"::tag, \"text\" FROM \"log\" \
-         WHERE \"namespace\" = $namespace AND ({owner_condition}){host_condition} \
+         WHERE \"namespace\" = $namespace AND {owner_condition}{host_condition} \
          AND time >= {since} AND time < {until} ORDER BY time DESC LIMIT {limit}"
     )
 }
@@ -216,6 +230,8 @@ fn line_from_row(row: &Value) -> Option<StoredLine> {
     Some(StoredLine {
         time: Timestamp::from_nanosecond(time.as_i64()?.into()).ok()?,
         host: host_field.as_str().or(host_tag.as_str())?.into(),
+        // The statement has chosen the versions, and no reader needs the name.
+        version: None,
         text: text.as_str()?.into(),
     })
 }

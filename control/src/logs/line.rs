@@ -34,6 +34,8 @@ pub(super) struct StoredLine {
     pub(super) time: Timestamp,
     /// The name of the host that wrote it. Clients and InfluxDB call this the instance.
     pub(super) host: Arc<str>,
+    /// The published version that wrote it, if one did.
+    pub(super) version: Option<Arc<str>>,
     pub(super) text: Arc<str>,
 }
 
@@ -49,24 +51,38 @@ pub(super) enum LogOwner {
 pub(super) struct LoggingHost {
     pub(super) name: Arc<str>,
     pub(super) owner: LogOwner,
-    /// Whether its runtime starts each function's lines with `[namespace/name] `.
+    /// The published version that it runs, if it runs one.
+    pub(super) version: Option<Arc<str>>,
+    /// Whether its runtime starts each function's lines with `[namespace/name] `. A version's name there
+    /// is `function:version`.
     pub(super) prefixes_lines: bool,
 }
 
 impl LoggingHost {
-    /// The line's owner, and its text without any prefix. Where the runtime prefixes lines, one that
-    /// names no function of the environment's namespace has no owner, and is dropped.
-    pub(super) fn attribute<'a>(&self, line: &'a str) -> Option<(LogOwner, &'a str)> {
+    /// The line's owner, and the line to store, without any prefix. Where the runtime prefixes lines, one
+    /// that names no function of the environment's namespace has no owner, and is dropped.
+    pub(super) fn attribute(&self, time: Timestamp, line: &str) -> Option<(LogOwner, StoredLine)> {
+        let stored =
+            |version, text: &str| StoredLine { time, host: self.name.clone(), version, text: text.into() };
         match &self.owner {
             LogOwner::Environment(environment) if self.prefixes_lines => {
                 let after_bracket = line.strip_prefix('[')?;
                 let after_namespace =
                     after_bracket.strip_prefix(&*environment.namespace)?.strip_prefix('/')?;
-                let (function, text) = after_namespace.split_once("] ")?;
-                Some((LogOwner::Function(environment.sibling(function)), text))
+                let (qualified_name, text) = after_namespace.split_once("] ")?;
+                let (function, version) = split_version(qualified_name);
+                Some((LogOwner::Function(environment.sibling(function)), stored(version, text)))
             }
-            owner => Some((owner.clone(), line)),
+            owner => Some((owner.clone(), stored(self.version.clone(), line))),
         }
+    }
+}
+
+/// The parts of `function` or `function:version`.
+pub(super) fn split_version(qualified_name: &str) -> (&str, Option<Arc<str>>) {
+    match qualified_name.split_once(':') {
+        Some((function, version)) => (function, Some(version.into())),
+        None => (qualified_name, None),
     }
 }
 

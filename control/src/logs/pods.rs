@@ -8,7 +8,7 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use fissile_executor::Name;
 use fissile_executor::pods::function_container;
-use fissile_resources::{Environment, Event};
+use fissile_resources::{Environment, Event, Function};
 use futures_util::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, Stream, StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
@@ -94,7 +94,13 @@ fn logging_host(pod: &Pod) -> Option<LoggingHost> {
     } else {
         return None;
     };
-    Some(LoggingHost { name: pod.name_any().into(), owner, prefixes_lines: is_true(Environment::SANDBOXED) })
+    let version = labels.get(Function::VERSION_LABEL).map(|version| version.as_str().into());
+    Some(LoggingHost {
+        name: pod.name_any().into(),
+        owner,
+        version,
+        prefixes_lines: is_true(Environment::SANDBOXED),
+    })
 }
 
 /// Reads until the pod is gone, across restarts of its container and breaks in the stream.

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::line::{LogLine, LogOptions, LogOwner, LoggingHost, MAX_LINE_BYTES, keep_tail};
+use super::line::{LogLine, LogOptions, LogOwner, LoggingHost, MAX_LINE_BYTES, keep_tail, split_version};
 use super::store::Logs;
 
 /// Collects from each host that is sent, until that host ends.
@@ -22,11 +22,15 @@ async fn collect_host(logs: &Logs, info: HostInfo) {
         return;
     }
 
-    let owner = match info.workload {
-        Some(workload) => LogOwner::Function(workload.name.clone()),
-        None => LogOwner::Environment(info.environment.name.clone()),
+    let (owner, version) = match info.workload {
+        Some(workload) => {
+            let (function, version) = split_version(&workload.name.name);
+            (LogOwner::Function(workload.name.sibling(function)), version)
+        }
+        None => (LogOwner::Environment(info.environment.name.clone()), None),
     };
-    let host = LoggingHost { name: info.name.into(), owner, prefixes_lines: info.environment.sandboxed };
+    let host =
+        LoggingHost { name: info.name.into(), owner, version, prefixes_lines: info.environment.sandboxed };
     let options = LogOptions { follow: true, ..LogOptions::default() };
     logs.collect(&host, read_lines(info.output, options)).await;
 }

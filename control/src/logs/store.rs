@@ -74,8 +74,7 @@ impl Logs {
             for line in batch {
                 batch_bytes += line.text.len() + LINE_OVERHEAD_BYTES;
                 last_time = self.distinct_time(line.time, last_time);
-                if let Some((owner, text)) = host.attribute(&line.text) {
-                    let line = StoredLine { time: last_time, host: host.name.clone(), text: text.into() };
+                if let Some((owner, line)) = host.attribute(last_time, &line.text) {
                     self.store(&owner, line, now);
                 }
             }
@@ -168,7 +167,7 @@ mod tests {
         let function = Name::new("default", "twin");
         for name in ["a", "b"] {
             let owner = LogOwner::Function(function.clone());
-            let host = LoggingHost { name: name.into(), owner, prefixes_lines: false };
+            let host = LoggingHost { name: name.into(), owner, version: None, prefixes_lines: false };
             logs.collect(&host, written(["one", "two"].map(String::from).into_iter())).await;
         }
         let page = logs.read(function, &LogFilter::default()).await.unwrap();
@@ -181,7 +180,7 @@ mod tests {
         let logs = new_logs(None);
         let start = Instant::now();
         let owner = LogOwner::Function(Name::new("default", "loud"));
-        let host = LoggingHost { name: "a".into(), owner, prefixes_lines: false };
+        let host = LoggingHost { name: "a".into(), owner, version: None, prefixes_lines: false };
         logs.collect(&host, written((0..20_000).map(|number| format!("{number:936}")))).await;
         assert!((10..12).contains(&start.elapsed().as_secs()));
         let (kept, _) = texts(&logs, "loud", &LogFilter::default()).await;
@@ -192,7 +191,7 @@ mod tests {
     async fn a_sandboxing_hosts_lines_go_to_their_functions_and_a_cursor_gives_only_new_ones() {
         let logs = new_logs(None);
         let owner = LogOwner::Environment(Name::new("default", "wasm"));
-        let host = LoggingHost { name: "a".into(), owner, prefixes_lines: true };
+        let host = LoggingHost { name: "a".into(), owner, version: None, prefixes_lines: true };
         let lines = ["[default/f] one", "[default/g] two", "[other/f] three", "started"];
         logs.collect(&host, written(lines.into_iter().map(Into::into))).await;
         let filter = LogFilter { environment: "wasm".into(), ..LogFilter::default() };
@@ -201,5 +200,18 @@ mod tests {
 
         logs.collect(&host, written(["[default/f] four".into()].into_iter())).await;
         assert_eq!(texts(&logs, "f", &LogFilter { after, ..filter }).await.0, ["four"]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_functions_lines_include_those_of_its_versions_which_can_be_asked_for_alone() {
+        let logs = new_logs(None);
+        let owner = LogOwner::Environment(Name::new("default", "wasm"));
+        let host = LoggingHost { name: "a".into(), owner, version: None, prefixes_lines: true };
+        let lines =
+            ["[default/f] live", "[default/f:f-v1] one", "[default/f:f-v2] two", "[default/f:f-v3] three"];
+        logs.collect(&host, written(lines.into_iter().map(Into::into))).await;
+        assert_eq!(texts(&logs, "f", &LogFilter::default()).await.0, ["live", "one", "two", "three"]);
+        let filter = LogFilter { version: "f-v1,f-v3".into(), ..LogFilter::default() };
+        assert_eq!(texts(&logs, "f", &filter).await.0, ["one", "three"]);
     }
 }

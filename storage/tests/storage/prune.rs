@@ -2,7 +2,7 @@
 
 use std::{fs::File, time::Duration};
 
-use fissile_resources::{Archive, Package, Resource, Store};
+use fissile_resources::{Archive, FunctionRevision, Package, Resource, Store};
 use fissile_storage::{
     AccessPolicy, ArchiveStore, Credential, Digest, StorageClient, archive_url, http_client, prune,
     prune_forever, routes,
@@ -139,4 +139,24 @@ async fn a_client_that_finds_an_archive_has_a_grace_in_which_to_refer_to_it() {
         StorageClient::new(http, &format!("http://{address}"), Credential::Token("token".into())).unwrap();
     client.check(&found.id()).await.unwrap();
     assert_eq!(platform.prune().await, [forgotten]);
+}
+
+#[tokio::test]
+async fn a_revision_keeps_its_source_and_its_deployment() {
+    let platform = Platform::start().await;
+    let source = put(&platform.archives, "source").await;
+    let deployment = put(&platform.archives, "deployment").await;
+    let unused = put(&platform.archives, "unused").await;
+    let mut revision = FunctionRevision::named("default", "f-r1");
+    let package = revision.spec.package.insert(Default::default());
+    package.source = Archive::from_url(&archive_url(source), "");
+    package.deployment = Archive::from_url(&archive_url(deployment), "");
+    platform.resources.create(&revision).await.unwrap();
+    platform.age_files();
+    assert_eq!(platform.prune().await, [unused]);
+
+    platform.resources.delete::<FunctionRevision>("default", "f-r1").await.unwrap();
+    assert_eq!(platform.prune().await, []);
+    platform.age_files();
+    assert_eq!(platform.prune().await.len(), 2);
 }

@@ -14,6 +14,7 @@ mod sandbox;
 mod triggers;
 mod tutorial;
 mod updates;
+mod versions;
 mod wasm;
 
 use fissile_tests::{Platform, Project, until};

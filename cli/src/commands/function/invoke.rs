@@ -3,7 +3,7 @@
 use std::{io::IsTerminal, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use fissile_resources::{Function, Resource};
+use fissile_resources::Function;
 use reqwest::{
     Response, StatusCode, Url,
     header::{HeaderName, HeaderValue},
@@ -14,6 +14,7 @@ use tokio::time::{Instant, timeout};
 use super::logs::from_pods;
 use crate::{
     arguments::values,
+    commands::target::{Target, TargetFlags},
     json,
     objects::{self, PollBackoff},
     output,
@@ -39,6 +40,8 @@ pub(crate) struct InvokeFlags {
     /// The function's name
     #[arg(long)]
     name: String,
+    #[command(flatten)]
+    target: TargetFlags,
     /// The request's method
     #[arg(long, default_value = "GET", value_parser = values::method)]
     method: String,
@@ -69,7 +72,8 @@ fn parse_header(text: &str) -> Result<(HeaderName, HeaderValue)> {
 impl InvokeFlags {
     pub(super) async fn run(self, platform: &Platform) -> Result<()> {
         let function = objects::read(platform, &self.name).await?;
-        let call = self.call_and_print(platform, &function);
+        let target = self.target.resolve(platform, &self.name).await?;
+        let call = self.call_and_print(platform, &function, &target);
 
         // A timeout of 0 means none.
         let Some(limit) = self.timeout.filter(|limit| !limit.is_zero()) else { return call.await };
@@ -79,10 +83,10 @@ impl InvokeFlags {
         }
     }
 
-    async fn call_and_print(&self, platform: &Platform, function: &Function) -> Result<()> {
-        let mut response = self.send(platform, function).await?;
+    async fn call_and_print(&self, platform: &Platform, function: &Function, target: &Target) -> Result<()> {
+        let mut response = self.send(platform, target).await?;
         if response.status() >= StatusCode::BAD_REQUEST {
-            return Err(explain_failure(platform, function, response).await);
+            return Err(explain_failure(platform, function, target, response).await);
         }
 
         let mut ends_with_newline = true;
@@ -98,9 +102,9 @@ impl InvokeFlags {
     }
 
     /// Sends the request, and again for as long as the router may not have learnt of the function.
-    async fn send(&self, platform: &Platform, function: &Function) -> Result<Response> {
+    async fn send(&self, platform: &Platform, target: &Target) -> Result<Response> {
         let InternalRouter { url: router_url, signing_key } = platform.internal_router().await?;
-        let url = self.url(&router_url, function)?;
+        let url = self.url(&router_url, &platform.namespace, &target.qualified_name)?;
         let body = self.body.clone().unwrap_or_default();
 
         let client = direct_client()?;
@@ -123,10 +127,10 @@ impl InvokeFlags {
         }
     }
 
-    fn url(&self, router_url: &str, function: &Function) -> Result<Url> {
-        let function_url = match function.namespace() {
-            "default" => format!("{router_url}/fission-function/{}", function.name()),
-            namespace => format!("{router_url}/fission-function/{namespace}/{}", function.name()),
+    fn url(&self, router_url: &str, namespace: &str, name: &str) -> Result<Url> {
+        let function_url = match namespace {
+            "default" => format!("{router_url}/fission-function/{name}"),
+            namespace => format!("{router_url}/fission-function/{namespace}/{name}"),
         };
         let mut url = Url::parse(&function_url).with_context(|| format!("{router_url:?} is not a URL"))?;
 
@@ -148,13 +152,21 @@ impl InvokeFlags {
 }
 
 /// Says who refused the request or failed, and why.
-async fn explain_failure(platform: &Platform, function: &Function, response: Response) -> anyhow::Error {
-    let name = function.name();
+async fn explain_failure(
+    platform: &Platform,
+    function: &Function,
+    target: &Target,
+    response: Response,
+) -> anyhow::Error {
+    let name = &target.qualified_name;
     let status = response.status();
     let is_miss = response.headers().contains_key(ROUTE_MISS_HEADER);
     let is_from_platform = response.headers().contains_key(COMPONENT_HEADER);
     let body = read_start_of_body(response).await;
 
+    if is_miss && !target.versions.is_empty() {
+        return anyhow!("the router doesn't know '{name}'; an alias serves only once its version has loaded");
+    }
     if is_miss {
         return anyhow!("the router doesn't know function '{name}'; run `fissile check`");
     }
@@ -172,7 +184,7 @@ async fn explain_failure(platform: &Platform, function: &Function, response: Res
     }
     // The cause of a crash is usually in the log and not in the reply.
     if status.is_server_error()
-        && let Ok(lines) = from_pods::last_lines(platform, function).await
+        && let Ok(lines) = from_pods::last_lines(platform, function, &target.versions).await
         && !lines.is_empty()
     {
         text += &format!("\n\nIts last output:\n{}", lines.join("\n"));

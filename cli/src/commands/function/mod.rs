@@ -11,13 +11,14 @@ mod invoke;
 mod logs;
 mod table;
 mod update;
+mod versions;
 
 use anyhow::{Result, ensure};
 use clap::Subcommand;
 use fissile_resources::{Function, Kind, Package};
 
 use self::container::ContainerFlags;
-use super::{pods, resource};
+use super::{pods, resource, target::TargetFlags};
 use crate::{
     archives::transfer,
     arguments::flags::{DeleteFlags, Destination, GetFlags, ListFlags, WaitFlags},
@@ -52,7 +53,18 @@ pub(crate) enum FunctionCommand {
     Log(logs::LogFlags),
     /// List a function's instances
     #[command(visible_aliases = ["pod", "po"])]
-    Pods(GetFlags),
+    Pods {
+        #[command(flatten)]
+        flags: GetFlags,
+        #[command(flatten)]
+        target: TargetFlags,
+    },
+    /// Publish a function's present code and settings as a version, which never changes
+    Publish(versions::PublishFlags),
+    /// List a function's published versions, oldest first
+    Versions(versions::ListVersionsFlags),
+    /// Delete a function's old versions, except those that an alias, a trigger or a canary needs
+    GcVersions(versions::CollectFlags),
     /// Create a function from an image that serves HTTP
     #[command(visible_alias = "runc", after_help = container::EXAMPLES)]
     RunContainer {
@@ -80,11 +92,16 @@ impl FunctionCommand {
             Self::List(flags) => resource::list::<Function>(context, &flags).await,
             Self::Test(flags) => flags.run(context.platform().await?).await,
             Self::Log(flags) => logs::run(context, &flags).await,
-            Self::Pods(flags) => {
+            Self::Pods { flags, target } => {
+                let platform = context.platform().await?;
                 let function = resource::read(context, &flags.name).await?;
-                let pods = pods::of_function(context.platform().await?, &function).await?;
+                let target = target.resolve(platform, &flags.name).await?;
+                let pods = pods::of_versions(platform, &function, &target.versions).await?;
                 pods::print(pods, flags.output.format)
             }
+            Self::Publish(flags) => flags.run(context.platform_for_writing().await?).await,
+            Self::Versions(flags) => flags.run(context.platform().await?).await,
+            Self::GcVersions(flags) => flags.run(context.platform_for_writing().await?).await,
             Self::RunContainer { destination, flags } => {
                 container::create(context, flags, &destination).await
             }

@@ -4,9 +4,10 @@ pub(super) mod operations;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand};
-use fissile_resources::{Archive, BuildStatus, Kind, Package, Resource};
+use fissile_control::versions::owning_version;
+use fissile_resources::{Archive, BuildStatus, Function, Kind, Package, Resource};
 
 use self::operations::{WaitForBuildFlag, list_functions, users_of};
 use super::{
@@ -66,7 +67,7 @@ pub(crate) enum PackageCommand {
         /// The package's name
         #[arg(long, required_unless_present = "orphan", conflicts_with = "orphan")]
         name: Option<String>,
-        /// Delete every package that no function uses
+        /// Delete every package that no function or version uses
         #[arg(long)]
         orphan: bool,
         /// Delete it even if functions use it
@@ -78,7 +79,7 @@ pub(crate) enum PackageCommand {
     },
     /// List packages, newest first
     List {
-        /// Only those that no function uses
+        /// Only those that no function or version uses
         #[arg(long)]
         orphan: bool,
         /// Only those with this build status
@@ -140,6 +141,7 @@ impl PackageCommand {
                 );
                 let platform = context.platform_for_writing().await?;
                 let stored = objects::read(platform, &name).await?;
+                refuse_if_published(&stored)?;
                 operations::update(platform, &stored, &env, &code, force).await?;
                 say!("Package '{name}' updated");
                 wait_for_build.follow_if_set(platform, &name).await
@@ -164,13 +166,38 @@ impl PackageCommand {
     }
 }
 
+/// Fails for a version's copy of its code, which only goes with the version.
+pub(super) fn refuse_if_published(package: &Package) -> Result<()> {
+    if let Some(version) = owning_version(package) {
+        bail!(
+            "package '{}' holds the code of version '{}', which never changes; `fissile function gc-versions` \
+             deletes old versions with their packages",
+            package.name(),
+            version.name
+        );
+    }
+    Ok(())
+}
+
+fn is_orphan(package: &Package, functions: &[Function]) -> bool {
+    owning_version(package).is_none() && users_of(package, functions).is_empty()
+}
+
 async fn delete(context: &Context, flags: &DeleteFlags, force: bool) -> Result<()> {
     let platform = context.platform().await?;
     let name = &flags.name;
-    if !force && let Some(package) = platform.store.find(&platform.namespace, name).await? {
-        let functions = list_functions(platform).await?;
-        let users = users_of(&package, &functions).join(", ");
-        ensure!(users.is_empty(), "package '{name}' is used by {users}; --force deletes it anyway");
+    // A package that doesn't parse can still be deleted with --force.
+    let package = match platform.store.find(&platform.namespace, name).await {
+        Err(fissile_resources::Error::Invalid { .. }) if force => None,
+        found => found?,
+    };
+    if let Some(package) = package {
+        refuse_if_published(&package)?;
+        if !force {
+            let functions = list_functions(platform).await?;
+            let users = users_of(&package, &functions).join(", ");
+            ensure!(users.is_empty(), "package '{name}' is used by {users}; --force deletes it anyway");
+        }
     }
     resource::delete::<Package>(context, flags).await
 }
@@ -180,7 +207,7 @@ async fn delete_orphans(context: &Context) -> Result<()> {
     let packages = platform.store.list::<Package>(&platform.namespace_query()).await?;
     let functions = list_functions(platform).await?;
     for package in packages {
-        if users_of(&package, &functions).is_empty() {
+        if is_orphan(&package, &functions) {
             let flags = DeleteFlags { name: package.name().into(), ignore_not_found: true };
             resource::delete::<Package>(context, &flags).await?;
         }
@@ -197,7 +224,7 @@ async fn list_packages(
     let mut packages = resource::select::<Package>(context, flags).await?;
     if only_orphans {
         let functions = resource::select(context, flags).await?;
-        packages.retain(|package| users_of(package, &functions).is_empty());
+        packages.retain(|package| is_orphan(package, &functions));
     }
     if let Some(status) = only_status {
         packages.retain(|package| package.build_status().as_str() == status);
@@ -226,6 +253,7 @@ async fn download(context: &Context, flags: &DownloadFlags, archive: &Archive, r
 async fn rebuild(context: &Context, name: &str, wait_for_build: &WaitForBuildFlag) -> Result<()> {
     let platform = context.platform_for_writing().await?;
     let package: Package = objects::read(platform, name).await?;
+    refuse_if_published(&package)?;
     ensure!(!package.spec.source.is_empty(), "package '{name}' has no source to build");
 
     let request_build = |package: &mut Package| builds::reset_status(package, BuildStatus::Pending);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use fissile_executor::process::{HostInfo, Phase, Processes};
-use fissile_resources::{Environment, Resource};
+use fissile_resources::{Environment, Function, Resource};
 use futures_util::stream::BoxStream;
 
 use super::pods::{LocalPod, PodSource};
@@ -85,6 +85,9 @@ fn labels(host: &HostInfo) -> BTreeMap<String, String> {
             set("functionNamespace", function.namespace());
             set("functionUid", function.uid());
             set("fission.io/function-generation", &function.generation().to_string());
+            if let Some((_function, version)) = workload.name.name.split_once(':') {
+                set(Function::VERSION_LABEL, version);
+            }
             if host.phase == Phase::Ready {
                 set("fission.io/served", "true");
             }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use jiff::Timestamp;
 
-use crate::output;
+use crate::{commands::target::TargetFlags, output};
 
 pub(super) const DEFAULT_COUNT: u32 = 20;
 
@@ -18,6 +18,8 @@ pub(crate) struct LogFlags {
     /// The function's name
     #[arg(long)]
     pub(super) name: String,
+    #[command(flatten)]
+    pub(super) target: TargetFlags,
     /// Keep printing, from new instances too
     #[arg(short, long)]
     pub(super) follow: bool,

@@ -30,6 +30,8 @@ pub(super) struct DaemonLog<'a> {
     namespace: &'a str,
     /// `None` if the function could not be read.
     environment: Option<String>,
+    /// Empty for the function with all its versions.
+    versions: &'a [String],
     /// Where the last page ended. `None` before the first.
     cursor: Option<i64>,
 }
@@ -40,9 +42,11 @@ impl<'a> DaemonLog<'a> {
         platform: &'a Platform,
         flags: &'a LogFlags,
         environment: Option<String>,
+        versions: &'a [String],
     ) -> Result<(Self, Vec<LogLine>)> {
         let daemon = DaemonClient::connect(platform).await?;
-        let mut log = Self { daemon, flags, namespace: &platform.namespace, environment, cursor: None };
+        let mut log =
+            Self { daemon, flags, namespace: &platform.namespace, environment, versions, cursor: None };
         let past_lines = log.next_page().await?;
         Ok((log, past_lines))
     }
@@ -66,6 +70,7 @@ impl<'a> DaemonLog<'a> {
         let query = [
             ("namespace", Some(self.namespace.to_owned())),
             ("environment", self.environment.clone()),
+            ("version", (!self.versions.is_empty()).then(|| self.versions.join(","))),
             ("instance", flags.pod.clone()),
             ("since", flags.since.map(in_microseconds)),
             ("until", flags.until.map(in_microseconds)),

@@ -28,24 +28,29 @@ struct ContainerLog {
     container: String,
     /// A restart ends a log and begins another.
     restart_count: u64,
-    /// In a pod that several functions share, what this function's lines start with. Otherwise empty.
-    line_prefix: String,
+    /// In a pod that several functions share, the `namespace/name` in the brackets that start this
+    /// function's lines. There, a version's name follows it after a colon.
+    line_owner: Option<String>,
+    /// In such a pod, the versions whose lines are wanted. Empty for the function with all its versions.
+    versions: Vec<String>,
 }
 
 impl ContainerLog {
-    fn of(pod: &Value, function: &Function) -> Self {
+    fn of(pod: &Value, function: &Function, versions: &[String]) -> Self {
         let container = json::text(&function_container(pod)["name"]);
         let statuses = json::items(&pod["status"]["containerStatuses"]);
         let status = statuses.iter().find(|status| status["name"] == container);
         let restart_count = status.and_then(|status| status["restartCount"].as_u64()).unwrap_or(0);
 
         let is_shared = pod["metadata"]["labels"][Environment::SANDBOXED] == "true";
-        let line_prefix = if is_shared {
-            format!("[{}/{}] ", function.namespace(), function.name())
-        } else {
-            String::new()
-        };
-        Self { pod: json::text(&pod["metadata"]["name"]), container, restart_count, line_prefix }
+        let line_owner = is_shared.then(|| format!("{}/{}", function.namespace(), function.name()));
+        Self {
+            pod: json::text(&pod["metadata"]["name"]),
+            container,
+            restart_count,
+            line_owner,
+            versions: versions.to_vec(),
+        }
     }
 
     /// The function's lines in it.
@@ -74,14 +79,22 @@ impl ContainerLog {
             time = Some(timestamp);
             text = rest;
         }
-        let text = text.strip_prefix(&self.line_prefix)?;
+        if let Some(owner) = &self.line_owner {
+            let (writer, rest) = text.strip_prefix('[')?.split_once("] ")?;
+            let (function, version) = writer.split_once(':').unwrap_or((writer, ""));
+            let is_of_version = self.versions.is_empty() || self.versions.iter().any(|it| it == version);
+            if function != owner || !is_of_version {
+                return None;
+            }
+            text = rest;
+        }
         Some(LogLine { time, pod: self.pod.clone(), text: text.to_owned() })
     }
 
     /// At least its last `limit` lines, or all of them.
     async fn read_past(&self, platform: &Platform, limit: Option<u32>) -> Result<Vec<LogLine>> {
         // The last lines of a shared pod may be those of other functions, so its log is read whole.
-        let tail_lines = if self.line_prefix.is_empty() { limit.map(i64::from) } else { None };
+        let tail_lines = if self.line_owner.is_none() { limit.map(i64::from) } else { None };
         let lines = self.open(platform, LogParams { tail_lines, ..LogParams::default() }).await?;
         Ok(lines.collect().await)
     }
@@ -101,14 +114,15 @@ fn lossy_lines(reader: impl AsyncBufRead) -> impl Stream<Item = String> {
 async fn find_logs(
     platform: &Platform,
     function: &Function,
+    versions: &[String],
     only_pod: Option<&str>,
 ) -> Result<Vec<ContainerLog>> {
     let mut logs = Vec::new();
-    for pod in pods::of_function(platform, function).await? {
+    for pod in pods::of_versions(platform, function, versions).await? {
         let has_started = pod["status"]["phase"] != "Pending";
         let is_wanted = only_pod.is_none_or(|name| pod["metadata"]["name"] == name);
         if has_started && is_wanted {
-            logs.push(ContainerLog::of(&pod, function));
+            logs.push(ContainerLog::of(&pod, function, versions));
         }
     }
     Ok(logs)
@@ -128,15 +142,24 @@ fn keep_last(lines: &mut Vec<LogLine>, count: u32) {
 }
 
 /// What the function has printed last, for the message about a failed call.
-pub(crate) async fn last_lines(platform: &Platform, function: &Function) -> Result<Vec<String>> {
-    let logs = find_logs(platform, function, None).await?;
+pub(crate) async fn last_lines(
+    platform: &Platform,
+    function: &Function,
+    versions: &[String],
+) -> Result<Vec<String>> {
+    let logs = find_logs(platform, function, versions, None).await?;
     let mut lines = read_merged(platform, &logs, Some(DEFAULT_COUNT)).await?;
     keep_last(&mut lines, DEFAULT_COUNT);
     Ok(lines.into_iter().map(|line| line.text).collect())
 }
 
-pub(super) async fn show(flags: &LogFlags, platform: &Platform, function: &Function) -> Result<()> {
-    let logs = find_logs(platform, function, flags.pod.as_deref()).await?;
+pub(super) async fn show(
+    flags: &LogFlags,
+    platform: &Platform,
+    function: &Function,
+    versions: &[String],
+) -> Result<()> {
+    let logs = find_logs(platform, function, versions, flags.pod.as_deref()).await?;
     if logs.is_empty() {
         match &flags.pod {
             Some(pod) => bail!("function '{}' has no instance '{pod}'", flags.name),
@@ -165,7 +188,7 @@ pub(super) async fn show(flags: &LogFlags, platform: &Platform, function: &Funct
     flags.print_past(lines)?;
 
     if flags.follow {
-        follow(flags, platform, function, newest_time).await?;
+        follow(flags, platform, function, versions, newest_time).await?;
     }
     Ok(())
 }
@@ -175,6 +198,7 @@ async fn follow(
     flags: &LogFlags,
     platform: &Platform,
     function: &Function,
+    versions: &[String],
     after: Option<Timestamp>,
 ) -> Result<()> {
     let mut followed_logs = HashSet::new();
@@ -192,7 +216,7 @@ async fn follow(
                 }
             }
             _ = discovery.tick() => {
-                let found = find_logs(platform, function, flags.pod.as_deref()).await?;
+                let found = find_logs(platform, function, versions, flags.pod.as_deref()).await?;
                 let current_logs: HashSet<ContainerLog> = found.into_iter().collect();
                 for log in current_logs.difference(&followed_logs) {
                     let params = LogParams { follow: true, since_time, ..LogParams::default() };

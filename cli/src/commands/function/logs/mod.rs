@@ -20,20 +20,21 @@ pub(super) async fn run(context: &Context, flags: &LogFlags) -> Result<()> {
         "InfluxDB can't be followed; leave out --dbtype to follow the daemon"
     );
     let platform = context.platform().await?;
+    let versions = flags.target.resolve(platform, &flags.name).await?.versions;
 
     // The daemon has the logs of a deleted function too, so a failure here is not an error yet.
     let function = objects::read::<Function>(platform, &flags.name).await;
     if flags.source == Some(LogSource::Kubernetes) {
-        return from_pods::show(flags, platform, &function?).await;
+        return from_pods::show(flags, platform, &function?, &versions).await;
     }
 
     let environment = function.as_ref().ok().map(|function| function.spec.environment.name.clone());
-    let (daemon_log, past_lines) = match DaemonLog::open(platform, flags, environment).await {
+    let (daemon_log, past_lines) = match DaemonLog::open(platform, flags, environment, &versions).await {
         Ok(opened) => opened,
         Err(error) if flags.source.is_some() => return Err(error),
         Err(error) => {
             note!("Showing only the instances that exist now, since the daemon can't be asked: {error:#}");
-            return from_pods::show(flags, platform, &function?).await;
+            return from_pods::show(flags, platform, &function?, &versions).await;
         }
     };
 
