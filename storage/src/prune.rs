@@ -64,7 +64,7 @@ pub async fn archive_users(resources: &Store, digest: Digest) -> Result<Vec<Stri
 }
 
 /// Removes this resource store's archives that have had no upload, [renewal](ArchiveStore::renew), package
-/// or revision for `grace`, and returns them. Removes nothing unless every package and revision could be read.
+/// or revision for `grace`, and returns them. Removes nothing unless all of both kinds could be read.
 ///
 /// An archive's grace period starts at the first call that finds the last of those gone.
 pub async fn prune(

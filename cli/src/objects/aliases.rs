@@ -32,7 +32,8 @@ pub(crate) async fn read_version(platform: &Platform, function: &str, text: &str
         return Ok(version);
     }
     bail!(
-        "function '{function}' has no version '{name}'; `fissile function versions --name {function}` lists them"
+        "function '{function}' has no version '{name}'; \
+         `fissile function versions --name {function}` lists them"
     )
 }
 
@@ -72,7 +73,8 @@ pub(crate) async fn find_if_exists(
     if aliases.len() > 1 {
         let functions: Vec<_> = aliases.iter().map(|alias| alias.spec.function_name.as_str()).collect();
         bail!(
-            "the name '{name}' is ambiguous: functions {} each have such an alias; choose one with --function",
+            "the name '{name}' is ambiguous: functions {} each have such an alias; \
+             choose one with --function",
             functions.join(", ")
         );
     }

@@ -84,7 +84,7 @@ async fn restore_package_copies(store: &Store, state: &FunctionState<'_>) -> Res
             continue;
         };
         if !package_copy::restore(store, &stored).await? {
-            tracing::warn!(version = %Name::of(version), "its package is missing, and its code is nowhere else");
+            tracing::warn!(version = %Name::of(version), "its package is gone, and so is its code");
         }
     }
     Ok(())

@@ -170,8 +170,8 @@ impl PackageCommand {
 pub(super) fn refuse_if_published(package: &Package) -> Result<()> {
     if let Some(version) = owning_version(package) {
         bail!(
-            "package '{}' holds the code of version '{}', which never changes; `fissile function gc-versions` \
-             deletes old versions with their packages",
+            "package '{}' holds the code of version '{}', which never changes; \
+             `fissile function gc-versions` deletes old versions with their packages",
             package.name(),
             version.name
         );

@@ -45,7 +45,7 @@ async fn a_large_folder_goes_through_the_store_with_its_modes_and_links() {
         .ok(&format!("fn create --name g --env sh --entry run --deploy {}", url.trim_start_matches("URL:")))
         .await;
     assert_eq!(platform.ok("fn test --name g").await, "ran\n");
-    platform.ok(&format!("archive delete --id {id}")).await;
+    platform.ok(&format!("archive delete --force --id {id}")).await;
     assert_has(&platform.fails("pkg getdeploy --name p").await, &["not in the store"]);
 }
 
