@@ -9,6 +9,7 @@ from pathlib import Path
 
 import bursts
 import cold
+import deploys
 import fleet
 import held
 import local_trace
@@ -36,6 +37,7 @@ def main() -> None:
         "overload": held.overload,
         "cold": cold.run,
         "bursts": lambda stage: bursts.run(stage, args.rounds),
+        "deploys": lambda stage: deploys.run(stage, args.rounds),
         "trace": lambda stage: local_trace.run(stage, schedule, args.waits_chart),
         "fleet": fleet.run,
     }

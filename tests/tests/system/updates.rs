@@ -1,9 +1,11 @@
 //! Changes to a function while it is being called.
 
-use fissile_tests::{Load, assert_has};
+use fissile_tests::{Load, Platform, assert_has, until};
 use reqwest::Method;
+use serde_json::Value;
+use tokio::net::TcpListener;
 
-use crate::with_shell;
+use crate::{body, with_shell};
 
 const SHOW: &str = "cat $FISSION_SECRETS_DIR/default/key/value";
 
@@ -61,4 +63,99 @@ async fn a_local_apply_warns_of_what_only_pods_act_on() {
     let warnings = platform.run("spec apply").await.stderr;
     assert_has(&warnings, &["spec.resources", "no effect on the local platform"]);
     assert_eq!(warnings.matches("Warning").count(), 1, "{warnings}");
+}
+
+/// Python that runs `prelude` as it is imported, and answers with `text`.
+fn python(prelude: &str, text: &str) -> String {
+    format!("import time\n{prelude}\ndef main():\n    time.sleep(0.02)\n    return {text:?}\n")
+}
+
+async fn with_python(flags: &str) -> Platform {
+    let platform = Platform::start().await;
+    platform.ok("env create --name py --image fission/python-env --poolsize 2").await;
+    platform.write("f.py", python("", "one"));
+    platform
+        .ok(&format!(
+            "fn create --name f --env py --code f.py --url /f --method POST --method GET --wait {flags}"
+        ))
+        .await;
+    platform.serves("/f", "one").await;
+    platform
+}
+
+async fn condition(platform: &Platform, type_: &str) -> Value {
+    let function = platform.json("fn getmeta --name f -o json").await;
+    let mut conditions = function["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.find(|condition| condition["type"] == type_).cloned().unwrap_or_default()
+}
+
+#[tokio::test]
+async fn a_broken_update_fails_no_request_even_after_a_crash_of_the_daemon() {
+    let mut platform = with_python("").await;
+    let load = Load::start(platform.request(Method::POST, "/f"), 3);
+    platform.write("f.py", python("import nosuchmodule", "two"));
+    let error = platform.fails("fn update --name f --code f.py --wait").await;
+    assert_has(&error, &["nosuchmodule", "revision 1 keeps serving"]);
+    load.sees(10, "one").await;
+    load.finish().await;
+
+    platform.restart().await;
+    assert_eq!(body(&platform, "/f").await, "one");
+    assert_has(&platform.fails("fn wait --name f").await, &["nosuchmodule"]);
+    assert_eq!(condition(&platform, "Ready").await["status"], "True");
+
+    platform.write("f.py", python("", "three"));
+    platform.ok("fn update --name f --code f.py --wait").await;
+    assert_eq!(condition(&platform, "UpToDate").await["message"], "revision 2 serves");
+    platform.serves("/f", "three").await;
+}
+
+#[tokio::test]
+async fn the_old_code_serves_for_as_long_as_the_new_takes_to_load() {
+    let platform = with_python("--requestsperpod 4").await;
+    // The import lasts until the test answers this connection.
+    let gate = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = gate.local_addr().unwrap().port();
+    let prelude = format!("import socket\nsocket.create_connection(('127.0.0.1', {port})).recv(1)");
+    let load = Load::start(platform.request(Method::POST, "/f"), 2);
+    platform.write("f.py", python(&prelude, "two"));
+    platform.ok("fn update --name f --code f.py").await;
+
+    let (importing, _) = gate.accept().await.unwrap();
+    load.sees(20, "one").await;
+    assert_eq!(condition(&platform, "UpToDate").await["reason"], "Loading");
+    drop(importing);
+    load.sees(5, "two").await;
+    load.finish().await;
+}
+
+#[tokio::test]
+async fn provisioned_instances_start_without_a_request_and_outlast_the_idle_timeout() {
+    let platform = with_python("--idletimeout 1 --provisioned-concurrency 3").await;
+    let becomes = async |reason: &str| {
+        until(reason, async || {
+            let condition = condition(&platform, "Provisioned").await;
+            if condition["reason"] == reason { Ok(condition) } else { Err(condition) }
+        })
+        .await
+    };
+    assert_eq!(becomes("ProvisionedSatisfied").await["message"], "3 of 3 instances are warm");
+
+    let window = "'name=always;start=* * * * *;duration=1h;target=5'";
+    platform
+        .ok(&format!(
+            "fn update --name f --concurrency 4 --provisioned-concurrency 0 --provisioned-schedule {window}"
+        ))
+        .await;
+    becomes("ProvisionedClamped").await;
+    let instances = async |expected: Value| {
+        until("the instances", async || {
+            let found = platform.json("fn getmeta --name f -o json").await["status"]["instances"].clone();
+            if found == expected { Ok(()) } else { Err(found) }
+        })
+        .await;
+    };
+    instances(4.into()).await;
+    platform.ok("fn update --name f --provisioned-concurrency 0").await;
+    instances(Value::Null).await;
 }

@@ -78,7 +78,7 @@ fn updates_fail_no_request_and_never_flip_back() {
     world.send(1, &sleeping(3000));
     world.send(8, &looping(sleeping(30)));
     // The second update comes while the first is loading.
-    for (pause, code) in [(1000, "two"), (3, "three"), (1000, "four")] {
+    for (pause, code) in [(1000, "two"), (3, "three"), (1500, "four")] {
         world.run(ms(pause));
         world.package(code);
     }

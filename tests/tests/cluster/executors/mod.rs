@@ -3,6 +3,7 @@
 mod deployments;
 mod faults;
 mod pools;
+mod revisions;
 mod scaling;
 mod surroundings;
 

@@ -101,3 +101,44 @@ async fn python_streams_outlive_the_timeouts() {
 async fn node_streams_outlive_the_timeouts() {
     streams_outlive_the_timeouts("fission/node-env", NODE_CHAT, NODE_EVENTS).await;
 }
+
+const ENDLESS_EVENTS: &str = "\
+import flask, time
+def main():
+    def events():
+        while True:
+            yield 'data: tick\\n\\n'
+            time.sleep(0.2)
+    return flask.Response(events(), mimetype='text/event-stream')
+";
+
+#[tokio::test]
+async fn streams_outlive_an_update_and_end_with_a_proper_close() {
+    const STREAM_DRAIN: Duration = Duration::from_secs(10);
+    let platform = Platform::start().await;
+    platform.ok("env create --name e --image fission/python-env --poolsize 2").await;
+    for (name, code) in [("chat", PYTHON_CHAT), ("events", ENDLESS_EVENTS)] {
+        platform.write(name, code);
+        let limits = format!("--fntimeout 1 --annotation fissile/stream-drain={}s", STREAM_DRAIN.as_secs());
+        platform
+            .ok(&format!("fn create --name {name} --env e --code {name} --url /{name} {limits} --wait"))
+            .await;
+    }
+    let mut socket = join(&platform).await;
+    let events = tokio::spawn(platform.request(Method::GET, "/events").send().await.unwrap().text());
+
+    let before_updates = tokio::time::Instant::now();
+    platform.write("new.py", "def main():\n    return 'new'\n");
+    for name in ["chat", "events"] {
+        platform.ok(&format!("fn update --name {name} --code new.py")).await;
+        platform.serves(&format!("/{name}"), "new").await;
+    }
+
+    // The frame is a close, with the code 1001, "going away".
+    let mut close = [0; 4];
+    tokio::time::timeout(fissile_tests::DEADLINE, socket.read_exact(&mut close)).await.unwrap().unwrap();
+    assert_eq!((close[0], &close[2..]), (0x88, &1001_u16.to_be_bytes()[..]));
+    assert!(before_updates.elapsed() >= STREAM_DRAIN);
+    let events = events.await.unwrap().expect("the event stream was cut");
+    assert!(events.ends_with("data: tick\n\n") && events.matches("tick").count() > 20);
+}
