@@ -10,6 +10,7 @@ pub(crate) mod aliases;
 pub(crate) mod builds;
 pub(crate) mod conditions;
 mod polling;
+pub(crate) mod rollouts;
 pub(crate) mod route_conflicts;
 
 pub(crate) use self::{

@@ -5,6 +5,7 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
 const FIRST_DELAY: Duration = Duration::from_millis(10);
+const QUICK_FIRST_DELAY: Duration = Duration::from_millis(2);
 const MAX_DELAY: Duration = Duration::from_millis(250);
 const GROWTH: f32 = 1.5;
 
@@ -15,8 +16,17 @@ pub(crate) struct PollBackoff {
 
 impl PollBackoff {
     pub(crate) fn new() -> Self {
+        Self::starting_at(FIRST_DELAY)
+    }
+
+    /// For what may take only a few milliseconds.
+    pub(crate) fn quick() -> Self {
+        Self::starting_at(QUICK_FIRST_DELAY)
+    }
+
+    fn starting_at(first_delay: Duration) -> Self {
         let builder = ExponentialBuilder::new()
-            .with_min_delay(FIRST_DELAY)
+            .with_min_delay(first_delay)
             .with_max_delay(MAX_DELAY)
             .with_factor(GROWTH)
             .without_max_times();
