@@ -92,7 +92,7 @@ pub(crate) async fn wait_until_serving(
     let start = Instant::now();
     let mut backoff = PollBackoff::new();
     loop {
-        let current: FunctionAlias = access::read(platform, alias.name()).await?;
+        let current: FunctionAlias = platform.store.get(alias.namespace(), alias.name()).await?;
         let ready = Condition::find(&current.status.conditions, "Ready");
         // An alias that has just been created may not know its generation.
         let generation = alias.generation().max(1);
