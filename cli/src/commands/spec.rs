@@ -9,7 +9,7 @@ use crate::{
     arguments::{flags::OutputFlag, values},
     json,
     objects::conditions,
-    output::{self, Format},
+    output::{self, Format, QuietExit},
     platform::{Context, Platform},
     specs::{
         Applier, ApplyOptions, Change, ChangeReport, Findings, Placement, SpecDirectory, Specs, checks,
@@ -24,7 +24,18 @@ const APPLY_EXAMPLES: &str = "\
 Examples:
   fissile spec apply --wait
   fissile spec apply --delete --dry-run
+  fissile spec apply --values prod.yaml --set release=1.4
   fissile spec apply --watch";
+
+const DIFF_HELP: &str = "\
+The exit status is 0 if nothing would change, 1 if something would, and 2 after an error.
+
+Example:
+  fissile spec diff --delete --values prod.yaml";
+
+/// The exit statuses of `spec diff`, which are those of `diff` and `kubectl diff`.
+const DIFFERENCES_STATUS: u8 = 1;
+const DIFF_ERROR_STATUS: u8 = 2;
 
 #[derive(Subcommand)]
 pub(crate) enum SpecCommand {
@@ -56,6 +67,9 @@ pub(crate) enum SpecCommand {
     },
     /// Create and update objects to match the specs
     Apply(ApplyFlags),
+    /// Show what `spec apply` would change, as a diff of each object
+    #[command(after_help = DIFF_HELP)]
+    Diff(PlanFlags),
     /// List the objects that the specs have made
     List {
         #[command(flatten)]
@@ -79,26 +93,14 @@ pub(crate) enum SpecCommand {
     },
 }
 
+// The flags that decide what an apply writes. A doc comment here would become the commands' help.
 #[derive(Args)]
-#[command(after_help = APPLY_EXAMPLES)]
-pub(crate) struct ApplyFlags {
+pub(crate) struct PlanFlags {
     #[command(flatten)]
     directory: SpecDirectory,
     /// Delete what these specs made earlier and no longer hold
     #[arg(long)]
     delete: bool,
-    /// Show the builds' logs until they end, and fail if one does
-    #[arg(long)]
-    wait: bool,
-    /// How long --wait waits
-    #[arg(long, value_parser = values::duration, default_value = "1h")]
-    timeout: Duration,
-    /// Apply again whenever a spec or a source file changes
-    #[arg(long, conflicts_with = "dry_run")]
-    watch: bool,
-    /// Only show what would change
-    #[arg(long)]
-    dry_run: bool,
     /// Fail on a warning too
     #[arg(long)]
     strict: bool,
@@ -111,6 +113,34 @@ pub(crate) struct ApplyFlags {
     /// Label each object with the last commit that changed its file
     #[arg(long = "commitlabel")]
     commit_label: bool,
+}
+
+impl PlanFlags {
+    fn into_applier(self, platform: &Platform, wait_limit: Option<Duration>) -> Applier<'_> {
+        let Self { directory, delete, strict, allow_conflicts, force_namespace, commit_label } = self;
+        let options =
+            ApplyOptions { delete, wait_limit, strict, allow_conflicts, force_namespace, commit_label };
+        Applier { platform, directory, options }
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = APPLY_EXAMPLES)]
+pub(crate) struct ApplyFlags {
+    #[command(flatten)]
+    plan: PlanFlags,
+    /// Show the builds' logs, load every function, and fail if a build, a load or an alias does
+    #[arg(long)]
+    wait: bool,
+    /// How long --wait waits
+    #[arg(long, value_parser = values::duration, default_value = "1h")]
+    timeout: Duration,
+    /// Apply again whenever a spec, a values file or a source file changes
+    #[arg(long, conflicts_with = "dry_run")]
+    watch: bool,
+    /// Only show what would change
+    #[arg(long)]
+    dry_run: bool,
     /// Fission's way to skip validation, which always runs here
     #[arg(long, hide = true, num_args = 0..=1, default_missing_value = "true")]
     validation: Option<bool>,
@@ -122,6 +152,7 @@ impl SpecCommand {
             Self::Init { directory, name, uid } => scaffold::init(&directory, name, uid),
             Self::Validate { directory, strict, .. } => validate(context, &directory, strict),
             Self::Apply(flags) => apply(context, flags).await,
+            Self::Diff(flags) => with_diff_status(diff(context, flags).await),
             Self::List { directory, uid, output } => list(context, &directory, uid, output.format).await,
             Self::Destroy { directory, force, force_namespace } => {
                 let platform = context.platform_for_writing().await?;
@@ -160,18 +191,34 @@ async fn apply(context: &Context, flags: ApplyFlags) -> Result<()> {
     }
     let platform =
         if flags.dry_run { context.platform().await? } else { context.platform_for_writing().await? };
-    let options = ApplyOptions {
-        delete: flags.delete,
-        build_timeout: flags.wait.then_some(flags.timeout),
-        dry_run: flags.dry_run,
-        strict: flags.strict,
-        allow_conflicts: flags.allow_conflicts,
-        force_namespace: flags.force_namespace,
-        commit_label: flags.commit_label,
-    };
+    let applier = flags.plan.into_applier(platform, flags.wait.then_some(flags.timeout));
+    if flags.dry_run {
+        applier.dry_run().await
+    } else if flags.watch {
+        watch::keep_applying(&applier).await
+    } else {
+        applier.apply_once().await
+    }
+}
 
-    let applier = Applier { platform, directory: flags.directory, options };
-    if flags.watch { watch::keep_applying(&applier).await } else { applier.apply_once().await }
+/// Returns whether an apply would change anything.
+async fn diff(context: &Context, flags: PlanFlags) -> Result<bool> {
+    let platform = context.platform().await?;
+    flags.into_applier(platform, None).diff().await
+}
+
+fn with_diff_status(has_differences: Result<bool>) -> Result<()> {
+    let status = match has_differences {
+        Ok(false) => return Ok(()),
+        Ok(true) => DIFFERENCES_STATUS,
+        // Only a difference is written to stdout, so there was one.
+        Err(error) if matches!(error.downcast_ref(), Some(QuietExit::StdoutClosed)) => DIFFERENCES_STATUS,
+        Err(error) => {
+            output::print_error(&error);
+            DIFF_ERROR_STATUS
+        }
+    };
+    Err(QuietExit::Status(status).into())
 }
 
 async fn list(
@@ -194,7 +241,7 @@ async fn list(
     format.print(values, || output::print_table(&LIST_COLUMNS, rows))
 }
 
-fn row(OwnedObject { key, value }: &OwnedObject) -> Vec<String> {
+fn row(OwnedObject { key, value, .. }: &OwnedObject) -> Vec<String> {
     vec![
         key.kind.name.into(),
         key.name.clone(),
@@ -208,7 +255,13 @@ fn row(OwnedObject { key, value }: &OwnedObject) -> Vec<String> {
 async fn destroy(platform: &Platform, specs: &Specs, force: bool, report: &mut ChangeReport) -> Result<()> {
     let in_specs = specs.keys();
     for object in live::owned(platform, specs).await?.into_iter().rev() {
-        if force || in_specs.contains(&object.key) {
+        if object.is_shared {
+            note!(
+                "{} '{}' stays, for the copy of these specs that has other values",
+                object.key.kind,
+                object.key.name
+            );
+        } else if force || in_specs.contains(&object.key) {
             live::delete(platform, &object).await?;
             report.record(Change::Deleted, object.key);
         } else {

@@ -35,6 +35,8 @@ pub(crate) enum QuietExit {
     /// The reader of stdout has gone, as `head` does when it has enough.
     StdoutClosed,
     Interrupted,
+    /// The command has said all there is to say, and has exit statuses of its own.
+    Status(u8),
 }
 
 impl fmt::Display for QuietExit {
@@ -61,6 +63,7 @@ pub(crate) fn finish(outcome: Result<()>) -> ExitCode {
     match error.downcast_ref() {
         Some(QuietExit::StdoutClosed) => ExitCode::SUCCESS,
         Some(QuietExit::Interrupted) => ExitCode::from(INTERRUPTED_STATUS),
+        Some(QuietExit::Status(status)) => ExitCode::from(*status),
         None => {
             print_error(error);
             ExitCode::FAILURE

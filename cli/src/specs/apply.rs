@@ -2,15 +2,16 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
-use fissile_resources::{HttpTrigger, Kind, Resource};
+use anyhow::{Context, Result, ensure};
+use fissile_resources::{HttpTrigger, Kind, Package, Resource};
 use serde_json::Value;
-use tokio::time::{Instant, timeout_at};
 
 use super::{
+    canaries::CanaryRoutes,
     changes::{Change, ChangeReport},
     checks,
     contents::Specs,
+    diff::Difference,
     directory::SpecDirectory,
     findings::Findings,
     key::ObjectKey,
@@ -19,19 +20,16 @@ use super::{
     plan::{self, PlannedWrite},
     references,
     upload::{ArchiveCache, UploadSpec},
-    write,
+    wait,
+    write::{self, Written},
 };
-use crate::{
-    objects::{builds, route_conflicts::ConflictCheck},
-    platform::Platform,
-};
+use crate::{objects::route_conflicts::ConflictCheck, output, platform::Platform};
 
 /// The flags of `spec apply`, whose help says what each means.
 pub(crate) struct ApplyOptions {
     pub(crate) delete: bool,
-    /// How long to wait for builds, if at all.
-    pub(crate) build_timeout: Option<Duration>,
-    pub(crate) dry_run: bool,
+    /// How long `--wait` waits, if it is given.
+    pub(crate) wait_limit: Option<Duration>,
     pub(crate) strict: bool,
     pub(crate) allow_conflicts: bool,
     pub(crate) force_namespace: bool,
@@ -44,11 +42,45 @@ pub(crate) struct Applier<'a> {
     pub(crate) options: ApplyOptions,
 }
 
+/// The writes that have passed every check, and what they were checked against.
+struct Plan<'a> {
+    writes: Vec<PlannedWrite<'a>>,
+    live: HashMap<ObjectKey, Value>,
+    conflict_check: ConflictCheck<'a>,
+}
+
 impl Applier<'_> {
     pub(crate) async fn apply_once(&self) -> Result<()> {
         let specs = self.read(&mut Vec::new()).await?;
-        self.apply(&specs, &mut ArchiveCache::default()).await?;
-        self.wait_for_builds(&specs).await
+        let updated_functions = self.apply(&specs, &mut ArchiveCache::default()).await?;
+        self.wait(&specs, &updated_functions).await
+    }
+
+    /// Says what an apply would change. Fails if the apply would.
+    pub(crate) async fn dry_run(&self) -> Result<()> {
+        let specs = self.read(&mut Vec::new()).await?;
+        let plan = self.plan(&specs, &mut ArchiveCache::default()).await?;
+
+        let mut report = ChangeReport::new(true);
+        for difference in self.differences(&specs, &plan).await? {
+            report.record(difference.change(), difference.key);
+        }
+        report.print(Ok(()))?;
+        plan.conflict_check.refuse_losers()
+    }
+
+    /// Shows how an apply would change each object, and returns whether it would change any. Fails if the
+    /// apply would.
+    pub(crate) async fn diff(&self) -> Result<bool> {
+        let specs = self.read(&mut Vec::new()).await?;
+        let plan = self.plan(&specs, &mut ArchiveCache::default()).await?;
+
+        let differences = self.differences(&specs, &plan).await?;
+        for difference in &differences {
+            output::try_print_line(&difference.lines()?.join("\n"))?;
+        }
+        plan.conflict_check.refuse_losers()?;
+        Ok(!differences.is_empty())
     }
 
     /// Reads the specs and makes every check. `uploads` gets the archives that they declare even if a
@@ -61,8 +93,8 @@ impl Applier<'_> {
         *uploads = specs.uploads.values().map(|declared| declared.upload.clone()).collect();
 
         if !findings.has_errors() {
-            let waits_for_builds = self.options.build_timeout.is_some();
-            references::check_live(self.platform, &specs, waits_for_builds, &mut findings).await;
+            let waits = self.options.wait_limit.is_some();
+            references::check_live(self.platform, &specs, waits, &mut findings).await;
         }
         checks::check_included_files(&specs, &mut findings);
         if self.platform.is_local() {
@@ -72,8 +104,41 @@ impl Applier<'_> {
         Ok(specs)
     }
 
-    pub(super) async fn apply(&self, specs: &Specs, cache: &mut ArchiveCache) -> Result<()> {
-        // Whatever can be refused is refused before anything is written.
+    /// Returns the functions that existed, and whose spec or package has changed.
+    pub(super) async fn apply(&self, specs: &Specs, cache: &mut ArchiveCache) -> Result<Vec<ObjectKey>> {
+        let Plan { writes, live, conflict_check } = self.plan(specs, cache).await?;
+
+        // The archives go first, so that no package refers to one that the store lacks.
+        plan::upload_archives(self.platform, &writes, &live).await?;
+        conflict_check.avoid_tie().await;
+
+        let mut report = ChangeReport::default();
+        let mut updated_functions = Vec::new();
+        let mut outcome = self.write_objects(specs, writes, live, &mut report, &mut updated_functions).await;
+        if outcome.is_ok() {
+            outcome = self.delete_surplus_objects(specs, &mut report).await;
+        }
+        report.print(outcome)?;
+
+        let mut findings = Findings::new(self.options.strict);
+        findings.warnings = conflict_check.confirm().await?;
+        findings.report()?;
+        Ok(updated_functions)
+    }
+
+    /// With `--wait`, waits until all that the specs hold serves. Otherwise waits a moment for the updates.
+    pub(super) async fn wait(&self, specs: &Specs, updated_functions: &[ObjectKey]) -> Result<()> {
+        match self.options.wait_limit {
+            Some(limit) => wait::until_serving(self.platform, specs, limit).await,
+            None => {
+                wait::linger(self.platform, updated_functions).await;
+                Ok(())
+            }
+        }
+    }
+
+    /// Whatever can be refused is refused here, before anything is written.
+    async fn plan<'a>(&'a self, specs: &'a Specs, cache: &mut ArchiveCache) -> Result<Plan<'a>> {
         let mut writes = Vec::new();
         for object in &specs.objects {
             writes.push(
@@ -81,23 +146,14 @@ impl Applier<'_> {
             );
         }
         let live = live::snapshot(self.platform, specs).await?;
-        let writes = self.check_ownership(specs, writes, &live)?;
+        let mut writes = self.check_ownership(specs, writes, &live)?;
+
+        let canary_routes = CanaryRoutes::find(specs, &live);
+        for write in &mut writes {
+            write.allow_for_canary(&canary_routes, &live);
+        }
         let conflict_check = self.begin_conflict_check(specs, &writes).await?;
-
-        // The archives go first, so that no package refers to one that the store lacks.
-        if !self.options.dry_run {
-            plan::upload_archives(self.platform, &writes, &live).await?;
-            conflict_check.avoid_tie().await;
-        }
-
-        let mut report = ChangeReport::new(self.options.dry_run);
-        let mut outcome = self.write_objects(specs, &writes, live, &mut report).await;
-        if outcome.is_ok() && self.options.delete {
-            outcome = self.delete_objects_not_in_specs(specs, &mut report).await;
-        }
-        report.print(outcome)?;
-
-        self.confirm_routes(&conflict_check).await
+        Ok(Plan { writes, live, conflict_check })
     }
 
     fn may_replace(&self, specs: &Specs, live_object: &Value) -> bool {
@@ -143,7 +199,7 @@ impl Applier<'_> {
     ) -> Result<ConflictCheck<'_>> {
         let mut routes = Vec::new();
         for write in writes.iter().filter(|write| write.object.kind == Kind::HTTP_TRIGGER) {
-            routes.push(HttpTrigger::from_json(&write.desired)?);
+            routes.push(HttpTrigger::from_json(&write.desired.value)?);
         }
         let mut conflict_check = ConflictCheck::begin(self.platform, routes).await?;
 
@@ -161,77 +217,72 @@ impl Applier<'_> {
     async fn write_objects(
         &self,
         specs: &Specs,
-        writes: &[PlannedWrite<'_>],
+        writes: Vec<PlannedWrite<'_>>,
         mut live: HashMap<ObjectKey, Value>,
         report: &mut ChangeReport,
+        updated_functions: &mut Vec<ObjectKey>,
     ) -> Result<()> {
-        for PlannedWrite { object, desired, .. } in writes {
+        let mut changed_packages = HashMap::<ObjectKey, Package>::new();
+        for PlannedWrite { object, mut desired, .. } in writes {
             let key = object.key();
             let live_object = live.remove(&key);
-            let change = if self.options.dry_run {
-                predict_change(object.kind, desired, live_object.as_ref())
-            } else {
-                let may_replace = |live_object: &Value| self.may_replace(specs, live_object);
-                write::upsert(self.platform, object.kind, desired, live_object, may_replace)
-                    .await
-                    .with_context(|| object.document.location())?
-            };
-            if let Some(change) = change {
-                report.record(change, key);
+            let is_existing_function = key.kind == Kind::FUNCTION && live_object.is_some();
+            // Packages are written before functions.
+            desired.changed_package =
+                object.package_key().and_then(|key| changed_packages.get(&key).cloned());
+
+            let may_replace = |live_object: &Value| self.may_replace(specs, live_object);
+            let written = write::upsert(self.platform, &desired, live_object, may_replace)
+                .await
+                .with_context(|| object.document.location())?;
+            if is_existing_function && (written.is_some() || desired.changed_package.is_some()) {
+                updated_functions.push(key.clone());
+            }
+
+            let Some(Written { change, object: stored, has_new_spec }) = written else { continue };
+            report.record(change, key.clone());
+            if key.kind == Kind::PACKAGE && has_new_spec {
+                changed_packages.insert(key, Package::from_json(&stored)?);
             }
         }
         Ok(())
     }
 
-    /// Deletes what the specs have made and no longer hold, each object before those that it refers to.
-    async fn delete_objects_not_in_specs(&self, specs: &Specs, report: &mut ChangeReport) -> Result<()> {
-        let wanted = specs.keys();
-        for object in live::owned(self.platform, specs).await?.into_iter().rev() {
-            if wanted.contains(&object.key) {
-                continue;
-            }
-            if !self.options.dry_run {
-                live::delete(self.platform, &object).await?;
-            }
+    async fn delete_surplus_objects(&self, specs: &Specs, report: &mut ChangeReport) -> Result<()> {
+        for object in self.surplus_objects(specs).await? {
+            live::delete(self.platform, &object).await?;
             report.record(Change::Deleted, object.key);
         }
         Ok(())
     }
 
-    async fn confirm_routes(&self, conflict_check: &ConflictCheck<'_>) -> Result<()> {
-        if self.options.dry_run {
-            return conflict_check.refuse_losers();
+    /// With `--delete`, what the specs have made and no longer hold, each before what it refers to.
+    async fn surplus_objects(&self, specs: &Specs) -> Result<Vec<OwnedObject>> {
+        if !self.options.delete {
+            return Ok(Vec::new());
         }
-        let mut findings = Findings::new(self.options.strict);
-        findings.warnings = conflict_check.confirm().await?;
-        findings.report()
+        let wanted = specs.keys();
+        let owned = live::owned(self.platform, specs).await?;
+        Ok(owned.into_iter().rev().filter(|object| !wanted.contains(&object.key)).collect())
     }
 
-    /// Follows every package's build, if the options say so. Fails once all have ended, if any failed.
-    pub(super) async fn wait_for_builds(&self, specs: &Specs) -> Result<()> {
-        let Some(timeout) = self.options.build_timeout else { return Ok(()) };
-        if self.options.dry_run {
-            return Ok(());
-        }
-
-        let deadline = Instant::now() + timeout;
-        let mut failures = Vec::new();
-        for package in specs.objects_of(Kind::PACKAGE) {
-            let ObjectKey { namespace, name, .. } = package.key();
-            match timeout_at(deadline, builds::follow(&self.platform.store, &namespace, &name)).await {
-                Ok(Ok(())) => {}
-                Ok(Err(failure)) => failures.push(failure.to_string()),
-                Err(_elapsed) => bail!("package '{name}' was not built within {timeout:?}"),
+    /// What carrying out the plan would do, in the order in which it would.
+    async fn differences(&self, specs: &Specs, plan: &Plan<'_>) -> Result<Vec<Difference>> {
+        let mut differences = Vec::new();
+        for PlannedWrite { object, desired, .. } in &plan.writes {
+            let key = object.key();
+            let before = plan.live.get(&key);
+            let after = match before {
+                Some(live_object) => write::replacement(desired, live_object),
+                None => Some(desired.value.clone()),
+            };
+            if after.is_some() {
+                differences.push(Difference { key, before: before.cloned(), after });
             }
         }
-        ensure!(failures.is_empty(), "{}", failures.join("; "));
-        Ok(())
-    }
-}
-
-fn predict_change(kind: Kind, desired: &Value, live_object: Option<&Value>) -> Option<Change> {
-    match live_object {
-        None => Some(Change::Created),
-        Some(live_object) => write::replacement(kind, desired, live_object).map(|_| Change::Updated),
+        for OwnedObject { key, value, .. } in self.surplus_objects(specs).await? {
+            differences.push(Difference { key, before: Some(value), after: None });
+        }
+        Ok(differences)
     }
 }

@@ -1,7 +1,7 @@
 //! Puts an object in the one spelling that its kind has, so that two can be compared.
 
 use fissile_resources::{
-    ByteString, CanaryConfig, ConfigMap, Environment, Faults, Function, HttpTrigger, Kind,
+    ByteString, CanaryConfig, ConfigMap, Environment, Faults, Function, FunctionAlias, HttpTrigger, Kind,
     KubernetesWatchTrigger, MessageQueueTrigger, Package, Recorder, Resource, Secret, TimeTrigger,
 };
 use serde_json::Value;
@@ -11,6 +11,7 @@ pub(super) fn canonical(kind: Kind, value: &Value) -> Result<Value, Faults> {
         Kind::ENVIRONMENT => round_trip::<Environment>(value),
         Kind::PACKAGE => round_trip::<Package>(value),
         Kind::FUNCTION => round_trip::<Function>(value),
+        Kind::FUNCTION_ALIAS => round_trip::<FunctionAlias>(value),
         Kind::HTTP_TRIGGER => round_trip::<HttpTrigger>(value),
         Kind::TIME_TRIGGER => round_trip::<TimeTrigger>(value),
         Kind::MESSAGE_QUEUE_TRIGGER => round_trip::<MessageQueueTrigger>(value),

@@ -1,7 +1,10 @@
 //! Checks the parts of the specs against each other, against the files that they include, and
 //! against what the local platform can do.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    path::PathBuf,
+};
 
 use fissile_resources::{HttpTrigger, HttpTriggerSpec, Kind, Resource};
 
@@ -11,7 +14,9 @@ use super::{
     findings::Findings,
     key::ObjectKey,
     kinds::UPLOAD_SPEC,
+    object::SpecObject,
     upload::{ARCHIVE_FIELDS, UPLOAD_SCHEME, upload_name},
+    values::is_one_of,
 };
 use crate::{archives::transfer::note_left_out, json, objects::route_conflicts::are_duplicates};
 
@@ -21,6 +26,7 @@ pub(super) fn check_consistency(specs: &Specs, findings: &mut Findings) {
     check_inner_references(specs, findings);
     check_uploads_are_used(specs, findings);
     check_routes(specs, findings);
+    check_alias_names(specs, findings);
 }
 
 fn check_unique_names(specs: &Specs, findings: &mut Findings) {
@@ -46,11 +52,11 @@ fn check_inner_references(specs: &Specs, findings: &mut Findings) {
             }
         }
 
-        let key = object.key();
-        let package = json::text(&object.spec()["package"]["packageref"]["name"]);
-        if !package.is_empty() && !defined.contains(&key.sibling(Kind::PACKAGE, &package)) {
-            let problem =
-                format!("package {package:?} is not in the specs, in namespace {:?}", key.namespace);
+        if let Some(package) = object.package_key()
+            && !defined.contains(&package)
+        {
+            let ObjectKey { namespace, name, .. } = package;
+            let problem = format!("package {name:?} is not in the specs, in namespace {namespace:?}");
             findings.error(&object.document, "spec.package.packageref.name", problem);
         }
     }
@@ -84,6 +90,20 @@ fn check_routes(specs: &Specs, findings: &mut Findings) {
     }
 }
 
+/// Objects named `prod` and `<function>.prod` would both be the function's alias `prod`.
+fn check_alias_names(specs: &Specs, findings: &mut Findings) {
+    let mut defined = HashMap::<ObjectKey, &SpecObject>::new();
+    for object in specs.objects_of(Kind::FUNCTION_ALIAS) {
+        let Some(full_key) = object.full_alias_key() else { continue };
+        if let Some(earlier) = defined.insert(full_key, object)
+            && earlier.key() != object.key()
+        {
+            let problem = format!("the function already has this alias, at {}", earlier.document.location());
+            findings.error(&object.document, "metadata.name", problem);
+        }
+    }
+}
+
 /// Checks that each archive can be made, and says what it will lack.
 pub(crate) fn check_included_files(specs: &Specs, findings: &mut Findings) {
     for DeclaredUpload { upload, document } in specs.uploads.values() {
@@ -91,6 +111,10 @@ pub(crate) fn check_included_files(specs: &Specs, findings: &mut Findings) {
             Ok(selection) => {
                 for pattern in selection.unmatched() {
                     findings.warn(document, "include", format!("no file matches {pattern:?}"));
+                }
+                for file in values_files_among(selection.files(), specs) {
+                    let problem = format!("packs the values file {file:?}; add it to `exclude`");
+                    findings.warn(document, "include", problem);
                 }
                 note_left_out(&selection, &format!("at {}", document.location_of("include")));
             }
@@ -100,6 +124,12 @@ pub(crate) fn check_included_files(specs: &Specs, findings: &mut Findings) {
             }
         }
     }
+}
+
+/// Values may be secret, and whoever can read a package can read its files.
+fn values_files_among(mut files: Vec<PathBuf>, specs: &Specs) -> Vec<PathBuf> {
+    files.retain(|file| is_one_of(file, &specs.values_files));
+    files
 }
 
 /// Warns of the fields that only pods act on.

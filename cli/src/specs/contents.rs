@@ -23,6 +23,11 @@ pub(crate) struct Specs {
     pub(crate) uid: String,
     pub(super) name: String,
     pub(super) project_root: PathBuf,
+    /// The value of each variable, by its name.
+    pub(super) values: BTreeMap<String, String>,
+    /// Whether they stand for every copy of the directory, whatever values it was applied with.
+    pub(super) covers_all_values: bool,
+    pub(super) values_files: Vec<PathBuf>,
     /// By name.
     pub(super) uploads: BTreeMap<String, DeclaredUpload>,
     /// In [`APPLY_ORDER`].
@@ -38,7 +43,7 @@ pub(super) struct DeclaredUpload {
 impl Specs {
     /// Specs that hold nothing, for finding the objects that a directory with this id has made.
     pub(crate) fn with_uid(uid: String) -> Self {
-        Self { uid, ..Self::default() }
+        Self { uid, covers_all_values: true, ..Self::default() }
     }
 
     /// An object that is invalid goes to `findings`, and is left out.

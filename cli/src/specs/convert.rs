@@ -1,17 +1,20 @@
 //! Converts loosely written YAML to the JSON of a kind, guided by the kind's schema.
 //!
-//! Keys get their proper letter case, and scalars the type that their field wants. A value of the
-//! wrong shape passes through, and validation reports it later.
+//! Keys get their proper letter case, and scalars their variables' values and the type that their field
+//! wants. A value of the wrong shape passes through, and validation reports it later.
 
 use std::borrow::Cow;
 
 use serde_json::{Map, Value, json};
-use serde_saphyr::Spanned;
+use serde_saphyr::{Location, Spanned};
 
 use super::{
-    document::{Document, WHOLE_DOCUMENT},
+    document::{Document, SubstitutedText, WHOLE_DOCUMENT},
+    field_types::{self, kubernetes_field_schema},
     findings::Findings,
     kinds::DISCARD,
+    template::OPENING,
+    variables::{BadReference, Variables},
     yaml::{self, Content, Node},
 };
 use crate::json::is_blank;
@@ -22,19 +25,25 @@ const MAX_PATH_BYTES: usize = 512;
 /// How a schema's description says that a field has no effect.
 const UNSUPPORTED_MARKER: &str = "not acted on";
 
-pub(super) struct SchemaConverter<'a> {
+pub(super) struct SchemaConverter<'a, 'v> {
     /// Gets the line of each field, and the count of bytes.
     pub(super) document: &'a mut Document,
     pub(super) findings: &'a mut Findings,
     /// The text of the whole file.
     pub(super) source: &'a str,
+    pub(super) variables: &'a mut Variables<'v>,
+    /// Set if a field lacks its variable's value. The document is then not worth validating.
+    pub(super) is_incomplete: bool,
 }
 
-impl SchemaConverter<'_> {
+impl SchemaConverter<'_, '_> {
     /// `path` is where `node` is in the document.
     pub(super) fn convert(&mut self, node: &Node, schema: &Value, path: &str) -> Value {
         self.document.text_bytes += path.len();
         match &node.value {
+            Content::Scalar(Value::String(text)) if text.contains(OPENING) => {
+                self.convert_template(node, text, schema, path)
+            }
             Content::Scalar(value) => self.convert_scalar(node, value, schema),
             Content::List(items) => self.convert_list(items, schema, path),
             Content::Map(entries) => {
@@ -65,6 +74,69 @@ impl SchemaConverter<'_> {
         }
     }
 
+    /// Converts a text that may refer to variables.
+    fn convert_template(&mut self, node: &Node, written: &str, schema: &Value, path: &str) -> Value {
+        let Some(expanded) = self.expand(written, &node.defined, path) else {
+            return self.convert_scalar(node, &written.into(), schema);
+        };
+        self.document.text_bytes += expanded.len();
+        let value = field_types::typed(&expanded, schema, path).unwrap_or_else(|needed| {
+            self.findings.error(self.document, path, format!("the value of {written:?} must be {needed}"));
+            self.is_incomplete = true;
+            Value::Null
+        });
+        self.document.substituted.insert(path.into(), SubstitutedText { written: written.into(), expanded });
+        value
+    }
+
+    /// The text with its variables' values. `None` if it stays as it is written, at `start`.
+    fn expand(&mut self, written: &str, start: &Location, path: &str) -> Option<String> {
+        let outcome = match self.variables {
+            Variables::Survey(survey) => {
+                survey.note_text(written, || self.document.location_of(path));
+                return None;
+            }
+            Variables::Substitute(substitution) => substitution.expand(written),
+        };
+        outcome.map_err(|bad_references| self.report(&bad_references, start, path)).ok()
+    }
+
+    fn report(&mut self, bad_references: &[BadReference], start: &Location, path: &str) {
+        self.is_incomplete = true;
+        let count = bad_references.last().map_or(0, |last| last.index + 1);
+        let lines: Vec<_> = yaml::lines_of(OPENING, start, self.source).take(count).collect();
+
+        let file = self.document.file.display();
+        for BadReference { index, problem } in bad_references {
+            let line = lines.get(*index).copied().unwrap_or(start.line());
+            let error = format!("{file}:{line}: {path}: {problem}");
+            if self.findings.errors.last() != Some(&error) {
+                self.findings.errors.push(error);
+            }
+        }
+    }
+
+    /// A key with its variables' values. Only the keys that are the user's own, as labels' are, may have
+    /// variables, so that a value can't choose which field is set.
+    fn expand_key(
+        &mut self,
+        key: &Spanned<String>,
+        parent_schema: &Value,
+        parent_path: &str,
+    ) -> Option<String> {
+        if !key.value.contains(OPENING) {
+            return None;
+        }
+        let expanded = self.expand(&key.value, &key.defined, parent_path)?;
+        if !parent_schema["additionalProperties"].is_object() {
+            let problem = format!("{:?} is the name of a field, and can't have a variable", key.value);
+            self.findings.error(self.document, parent_path, problem);
+            self.is_incomplete = true;
+            return None;
+        }
+        Some(expanded)
+    }
+
     fn convert_list(&mut self, items: &[Node], schema: &Value, path: &str) -> Value {
         let mut converted = Vec::with_capacity(items.len());
         for (index, item) in items.iter().enumerate() {
@@ -85,7 +157,9 @@ impl SchemaConverter<'_> {
         parent_path: &str,
     ) {
         let line = written_key.referenced.line();
-        let Field { key, schema, is_unknown } = Field::look_up(&written_key.value, parent_schema);
+        let expanded_key = self.expand_key(written_key, parent_schema, parent_path);
+        let given_key = expanded_key.as_ref().unwrap_or(&written_key.value);
+        let Field { key, schema, is_unknown } = Field::look_up(given_key, parent_schema);
         if schema[DISCARD] == true {
             return;
         }
@@ -97,7 +171,7 @@ impl SchemaConverter<'_> {
 
         let path = if parent_path == WHOLE_DOCUMENT { key.clone() } else { format!("{parent_path}.{key}") };
         let earlier_line = self.document.lines.insert(path.clone(), line);
-        // Keys that are exactly alike were refused earlier, so these two differ in letter case.
+        // Keys that are exactly alike were refused earlier, so these two differ in letter case or variables.
         if let Some(earlier_line) = earlier_line
             && converted.contains_key(&key)
         {
@@ -162,19 +236,5 @@ impl<'a> Field<'a> {
         }
         let schema = Cow::Owned(kubernetes_field_schema(&key));
         Self { key, schema, is_unknown: false }
-    }
-}
-
-/// The kinds' schemas leave pod specs and the like open. These are the fields in them that people
-/// write as numbers though they are text, and the maps whose keys are the user's own.
-fn kubernetes_field_schema(key: &str) -> Value {
-    match key {
-        "name" | "value" | "image" | "averageValue" | "sizeLimit" => json!({"type": "string"}),
-        "command" | "args" | "values" => json!({"type": "array", "items": {"type": "string"}}),
-        "limits" | "requests" | "labels" | "annotations" | "matchLabels" | "nodeSelector"
-        | "volumeAttributes" | "options" => {
-            json!({"type": "object", "additionalProperties": {"type": "string"}})
-        }
-        _ => Value::Null,
     }
 }

@@ -1,7 +1,7 @@
 //! Finds the YAML files of a spec directory, and reads them within limits.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
     fs,
     path::{Path, PathBuf},
 };
@@ -10,8 +10,16 @@ use anyhow::{Context, Result, ensure};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::{
-    checks, contents::Specs, document::Document, file, findings::Findings, kinds::DEPLOYMENT_CONFIG,
-    object::Placement, upload::project_root,
+    checks,
+    contents::Specs,
+    document::Document,
+    file,
+    findings::Findings,
+    kinds::DEPLOYMENT_CONFIG,
+    object::Placement,
+    upload::project_root,
+    values::{self, ValueFlags},
+    variables::{Survey, Variables},
 };
 use crate::input::{self, MIB};
 
@@ -31,21 +39,35 @@ pub(crate) struct SpecDirectory {
     /// The file in it that lists what to skip, like a .gitignore
     #[arg(long = "specignore", value_name = "FILE", default_value = DEFAULT_IGNORE_FILE)]
     ignore_file: PathBuf,
+    #[command(flatten)]
+    values: ValueFlags,
+}
+
+/// The documents of a directory, with the values that their variables were given.
+struct ExpandedDocuments {
+    documents: Vec<Document>,
+    values: BTreeMap<String, String>,
 }
 
 impl SpecDirectory {
     pub(super) fn at(path: &Path) -> Self {
-        Self { path: path.to_owned(), ignore_file: DEFAULT_IGNORE_FILE.into() }
+        Self { path: path.to_owned(), ignore_file: DEFAULT_IGNORE_FILE.into(), values: ValueFlags::default() }
     }
 
     pub(super) fn project_root(&self) -> PathBuf {
         project_root(&self.path)
     }
 
+    pub(super) fn values_files(&self) -> &[PathBuf] {
+        &self.values.files
+    }
+
     /// Reads and checks the YAML, but not the files that it includes.
     pub(crate) fn read(&self, placement: &Placement, findings: &mut Findings) -> Result<Specs> {
-        let documents = self.documents(findings)?;
-        let specs = Specs::from_documents(documents, self.project_root(), placement, findings);
+        let ExpandedDocuments { documents, values } = self.expanded_documents(findings)?;
+        let mut specs = Specs::from_documents(documents, self.project_root(), placement, findings);
+        specs.values = values;
+        specs.values_files = self.values.files.clone();
         if findings.has_errors() {
             return Ok(specs);
         }
@@ -67,13 +89,38 @@ impl SpecDirectory {
         Ok(specs)
     }
 
+    /// `findings` must be empty, since it is cleared if the files are read a second time.
+    fn expanded_documents(&self, findings: &mut Findings) -> Result<ExpandedDocuments> {
+        let given = self.values.read()?;
+        let mut survey = Survey::default();
+        let as_written = self.documents(&mut Variables::Survey(&mut survey), findings)?;
+        if !survey.uses_variables() {
+            if !findings.has_errors() {
+                survey.report_unused(&given, findings);
+            }
+            return Ok(ExpandedDocuments { documents: as_written, values: BTreeMap::new() });
+        }
+
+        drop(as_written);
+        findings.clear();
+        let mut substitution = survey.into_substitution(given)?;
+        let documents = self.documents(&mut Variables::Substitute(&mut substitution), findings)?;
+        // This also helps after an error, since an unused value is often an undefined one, misspelt.
+        substitution.report_unused(findings);
+        Ok(ExpandedDocuments { documents, values: substitution.into_texts() })
+    }
+
     /// The documents of all its files.
-    pub(super) fn documents(&self, findings: &mut Findings) -> Result<Vec<Document>> {
+    pub(super) fn documents(
+        &self,
+        variables: &mut Variables,
+        findings: &mut Findings,
+    ) -> Result<Vec<Document>> {
         let mut documents = Vec::new();
         let mut fields = 0;
         let mut text_bytes = 0;
         for path in self.files()? {
-            for document in file::read(&path, findings) {
+            for document in file::read(&path, variables, findings) {
                 fields += document.field_count();
                 text_bytes += document.text_bytes;
                 ensure!(
@@ -88,7 +135,7 @@ impl SpecDirectory {
         Ok(documents)
     }
 
-    /// Every YAML file that isn't ignored, sorted by path.
+    /// Every YAML file that is neither ignored nor given as `--values`, sorted by path.
     pub(super) fn files(&self) -> Result<Vec<PathBuf>> {
         let root = &self.path;
         ensure!(
@@ -131,6 +178,7 @@ impl SpecDirectory {
                 }
             }
         }
+        files.retain(|file| !values::is_one_of(file, &self.values.files));
         files.sort();
         Ok(files)
     }

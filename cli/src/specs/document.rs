@@ -9,6 +9,8 @@ use serde_json::Value;
 
 /// The path of the document itself, among paths such as `spec.secrets[0].name`.
 pub(super) const WHOLE_DOCUMENT: &str = "";
+/// A shorter value could be a part of any word in a message.
+const MIN_UNQUOTED_VALUE_BYTES: usize = 6;
 
 #[derive(Clone)]
 pub(super) struct Document {
@@ -19,6 +21,16 @@ pub(super) struct Document {
     pub(super) lines: HashMap<String, u64>,
     /// The length of its strings and field paths together.
     pub(super) text_bytes: usize,
+    /// The fields that hold values of variables, by their paths.
+    pub(super) substituted: HashMap<String, SubstitutedText>,
+}
+
+#[derive(Clone)]
+pub(super) struct SubstitutedText {
+    /// With its references.
+    pub(super) written: String,
+    /// With their values.
+    pub(super) expanded: String,
 }
 
 impl Document {
@@ -30,6 +42,7 @@ impl Document {
             file: file.to_owned(),
             lines: HashMap::from([(WHOLE_DOCUMENT.to_owned(), line)]),
             text_bytes: 0,
+            substituted: HashMap::new(),
         }
     }
 
@@ -47,6 +60,19 @@ impl Document {
         let file = self.file.display();
         let line = self.line_of(field);
         if field == WHOLE_DOCUMENT { format!("{file}:{line}") } else { format!("{file}:{line}: {field}") }
+    }
+
+    /// A message about a field, with references in place of their values, which may be secret.
+    pub(super) fn without_values(&self, field: &str, message: String) -> String {
+        let Some(SubstitutedText { written, expanded }) = self.substituted.get(field) else { return message };
+        let quoted = format!("{expanded:?}");
+        if message.contains(&quoted) {
+            message.replace(&quoted, &format!("{written:?}"))
+        } else if expanded.len() >= MIN_UNQUOTED_VALUE_BYTES {
+            message.replace(expanded, written)
+        } else {
+            message
+        }
     }
 
     /// A field that wasn't written gets the line of its nearest parent that was.

@@ -9,14 +9,16 @@ use super::{
     convert::SchemaConverter,
     document::{Document, WHOLE_DOCUMENT},
     findings::Findings,
-    kinds::{self, Classification},
+    kinds::{self, Classification, DEPLOYMENT_CONFIG},
+    values,
+    variables::Variables,
     yaml::{self, Content, Node, RepeatedKey},
 };
 use crate::input;
 
 /// The documents of a file whose kinds are known. Whatever is wrong goes to `findings`.
-pub(super) fn read(file: &Path, findings: &mut Findings) -> Vec<Document> {
-    match try_read(file, findings) {
+pub(super) fn read(file: &Path, variables: &mut Variables, findings: &mut Findings) -> Vec<Document> {
+    match try_read(file, variables, findings) {
         Ok(documents) => documents,
         Err(error) => {
             findings.errors.push(format!("{error:#}"));
@@ -26,7 +28,7 @@ pub(super) fn read(file: &Path, findings: &mut Findings) -> Vec<Document> {
 }
 
 /// Fails if the file can't be read or is not YAML.
-fn try_read(file: &Path, findings: &mut Findings) -> Result<Vec<Document>> {
+fn try_read(file: &Path, variables: &mut Variables, findings: &mut Findings) -> Result<Vec<Document>> {
     let source = input::read_text(file, yaml::MAX_FILE_BYTES)?;
     let mut documents = Vec::new();
     for node in &yaml::parse(file, &source)? {
@@ -34,8 +36,12 @@ fn try_read(file: &Path, findings: &mut Findings) -> Result<Vec<Document>> {
             findings.errors.push(repeated_key_error(file, repeated));
             continue;
         }
+        // This is a file of values for another stage than the one that the command names.
+        if matches!(variables, Variables::Substitute(_)) && holds_only_values(node) {
+            continue;
+        }
         for item in list_items(node) {
-            documents.extend(to_document(item, file, &source, findings));
+            documents.extend(to_document(item, file, &source, variables, findings));
         }
     }
     Ok(documents)
@@ -47,6 +53,13 @@ fn repeated_key_error(file: &Path, repeated: RepeatedKey) -> String {
     let advice = if starts_document { "is a `---` missing between them?" } else { "keep one" };
     let problem = format!("{key:?} is given twice, on lines {first_line} and {second_line}; {advice}");
     format!("{}:{second_line}: {problem}", file.display())
+}
+
+/// Whether a document is a map that has none of the fields by which an object is known.
+fn holds_only_values(node: &Node) -> bool {
+    let object_fields = ["apiVersion", "kind", "metadata", "spec"];
+    matches!(node.value, Content::Map(_))
+        && object_fields.iter().all(|name| yaml::field(node, name).is_none())
 }
 
 /// The items of a plain list or of a `List`, as `-o json` and `kubectl get -o yaml` write them, or
@@ -63,8 +76,14 @@ fn list_items(node: &Node) -> &[Node] {
     }
 }
 
-/// `None` for a document that is empty or is not ours to apply.
-fn to_document(node: &Node, file: &Path, source: &str, findings: &mut Findings) -> Option<Document> {
+/// `None` for a document that is empty, is not ours to apply, or lacks a variable's value.
+fn to_document(
+    node: &Node,
+    file: &Path,
+    source: &str,
+    variables: &mut Variables,
+    findings: &mut Findings,
+) -> Option<Document> {
     if matches!(node.value, Content::Scalar(Value::Null)) {
         return None;
     }
@@ -75,8 +94,25 @@ fn to_document(node: &Node, file: &Path, source: &str, findings: &mut Findings) 
     let has_metadata = yaml::field(node, "metadata").is_some();
     match kinds::classify(api_version, kind, has_metadata) {
         Classification::Known(known) => {
-            let mut converter = SchemaConverter { document: &mut document, findings, source };
-            document.value = converter.convert(node, &known.schema, WHOLE_DOCUMENT);
+            if known.name == DEPLOYMENT_CONFIG
+                && let Variables::Survey(survey) = variables
+                && let Some(defaults) = yaml::field(node, "variables")
+            {
+                survey.note_defaults(values::read_defaults(defaults, file, source));
+            }
+
+            let mut converter = SchemaConverter {
+                document: &mut document,
+                findings,
+                source,
+                variables,
+                is_incomplete: false,
+            };
+            let value = converter.convert(node, &known.schema, WHOLE_DOCUMENT);
+            if converter.is_incomplete {
+                return None;
+            }
+            document.value = value;
             document.kind = known.name.into();
             Some(document)
         }

@@ -19,6 +19,12 @@ impl Findings {
         Self { strict, ..Self::default() }
     }
 
+    /// Forgets what was found, before the files are read again.
+    pub(super) fn clear(&mut self) {
+        self.errors.clear();
+        self.warnings.clear();
+    }
+
     /// After an error a part of the specs may be missing. Checks of the parts against each other
     /// are then skipped, since they would only report what follows from that error.
     pub(crate) fn has_errors(&self) -> bool {
@@ -26,11 +32,11 @@ impl Findings {
     }
 
     pub(super) fn error(&mut self, document: &Document, field: &str, problem: impl Display) {
-        self.errors.push(format!("{}: {problem}", document.location_of(field)));
+        self.errors.push(message(document, field, problem));
     }
 
     pub(super) fn warn(&mut self, document: &Document, field: &str, problem: impl Display) {
-        self.warnings.push(format!("{}: {problem}", document.location_of(field)));
+        self.warnings.push(message(document, field, problem));
     }
 
     /// Shows the warnings, and fails with the errors.
@@ -42,4 +48,8 @@ impl Findings {
         ensure!(!self.strict || self.warnings.is_empty(), "--strict allows no warnings");
         Ok(())
     }
+}
+
+fn message(document: &Document, field: &str, problem: impl Display) -> String {
+    format!("{}: {}", document.location_of(field), document.without_values(field, problem.to_string()))
 }

@@ -18,12 +18,13 @@ const SERVER_METADATA: [&str; 7] =
     ["creationTimestamp", "generation", "resourceVersion", "uid", "selfLink", "managedFields", "finalizers"];
 
 /// The order in which kinds are applied: each after those that it refers to.
-pub(super) const APPLY_ORDER: [Kind; 11] = [
+pub(super) const APPLY_ORDER: [Kind; 12] = [
     Kind::SECRET,
     Kind::CONFIG_MAP,
     Kind::ENVIRONMENT,
     Kind::PACKAGE,
     Kind::FUNCTION,
+    Kind::FUNCTION_ALIAS,
     Kind::HTTP_TRIGGER,
     Kind::TIME_TRIGGER,
     Kind::MESSAGE_QUEUE_TRIGGER,
@@ -32,12 +33,18 @@ pub(super) const APPLY_ORDER: [Kind; 11] = [
     Kind::RECORDER,
 ];
 
+/// The kinds that record what a function was, with what to do instead of writing one.
+const RECORDED_KINDS: [(Kind, &str); 2] = [
+    (Kind::FUNCTION_VERSION, "set the function's `versioning`, or run `fissile function publish`"),
+    (Kind::FUNCTION_REVISION, "the platform records one for each update that loads"),
+];
+
 static KNOWN_KINDS: LazyLock<Vec<KnownKind>> = LazyLock::new(|| {
     let mut kinds = vec![
         KnownKind { name: DEPLOYMENT_CONFIG, schema: deployment_config_schema() },
         KnownKind { name: UPLOAD_SPEC, schema: upload_spec_schema() },
     ];
-    kinds.extend(Kind::STORED.map(|kind| KnownKind { name: kind.name, schema: stored_kind_schema(kind) }));
+    kinds.extend(APPLY_ORDER.map(|kind| KnownKind { name: kind.name, schema: stored_kind_schema(kind) }));
     kinds
 });
 
@@ -73,6 +80,12 @@ pub(super) fn classify(api_version: Option<&str>, kind: Option<&str>, has_metada
     };
 
     if is_our_group {
+        if let Some((recorded, advice)) =
+            RECORDED_KINDS.iter().find(|(recorded, _)| recorded.name.eq_ignore_ascii_case(kind))
+        {
+            let problem = format!("specs can't hold a {}; {advice}", recorded.name);
+            return Classification::Invalid { field: "kind", problem };
+        }
         if let Some(known) = KNOWN_KINDS.iter().find(|known| known.name.eq_ignore_ascii_case(kind)) {
             return Classification::Known(known);
         }
@@ -126,7 +139,8 @@ fn object_schema(string_fields: &[&str], other_properties: Value) -> Value {
 }
 
 fn deployment_config_schema() -> Value {
-    object_schema(&["apiVersion", "kind", "name", "uid"], json!({}))
+    // The defaults in `variables` are read apart from the document, and before any other.
+    object_schema(&["apiVersion", "kind", "name", "uid"], json!({"variables": {DISCARD: true}}))
 }
 
 fn upload_spec_schema() -> Value {

@@ -6,12 +6,12 @@ use anyhow::{Result, ensure};
 use fissile_resources::Kind;
 
 use super::{
-    changes::Change,
     document::WHOLE_DOCUMENT,
     file,
     findings::Findings,
     object::{Placement, SpecObject},
-    write,
+    variables::{Survey, Variables},
+    write::{self, Desired},
 };
 use crate::platform::Platform;
 
@@ -21,8 +21,10 @@ pub(crate) async fn apply(platform: &Platform, path: &Path, kind: Kind) -> Resul
     ensure!(!objects.is_empty(), "{} holds no {kind}", path.display());
 
     for object in objects {
-        let change = write::upsert(platform, kind, object.value(), None, |_| true).await?;
-        say!("{kind} '{}' {}", object.key().name, change.map_or("unchanged", Change::as_str));
+        let desired = Desired::new(kind, object.value().clone());
+        let written = write::upsert(platform, &desired, None, |_| true).await?;
+        let outcome = written.map_or("unchanged", |written| written.change.as_str());
+        say!("{kind} '{}' {outcome}", object.key().name);
     }
     Ok(())
 }
@@ -30,7 +32,8 @@ pub(crate) async fn apply(platform: &Platform, path: &Path, kind: Kind) -> Resul
 fn read(path: &Path, kind: Kind, namespace: &str) -> Result<Vec<SpecObject>> {
     let mut findings = Findings::default();
     let mut objects = Vec::new();
-    for document in file::read(path, &mut findings) {
+    // A manifest has no variables, so it is read as it is written.
+    for document in file::read(path, &mut Variables::Survey(&mut Survey::default()), &mut findings) {
         if document.kind == kind.name {
             objects.extend(SpecObject::new(document));
         } else {

@@ -6,21 +6,28 @@
 //! upload (`upload.rs`). `checks.rs` and `references.rs` check them against each other. Each step adds
 //! its errors to one list (`findings.rs`), so that one run shows them all.
 //!
+//! **Variables.** `template.rs` finds the references in a text, `values.rs` reads their values, and
+//! `variables.rs` joins the two for `convert.rs`. `field_types.rs` gives the result its field's type.
+//!
 //! **Applying.** `apply.rs` turns the objects into the writes of `plan.rs`, compares them with what
 //! the platform has (`live.rs`, in the spelling of `canonical.rs`), writes those that differ
-//! (`write.rs`), and reports (`changes.rs`). `watch.rs` repeats that when a file changes, and
-//! `manifest.rs` does it for a single file.
+//! (`write.rs`) without undoing a canary (`canaries.rs`), reports (`changes.rs`), and waits for them to
+//! serve (`wait.rs`). `watch.rs` repeats that when a file changes, and `manifest.rs` does it for a single
+//! file. `diff.rs` shows the writes instead, in the format of `unified.rs`.
 //!
 //! **Writing.** `scaffold.rs` makes spec files.
 
 mod apply;
+mod canaries;
 mod canonical;
 mod changes;
 pub(crate) mod checks;
 mod contents;
 mod convert;
+mod diff;
 mod directory;
 mod document;
+mod field_types;
 mod file;
 mod findings;
 mod key;
@@ -31,7 +38,12 @@ mod object;
 mod plan;
 pub(crate) mod references;
 pub(crate) mod scaffold;
+mod template;
+mod unified;
 mod upload;
+mod values;
+mod variables;
+mod wait;
 pub(crate) mod watch;
 mod write;
 mod yaml;

@@ -1,11 +1,12 @@
 //! One object of the specs: its short forms, its namespace and its defaults.
 
 use anyhow::{Result, ensure};
-use fissile_resources::{Archive, Faults, Kind};
+use fissile_resources::{Archive, Faults, FunctionAlias, Kind, Resource};
 use serde_json::{Map, Value, json};
 
 use super::{
-    canonical::canonical, document::Document, findings::Findings, key::ObjectKey, upload::UploadSpec,
+    canonical::canonical, document::Document, findings::Findings, key::ObjectKey, kinds::APPLY_ORDER,
+    upload::UploadSpec,
 };
 use crate::{archives::git::Repository, json};
 
@@ -34,7 +35,7 @@ pub(super) struct ImpliedPackage {
 impl SpecObject {
     /// `None` for a kind that only spec files have.
     pub(super) fn new(document: Document) -> Option<Self> {
-        let kind = Kind::STORED.into_iter().find(|kind| kind.name == document.kind)?;
+        let kind = APPLY_ORDER.into_iter().find(|kind| kind.name == document.kind)?;
         Some(Self { kind, document, has_command_namespace: false })
     }
 
@@ -48,6 +49,19 @@ impl SpecObject {
 
     pub(super) fn key(&self) -> ObjectKey {
         ObjectKey::of(self.kind, self.value())
+    }
+
+    /// The package of a function that has one.
+    pub(super) fn package_key(&self) -> Option<ObjectKey> {
+        let name = json::text(&self.spec()["package"]["packageref"]["name"]);
+        (!name.is_empty()).then(|| self.key().sibling(Kind::PACKAGE, &name))
+    }
+
+    /// The key that an alias has if it is named in full, as `<function>.<alias>`.
+    pub(super) fn full_alias_key(&self) -> Option<ObjectKey> {
+        let alias = FunctionAlias::from_json(self.value()).ok()?;
+        let full_name = format!("{}.{}", alias.spec.function_name, alias.alias_name());
+        Some(self.key().sibling(Kind::FUNCTION_ALIAS, &full_name))
     }
 
     /// Turns the short forms into the long ones, and returns the package that a function implies.

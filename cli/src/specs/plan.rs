@@ -3,16 +3,18 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result};
-use fissile_resources::{Environment, Kind, Resource};
+use fissile_resources::{CanaryConfig, Environment, Function, Kind, Resource};
 use fissile_storage::ArchiveFile;
 use serde_json::{Value, json};
 
 use super::{
+    canaries::{self, CanaryRoutes, WeightSource},
     contents::{DeclaredUpload, Specs},
     key::ObjectKey,
     live,
     object::SpecObject,
     upload::{ARCHIVE_FIELDS, ArchiveCache, upload_name},
+    write::Desired,
 };
 use crate::{
     archives::{git, transfer},
@@ -23,7 +25,7 @@ use crate::{
 /// An object as it should be, with the archives that it needs in the store.
 pub(super) struct PlannedWrite<'a> {
     pub(super) object: &'a SpecObject,
-    pub(super) desired: Value,
+    pub(super) desired: Desired,
     archives: Vec<ArchiveFile>,
 }
 
@@ -37,6 +39,10 @@ impl<'a> PlannedWrite<'a> {
         cache: &mut ArchiveCache,
     ) -> Result<Self> {
         let mut desired = live::with_owner_annotations(platform, specs, object);
+        // A file that was saved from a live object has these, and they say nothing of the next deploy.
+        json::fields_mut(&mut desired["metadata"]["annotations"]).retain(|key, _| {
+            key != CanaryConfig::BEFORE_CANARY && !Function::DEPLOY_ANNOTATIONS.contains(&key.as_str())
+        });
         if adds_commit_label {
             desired["metadata"]["labels"]["commit"] = git::commit_of(&object.document.file)?.into();
         }
@@ -59,7 +65,27 @@ impl<'a> PlannedWrite<'a> {
                 archives.push(packed);
             }
         }
-        Ok(Self { object, desired, archives })
+        Ok(Self { object, desired: Desired::new(object.kind, desired), archives })
+    }
+
+    /// If this is the route of a canary in the specs, keeps the write from undoing the canary's work.
+    pub(super) fn allow_for_canary(&mut self, routes: &CanaryRoutes, live: &HashMap<ObjectKey, Value>) {
+        let key = self.object.key();
+        if !routes.all.contains(&key) {
+            return;
+        }
+        let Desired { value, has_unchanged_canary, .. } = &mut self.desired;
+        canaries::record_weights(value);
+        *has_unchanged_canary = routes.of_unchanged_canaries.contains(&key);
+
+        let source = live.get(&key).map(|live| canaries::weight_source(value, live, *has_unchanged_canary));
+        if source == Some(WeightSource::LiveInDoubt) {
+            let location = self.object.document.location_of("spec.functionref");
+            note!(
+                "{location}: the route keeps its live weights, which its canary may have set; \
+                 if you have just changed those in the file, also set them with `fissile route update`"
+            );
+        }
     }
 }
 

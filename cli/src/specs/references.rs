@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use fissile_resources::{FunctionReference, Kind};
+use fissile_resources::{Function, FunctionAlias, FunctionReference, Kind, Resource};
+use serde_json::Value;
 
 use super::{contents::Specs, findings::Findings, key::ObjectKey, object::SpecObject};
 use crate::{json, objects, platform::Platform};
@@ -10,13 +11,15 @@ use crate::{json, objects, platform::Platform};
 struct ObjectReference<'a> {
     from: &'a SpecObject,
     field: String,
+    /// An alias is named in full here, as `<function>.<alias>`.
     target: ObjectKey,
 }
 
-/// Without a platform to ask. Secrets and configmaps are usually kept out of the specs, and pass.
+/// Without a platform to ask. Secrets and configmaps are usually kept out of the specs, and versions
+/// always are, so those pass.
 pub(crate) fn check_offline(specs: &Specs, findings: &mut Findings) {
     for ObjectReference { from, field, target } in outside_references(specs) {
-        if target.kind.is_fission() {
+        if target.kind.is_fission() && target.kind != Kind::FUNCTION_VERSION {
             let problem =
                 format!("{} {:?} is not in the specs, so it must exist already", target.kind, target.name);
             findings.warn(&from.document, &field, problem);
@@ -24,35 +27,72 @@ pub(crate) fn check_offline(specs: &Specs, findings: &mut Findings) {
     }
 }
 
-/// Warns of those that the platform lacks too. If the command is to wait for builds, the absent
-/// environment of a source package is an error.
-pub(super) async fn check_live(
-    platform: &Platform,
-    specs: &Specs,
-    waits_for_builds: bool,
-    findings: &mut Findings,
-) {
+/// Warns of those that the platform lacks too. If the command `waits`, the absent environment of a source
+/// package is an error, and so is the absent function of an alias.
+pub(super) async fn check_live(platform: &Platform, specs: &Specs, waits: bool, findings: &mut Findings) {
     let source_packages = specs.objects.iter().filter(|object| !object.spec()["source"].is_null());
-    let needed_for_builds: HashSet<_> =
-        source_packages.flat_map(references_of).map(|reference| reference.target).collect();
+    let needed_for_builds = targets_of(source_packages);
+    let needed_for_aliases = targets_of(specs.objects_of(Kind::FUNCTION_ALIAS));
+    let self_publishing = self_publishing_functions(specs);
 
     for ObjectReference { from, field, target } in outside_references(specs) {
-        let ObjectKey { kind, namespace, name } = &target;
-        if !objects::is_missing(&platform.store, *kind, namespace, name).await {
+        let may_be_published = function_of_version(&target).is_some_and(|key| self_publishing.contains(&key));
+        if may_be_published || !is_missing(platform, &target).await {
             continue;
         }
-        let problem = format!("{kind} {name:?} is neither in the specs nor in namespace {namespace:?}");
-        if waits_for_builds && needed_for_builds.contains(&target) {
+        let ObjectKey { kind, namespace, name } = &target;
+        let problem = match *kind {
+            Kind::FUNCTION_VERSION => format!("{kind} {name:?} is not in namespace {namespace:?}"),
+            _ => format!("{kind} {name:?} is neither in the specs nor in namespace {namespace:?}"),
+        };
+        if waits && needed_for_builds.contains(&target) {
             findings.error(&from.document, &field, format!("{problem}, so --wait would see no build"));
+        } else if waits && *kind == Kind::FUNCTION && needed_for_aliases.contains(&target) {
+            findings.error(&from.document, &field, format!("{problem}, so --wait would see no alias serve"));
         } else {
             findings.warn(&from.document, &field, problem);
         }
     }
 }
 
+fn targets_of<'a>(objects: impl Iterator<Item = &'a SpecObject>) -> HashSet<ObjectKey> {
+    objects.flat_map(references_of).map(|reference| reference.target).collect()
+}
+
+/// The functions of which the apply itself may bring a new version about.
+fn self_publishing_functions(specs: &Specs) -> HashSet<ObjectKey> {
+    let publishes_itself = |object: &&SpecObject| {
+        let versioning = Function::from_json(object.value()).unwrap_or_default().spec.versioning;
+        versioning.is_some_and(|versioning| versioning.is_automatic())
+    };
+    specs.objects_of(Kind::FUNCTION).filter(publishes_itself).map(SpecObject::key).collect()
+}
+
+/// `None` for a key that is not a version's.
+fn function_of_version(key: &ObjectKey) -> Option<ObjectKey> {
+    let (function, _sequence) = key.name.rsplit_once("-v")?;
+    (key.kind == Kind::FUNCTION_VERSION).then(|| key.sibling(Kind::FUNCTION, function))
+}
+
+async fn is_missing(platform: &Platform, target: &ObjectKey) -> bool {
+    let ObjectKey { kind, namespace, name } = target;
+    if !objects::is_missing(&platform.store, *kind, namespace, name).await {
+        return false;
+    }
+    // An alias's object may also have its short name.
+    match name.split_once('.') {
+        Some((function, short_name)) if *kind == Kind::FUNCTION_ALIAS => {
+            let found = platform.store.find::<FunctionAlias>(namespace, short_name).await;
+            found.is_ok_and(|alias| alias.is_none_or(|alias| alias.spec.function_name != function))
+        }
+        _ => true,
+    }
+}
+
 /// The first reference to each object that is not in the specs.
 fn outside_references(specs: &Specs) -> Vec<ObjectReference<'_>> {
     let mut seen = specs.keys();
+    seen.extend(specs.objects_of(Kind::FUNCTION_ALIAS).filter_map(SpecObject::full_alias_key));
     let mut outside = Vec::new();
     for reference in specs.objects.iter().flat_map(references_of) {
         if seen.insert(reference.target.clone()) {
@@ -84,10 +124,45 @@ fn references_of(from: &SpecObject) -> Vec<ObjectReference<'_>> {
             add(&format!("spec.{list}[{index}]"), kind, &json::text(&item["name"]));
         }
     }
+    for (index, variable) in json::items(&spec["env"]).iter().enumerate() {
+        for (key, kind) in [("secretKeyRef", Kind::SECRET), ("configMapKeyRef", Kind::CONFIG_MAP)] {
+            add(
+                &format!("spec.env[{index}].valueFrom.{key}"),
+                kind,
+                required_name(&variable["valueFrom"][key]),
+            );
+        }
+    }
+    for (index, source) in json::items(&spec["envFrom"]).iter().enumerate() {
+        for (key, kind) in [("secretRef", Kind::SECRET), ("configMapRef", Kind::CONFIG_MAP)] {
+            add(&format!("spec.envFrom[{index}].{key}"), kind, required_name(&source[key]));
+        }
+    }
+
     let functions: FunctionReference =
         serde_json::from_value(spec["functionref"].clone()).unwrap_or_default();
     for (name, _weight) in functions.targets() {
         add("spec.functionref", Kind::FUNCTION, name);
     }
+    if !functions.alias.is_empty() {
+        add(
+            "spec.functionref.alias",
+            Kind::FUNCTION_ALIAS,
+            &format!("{}.{}", functions.name, functions.alias),
+        );
+    }
+    add("spec.functionref.version", Kind::FUNCTION_VERSION, &functions.version);
+
+    if from.kind == Kind::FUNCTION_ALIAS {
+        add("spec.functionName", Kind::FUNCTION, &json::text(&spec["functionName"]));
+        for key in ["version", "secondaryVersion"] {
+            add(&format!("spec.{key}"), Kind::FUNCTION_VERSION, &json::text(&spec[key]));
+        }
+    }
     references
+}
+
+/// The name in a reference to a secret or a configmap. It is empty if the reference is optional.
+fn required_name(reference: &Value) -> &str {
+    if reference["optional"] == true { "" } else { reference["name"].as_str().unwrap_or_default() }
 }

@@ -10,7 +10,13 @@ use anyhow::{Context, Result, bail, ensure};
 use fissile_resources::Kind;
 use serde_json::{Value, json};
 
-use super::{directory::SpecDirectory, document::Document, findings::Findings, kinds::DEPLOYMENT_CONFIG};
+use super::{
+    directory::SpecDirectory,
+    document::Document,
+    findings::Findings,
+    kinds::DEPLOYMENT_CONFIG,
+    variables::{Survey, Variables},
+};
 use crate::{arguments::flags::Destination, json, output};
 
 const CONFIG_FILE: &str = "fission-deployment-config.yaml";
@@ -88,7 +94,8 @@ pub(crate) fn package_environment(directory: &Path, name: &str) -> Result<String
 
 /// What can be read of a directory. Its faults are for `spec validate` to report.
 fn readable_documents(directory: &Path) -> Result<Vec<Document>> {
-    SpecDirectory::at(directory).documents(&mut Findings::default())
+    SpecDirectory::at(directory)
+        .documents(&mut Variables::Survey(&mut Survey::default()), &mut Findings::default())
 }
 
 fn has_same_identity(new: &Value, existing: &Document) -> bool {

@@ -1,17 +1,19 @@
-//! `spec apply --watch`: applies the specs again whenever one of them, or a source file, changes.
+//! `spec apply --watch`: applies the specs again whenever one of them, a values file or a source
+//! file changes.
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tokio::time::sleep;
 
 use super::{
     apply::Applier,
     contents::Specs,
     directory::SpecDirectory,
+    key::ObjectKey,
     upload::{ArchiveCache, UploadSpec, fingerprint},
 };
-use crate::output;
+use crate::{input, output};
 
 const OUTAGE_RETRY_DELAY: Duration = Duration::from_secs(2);
 /// An editor may save in several steps, so the files must stay the same for this long.
@@ -27,10 +29,14 @@ struct Fingerprints {
     sources: u64,
 }
 
-/// Ends only if the directory can't be listed at the start. Later errors are shown, and the watch goes on.
+/// Ends only if the files can't be found at the start. Later errors are shown, and the watch goes on.
 pub(crate) async fn keep_applying(applier: &Applier<'_>) -> Result<()> {
     let directory = &applier.directory;
     directory.files()?;
+    // A pipe would be empty from the second round on.
+    for file in directory.values_files() {
+        input::require_regular_file(file).context("--watch reads its values again and again")?;
+    }
 
     let mut cache = ArchiveCache::default();
     let mut uploads = Vec::new();
@@ -42,10 +48,10 @@ pub(crate) async fn keep_applying(applier: &Applier<'_>) -> Result<()> {
             Fingerprints { specs: of_specs, sources: sources_fingerprint(directory, &uploads) };
 
         let outcome = match specs {
-            Ok(specs) => applier.apply(&specs, &mut cache).await.map(|()| specs),
+            Ok(specs) => applier.apply(&specs, &mut cache).await.map(|updated| (specs, updated)),
             Err(error) => Err(error),
         };
-        // A change also ends the wait for builds, whose code is then out of date.
+        // A change also ends the wait for builds and loads, whose code is then out of date.
         tokio::select! {
             () = finish_round(applier, outcome) => {}
             () = next_change(directory, &uploads, applied_files) => {}
@@ -54,10 +60,10 @@ pub(crate) async fn keep_applying(applier: &Applier<'_>) -> Result<()> {
 }
 
 /// Shows how a round went. Returns only if the round should be repeated without a change to the files.
-async fn finish_round(applier: &Applier<'_>, outcome: Result<Specs>) {
+async fn finish_round(applier: &Applier<'_>, outcome: Result<(Specs, Vec<ObjectKey>)>) {
     match outcome {
-        Ok(specs) => {
-            if let Err(error) = applier.wait_for_builds(&specs).await {
+        Ok((specs, updated_functions)) => {
+            if let Err(error) = applier.wait(&specs, &updated_functions).await {
                 output::print_error(&error);
             }
         }
@@ -98,7 +104,9 @@ async fn next_change(directory: &SpecDirectory, uploads: &[UploadSpec], mut prev
 }
 
 fn specs_fingerprint(directory: &SpecDirectory) -> u64 {
-    fingerprint(&directory.files().unwrap_or_default())
+    let mut files = directory.files().unwrap_or_default();
+    files.extend_from_slice(directory.values_files());
+    fingerprint(&files)
 }
 
 fn sources_fingerprint(directory: &SpecDirectory, uploads: &[UploadSpec]) -> u64 {

@@ -1,42 +1,68 @@
 //! Makes one live object match what a file says, writing only if it differs.
 
 use anyhow::{Result, bail};
-use fissile_resources::{Error, Kind, Package, Resource, store::Mode};
+use fissile_resources::{Error, Function, Kind, Package, Resource, store::Mode};
 use serde_json::Value;
 
-use super::{canonical::canonical, changes::Change, key::ObjectKey, upload::ARCHIVE_FIELDS};
+use super::{canaries, canonical::canonical, changes::Change, key::ObjectKey, upload::ARCHIVE_FIELDS};
 use crate::{
     json,
-    objects::{PollBackoff, builds},
+    objects::{PollBackoff, builds, rollouts},
     platform::Platform,
 };
 
 const MAX_ATTEMPTS: usize = 30;
 
+/// An object as its file would have it.
+pub(super) struct Desired {
+    pub(super) kind: Kind,
+    pub(super) value: Value,
+    /// Whether it is a route, and the specs hold its canary as the platform does.
+    pub(super) has_unchanged_canary: bool,
+    /// A function's package, if the same apply has just changed that.
+    pub(super) changed_package: Option<Package>,
+}
+
+impl Desired {
+    pub(super) fn new(kind: Kind, value: Value) -> Self {
+        Self { kind, value, has_unchanged_canary: false, changed_package: None }
+    }
+}
+
+pub(super) struct Written {
+    pub(super) change: Change,
+    /// As the platform has stored it.
+    pub(super) object: Value,
+    pub(super) has_new_spec: bool,
+}
+
 /// Creates or updates an object, starting over if someone else writes first. Returns `None` if there
 /// was nothing to change. `may_replace` is asked about each live object that would be overwritten.
 pub(super) async fn upsert(
     platform: &Platform,
-    kind: Kind,
-    desired: &Value,
+    desired: &Desired,
     mut live: Option<Value>,
     may_replace: impl Fn(&Value) -> bool,
-) -> Result<Option<Change>> {
+) -> Result<Option<Written>> {
     let store = platform.store.raw();
-    let ObjectKey { namespace, name, .. } = ObjectKey::of(kind, desired);
+    let ObjectKey { kind, namespace, name } = ObjectKey::of(desired.kind, &desired.value);
     let mut backoff = PollBackoff::new();
     for _ in 0..MAX_ATTEMPTS {
         let outcome = match &live {
-            None => store.create(kind, desired.clone(), Mode::Commit).await,
+            None => store.create(kind, desired.value.clone(), Mode::Commit).await,
             Some(live) if !may_replace(live) => bail!("{kind} '{name}' now belongs to someone else"),
-            Some(live) => match replacement(kind, desired, live) {
-                Some(replacement) => store.replace(kind, replacement, Mode::Commit).await,
+            Some(live) => match replacement(desired, live) {
+                Some(replacement) => {
+                    store.replace(kind, with_package_write(replacement, desired)?, Mode::Commit).await
+                }
                 None => return Ok(None),
             },
         };
         match (outcome, &live) {
-            (Ok(_), None) => return Ok(Some(Change::Created)),
-            (Ok(written), Some(before)) => return finish_update(platform, kind, before, &written).await,
+            (Ok(object), None) => {
+                return Ok(Some(Written { change: Change::Created, object, has_new_spec: true }));
+            }
+            (Ok(written), Some(before)) => return finish_update(platform, kind, before, written).await,
             // Someone else has changed, created or deleted the object since it was read.
             (Err(Error::Conflict { .. } | Error::AlreadyExists { .. } | Error::NotFound { .. }), _) => {}
             (Err(error), _) => return Err(error.into()),
@@ -51,41 +77,76 @@ pub(super) async fn upsert(
     bail!("{kind} '{name}' keeps changing; is something else writing it?")
 }
 
+/// The mark is no reason to write, so it is added only to a function that is written anyway.
+fn with_package_write(replacement: Value, desired: &Desired) -> Result<Value> {
+    let Some(package) = &desired.changed_package else { return Ok(replacement) };
+    let mut function = Function::from_json(&replacement)?;
+    rollouts::mark_package_write(&mut function, package);
+    Ok(function.to_json())
+}
+
 async fn finish_update(
     platform: &Platform,
     kind: Kind,
     before: &Value,
-    written: &Value,
-) -> Result<Option<Change>> {
+    written: Value,
+) -> Result<Option<Written>> {
     if kind == Kind::PACKAGE {
         let old_spec = Package::from_json(before).unwrap_or_default().spec;
-        builds::update_status_for_new_spec(&platform.store, &old_spec, &Package::from_json(written)?).await?;
+        builds::update_status_for_new_spec(&platform.store, &old_spec, &Package::from_json(&written)?)
+            .await?;
     }
     // A cluster drops the fields that its schema lacks, and may find nothing left to change.
     let has_changed = written["metadata"]["resourceVersion"] != before["metadata"]["resourceVersion"];
-    Ok(has_changed.then_some(Change::Updated))
+    let has_new_spec = written["metadata"]["generation"] != before["metadata"]["generation"];
+    Ok(has_changed.then_some(Written { change: Change::Updated, object: written, has_new_spec }))
 }
 
 /// What to send so that `live` becomes `desired`, or `None` if it is that already.
-pub(super) fn replacement(kind: Kind, desired: &Value, live: &Value) -> Option<Value> {
+pub(super) fn replacement(desired: &Desired, live: &Value) -> Option<Value> {
+    let kind = desired.kind;
     // The status and the metadata are the server's, but for the labels and annotations.
-    let mut next = desired.clone();
+    let mut next = desired.value.clone();
     next["metadata"] = live["metadata"].clone();
     for map in ["labels", "annotations"] {
-        next["metadata"][map] = desired["metadata"][map].clone();
+        next["metadata"][map] = desired.value["metadata"][map].clone();
     }
     next["status"] = live["status"].clone();
 
     match kind {
         Kind::PACKAGE => keep_live_archives(&mut next["spec"], &live["spec"]),
-        Kind::FUNCTION => keep_live_package_version(&mut next, live),
+        Kind::FUNCTION => {
+            keep_live_package_version(&mut next, live);
+            keep_live_metadata(&mut next, live, "annotations", &Function::DEPLOY_ANNOTATIONS);
+        }
+        Kind::FUNCTION_ALIAS => {
+            canaries::keep_live_alias_spec(&mut next, live);
+            keep_live_metadata(&mut next, live, "labels", &[Function::NAME_LABEL, Function::UID_LABEL]);
+        }
+        Kind::HTTP_TRIGGER => canaries::keep_live_weights(&mut next, live, desired.has_unchanged_canary),
         _ => {}
     }
 
-    let next = canonical(kind, &next).unwrap_or(next);
-    let Ok(live) = canonical(kind, live) else { return Some(next) };
-    let is_unchanged = without_empty_maps(live) == without_empty_maps(next.clone());
-    if is_unchanged { None } else { Some(next) }
+    let mut next = canonical(kind, &next).unwrap_or(next);
+    let Ok(canonical_live) = canonical(kind, live) else { return Some(next) };
+    let has_same_spec = canonical_live.get("spec").is_some_and(|spec| *spec == next["spec"]);
+    if without_empty_maps(canonical_live) == without_empty_maps(next.clone()) {
+        return None;
+    }
+    // To a cluster, another spelling of a spec is a new generation, which would restart a canary.
+    if has_same_spec {
+        next["spec"] = live["spec"].clone();
+    }
+    Some(next)
+}
+
+/// Keeps the labels or annotations that the daemon or another command has added.
+fn keep_live_metadata(next: &mut Value, live: &Value, map: &str, keys: &[&str]) {
+    for key in keys {
+        if let Some(value) = live["metadata"][map].get(key) {
+            next["metadata"][map][key] = value.clone();
+        }
+    }
 }
 
 fn keep_live_archives(next_spec: &mut Value, live_spec: &Value) {

@@ -9,8 +9,8 @@ use serde::{
 };
 use serde_json::Value;
 use serde_saphyr::{
-    DuplicateKeyPolicy, Error, MessageFormatter, NonFiniteFloatPolicy, Spanned, UserMessageFormatter,
-    budget::BudgetBreach,
+    DuplicateKeyPolicy, Error, Location, MessageFormatter, NonFiniteFloatPolicy, Spanned,
+    UserMessageFormatter, budget::BudgetBreach,
 };
 
 use crate::input::MIB;
@@ -139,6 +139,19 @@ pub(super) fn spelling<'a>(node: &Node, source: &'a str) -> Option<&'a str> {
     let mut words = source.get(start..)?.split([' ', '\t', '\n', ',', ']', '}']);
     // An anchor (`&name`) or a tag (`!tag`) may come before the value.
     words.find(|word| !word.is_empty() && !word.starts_with(['&', '!']))
+}
+
+/// The line of each place where `source` has `text`, from `start` on.
+pub(super) fn lines_of(text: &str, start: &Location, source: &str) -> impl Iterator<Item = u64> {
+    let offset = start.span().byte_offset().and_then(|offset| usize::try_from(offset).ok());
+    let rest = offset.and_then(|offset| source.get(offset..)).unwrap_or_default();
+    let mut line = start.line();
+    let mut counted_bytes = 0;
+    rest.match_indices(text).map(move |(position, _)| {
+        line += rest[counted_bytes..position].matches('\n').count() as u64;
+        counted_bytes = position;
+        line
+    })
 }
 
 impl<'de> Deserialize<'de> for Content {

@@ -5,5 +5,8 @@ mod mistakes;
 mod objects;
 mod offline;
 mod sources;
+mod spec_diff;
+mod spec_releases;
+mod spec_variables;
 mod specs;
 mod wrapped;

@@ -5,10 +5,10 @@ use serde_json::json;
 
 use super::sources::commit;
 
-const UP_TO_DATE: &str = "Everything up to date.\n";
+pub(super) const UP_TO_DATE: &str = "Everything up to date.\n";
 
 /// A platform, and specs for the function `f` at `/f` that have not been applied.
-async fn project() -> Platform {
+pub(super) async fn project() -> Platform {
     let platform = Platform::start().await;
     platform.write("app/run", "echo one");
     platform.write("app/padding", vec![7; 300_000]);
