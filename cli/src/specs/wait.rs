@@ -2,8 +2,8 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use anyhow::{Result, ensure};
-use fissile_resources::{Condition, FunctionAlias, Kind};
+use anyhow::{Result, bail, ensure};
+use fissile_resources::{Condition, FunctionAlias, Kind, Resource};
 use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -19,6 +19,8 @@ const CONCURRENT_LINGERS: usize = 16;
 const LINGER_LIMIT: Duration = Duration::from_secs(2);
 /// The daemon may be about to publish the version that an alias names, for a function of the same apply.
 const PUBLISH_LIMIT: Duration = Duration::from_secs(5);
+/// How long the daemon has to show any sign of having seen the aliases.
+const DAEMON_LIMIT: Duration = Duration::from_secs(30);
 
 /// `--wait`. Goes on after a failure, and then fails with all of them.
 pub(super) async fn until_serving(platform: &Platform, specs: &Specs, limit: Duration) -> Result<()> {
@@ -91,23 +93,33 @@ impl Wait<'_> {
     }
 
     async fn follow_aliases(&mut self, specs: &Specs) {
-        let publish_deadline = self.deadline.min(Instant::now() + PUBLISH_LIMIT);
+        let began = Instant::now();
         for alias in specs.objects_of(Kind::FUNCTION_ALIAS) {
             if self.has_failed_and_is_out_of_time() {
                 return;
             }
-            if let Err(failure) = self.follow_alias(&alias.key(), publish_deadline).await {
+            if let Err(failure) = self.follow_alias(&alias.key(), began).await {
                 self.failures.push(format!("{failure:#}"));
             }
         }
     }
 
-    async fn follow_alias(&self, key: &ObjectKey, publish_deadline: Instant) -> Result<()> {
+    async fn follow_alias(&self, key: &ObjectKey, began: Instant) -> Result<()> {
         let mut backoff = PollBackoff::new();
         loop {
             let alias: FunctionAlias = self.platform.store.get(&key.namespace, &key.name).await?;
-            if !may_lack_version(&alias) || Instant::now() >= publish_deadline {
-                let time_left = self.deadline.saturating_duration_since(Instant::now());
+            let resolved = Condition::find(&alias.status.conditions, "Resolved");
+            let may_yet_resolve = match resolved.filter(|it| it.observed_generation >= alias.generation()) {
+                Some(resolved) => resolved.reason == "VersionNotFound" && began.elapsed() < PUBLISH_LIMIT,
+                None if began.elapsed() < DAEMON_LIMIT => true,
+                None => bail!(
+                    "no daemon has acted on alias '{}' in {DAEMON_LIMIT:?}; `fissile check` shows whether one runs",
+                    alias.alias_name()
+                ),
+            };
+
+            let time_left = self.deadline.saturating_duration_since(Instant::now());
+            if !may_yet_resolve || time_left.is_zero() {
                 return aliases::wait_until_serving(self.platform, &alias, time_left).await;
             }
             backoff.sleep().await;
@@ -118,11 +130,4 @@ impl Wait<'_> {
     fn has_failed_and_is_out_of_time(&self) -> bool {
         !self.failures.is_empty() && Instant::now() >= self.deadline
     }
-}
-
-/// Whether the daemon has not found the alias's version, or has yet to look for it.
-fn may_lack_version(alias: &FunctionAlias) -> bool {
-    let is_observed = Some(alias.status.observed_generation) >= alias.metadata.generation;
-    let resolved = Condition::find(&alias.status.conditions, "Resolved");
-    !is_observed || resolved.is_some_and(|resolved| resolved.reason == "VersionNotFound")
 }

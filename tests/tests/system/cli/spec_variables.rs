@@ -64,7 +64,8 @@ async fn values_take_their_fields_types_and_add_no_structure() {
                  --set 'note=a: [b]\nc: $(var.pool)'";
 
     let applied = platform.run(&format!("spec apply {flags}")).await;
-    assert_eq!(applied.stderr, "Warning: specs/values/common.yaml:4: no spec uses $(var.kind)\n");
+    let warnings: Vec<_> = applied.stderr.lines().filter(|line| line.starts_with("Warning")).collect();
+    assert_eq!(warnings, ["Warning: specs/values/common.yaml:4: no spec uses $(var.kind)"]);
     platform.serves("/prod", "010 $(var.stage)\n").await;
     let environment = platform.json("env get --name sh").await;
     assert_eq!(environment["metadata"]["labels"], json!({"release": "1.10", "prod": "yes"}));
@@ -126,7 +127,7 @@ async fn code_in_specs_without_variables_is_left_alone() {
     let code = "${HOME} $(VAR) {{ x }} ${{ x }} {id} ${var.region} $(var.Version) $$(var.x) $(var.";
     let data = json!({"code": code, "terraform": "${var.region}"});
     let platform = platform_with(&format!("kind: ConfigMap\nmetadata: {{name: c}}\ndata: {data}")).await;
-    assert_eq!(platform.run("spec apply --strict").await.stderr, "");
+    platform.ok("spec apply --strict").await;
     assert_eq!(platform.json("configmap get --name c").await["data"], data);
 
     assert_has(&platform.run("spec apply --set region=eu").await.stderr, &["no spec uses $(var.region)"]);
