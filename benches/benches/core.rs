@@ -9,7 +9,7 @@ use std::{
 };
 
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
-use router_core::{Change, EndpointSpec, FunctionName, FunctionSpec, Match, RouteSpec, Router};
+use router_core::{AliasSpec, Change, EndpointSpec, FunctionName, FunctionSpec, Match, RouteSpec, Router};
 
 const ROUTE_COUNTS: [usize; 3] = [10, 1000, 100_000];
 
@@ -62,6 +62,22 @@ fn matching(criterion: &mut Criterion) {
                 });
             });
         }
+    }
+}
+
+/// An alias is bound when its route is put, so these two should take the same time.
+fn aliasing(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("match_and_lease_through");
+    let alias = FunctionName::new("default", "hello:prod");
+    for (name, target) in [("function", function()), ("alias", alias.clone())] {
+        let router = router(1000, "42", 1);
+        router.apply([
+            Change::PutAlias(AliasSpec::new(alias.clone(), function())),
+            Change::PutRoute(RouteSpec::new("default/hello", "/hello", target)),
+        ]);
+        group.bench_function(name, |bencher| {
+            bencher.iter(|| router.route("GET", "example.com", "/hello").unwrap().try_acquire().unwrap());
+        });
     }
 }
 
@@ -148,6 +164,6 @@ async fn time_to_empty_queue(router: &Router, matched: &Match, waiters: usize) -
 criterion_group! {
     name = benches;
     config = Criterion::default().sample_size(20).warm_up_time(Duration::from_millis(300)).measurement_time(Duration::from_secs(1));
-    targets = matching, changing, leasing, holding
+    targets = matching, aliasing, changing, leasing, holding
 }
 criterion_main!(benches);

@@ -51,6 +51,10 @@ fn path_added_by(change: &Change) -> Option<String> {
             let name = function.name.as_ref()?;
             Some(format!("/fission-function/{}/{}", name.namespace, name.name))
         }
+        Kind::PutAlias(alias) => {
+            let name = alias.name.as_ref()?;
+            Some(format!("/fission-function/{}/{}", name.namespace, name.name))
+        }
         _ => None,
     }
 }

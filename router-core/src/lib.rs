@@ -44,7 +44,9 @@
 //! | instance | One version of one function, loaded on a host |
 //! | endpoint | An instance as a router knows it: id, address, selector and slots |
 //! | slot | Room for one request at an endpoint |
+//! | alias | A name, `<function>:<alias>`, that stands for one function or a split between several |
 //! | lease | A request's hold on a slot |
+//! | stream | A WebSocket, another tunnel, or a `text/event-stream` response |
 //! | held request | A request that waits in its function's queue for a slot |
 //! | decline | A full runtime's refusal of a request, which the router then queues again |
 //!
@@ -84,8 +86,8 @@
 //! - Crossbeam's queue spins if another thread is descheduled in the middle of a push.
 //! - While one thread sweeps cancelled waiters out of a queue, others leave it to serve that
 //!   queue's waiters, and carry on.
-//! - What the crate calls may lock: the allocator, a waiter's Tokio timer and waker, and the
-//!   regex crate's cache for routes with expressions.
+//! - What the crate calls may lock: the allocator, a waiter's Tokio timer and waker, the regex
+//!   crate's cache for routes with expressions, and a stream's wait for the order to close.
 //!
 //! [`Router::apply`], [`Router::replace`] and [`Router::next_report`] take locks that requests
 //! never touch.
@@ -113,7 +115,7 @@ pub use admission::{
 };
 pub use control::{
     change::{Change, Refusal},
-    report::{EndpointLoad, Load, Report, RouteCalls},
+    report::{EndpointLoad, LatencyBucket, Load, Report, RouteCalls},
 };
 pub use edits::{peer::Peer, request::Edits, request_id::RequestId};
 pub use matching::{
@@ -127,6 +129,6 @@ pub use shared::{
     fault::{Fault, TemplateError},
     function_name::FunctionName,
     headers::request_host,
-    spec::{Cors, EndpointSpec, FunctionSpec, RouteSpec, Streaming},
+    spec::{AliasSpec, Cors, EndpointSpec, FunctionSpec, RouteSpec, Streaming},
     start_failure::{FailureReason, StartFailure},
 };

@@ -76,7 +76,7 @@ impl Router {
     }
 
     /// Finds a function by name, from `/fission-function/<namespace>/<name>[/…]`, or from
-    /// `/fission-function/<name>[/…]` in the namespace `default`.
+    /// `/fission-function/<name>[/…]` in the namespace `default`. The name may be an alias's.
     ///
     /// This reaches functions that have no route, so offer it only to callers that you trust.
     pub fn route_internal(&self, path: &str) -> Result<Match, Miss> {
@@ -95,6 +95,11 @@ impl Router {
         let refusals = self.state.registry.replace(snapshot.into_iter().collect());
         self.state.has_snapshot.store(true, Relaxed);
         refusals
+    }
+
+    /// Tells every open stream to [end](crate::Lease::close_order), for a proxy that is about to stop.
+    pub fn close_streams(&self) {
+        self.state.registry.close_all_streams();
     }
 
     /// Says for how much longer the endpoints count as up to date.

@@ -14,7 +14,7 @@ use std::{
 
 use fissile_tasks::{Health, Supervisor};
 use router_core::Router;
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
@@ -33,6 +33,8 @@ use crate::{
 
 /// How often a shutdown looks whether the last connection has closed.
 const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(20);
+/// Streams that are still open this long before the shutdown timeout are told to close.
+const STREAM_CLOSE_TIME: Duration = Duration::from_secs(1);
 
 /// Where a [`Server`] listens.
 #[derive(Clone, Copy, Debug)]
@@ -201,7 +203,12 @@ impl Server {
         tokio::time::sleep(options.shutdown_delay).await;
         self.context.stop_accepting.cancel();
 
-        let drained = tokio::time::timeout(options.shutdown_timeout, self.all_connections_closed()).await;
+        let close_time = STREAM_CLOSE_TIME.min(options.shutdown_timeout / 2);
+        let mut drained = timeout(options.shutdown_timeout - close_time, self.all_connections_closed()).await;
+        if drained.is_err() {
+            self.context.router.close_streams();
+            drained = timeout(close_time, self.all_connections_closed()).await;
+        }
         if drained.is_err() {
             let connections = self.open_connections();
             tracing::warn!(connections, "the shutdown timeout has passed; closing what is left");

@@ -56,7 +56,7 @@ impl Fixture {
     async fn interval(&self, calls: u64, errors: u64) -> String {
         let report = |route: &str, name: &str, calls, errors| {
             let function = Some(FunctionName { namespace: "default".into(), name: name.into() });
-            RouteCalls { route: route.into(), function, calls, errors }
+            RouteCalls { route: route.into(), function, calls, errors, ..Default::default() }
         };
         self.traffic
             .record(&[report("default/route", "old", 50, 50), report("default/other", "new", 50, 50)]);

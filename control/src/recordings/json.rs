@@ -21,7 +21,7 @@ pub(super) fn exchange_json(exchange: &Exchange, with_bodies: bool) -> Value {
 
     let function = exchange.function.clone().unwrap_or_default();
     let arrived = Timestamp::from_microsecond(exchange.arrived_micros).unwrap_or_default();
-    json!({
+    let mut record = json!({
         "ReqUID": exchange.id,
         "Time": arrived.to_string(),
         "DurationMicros": exchange.duration_micros,
@@ -30,7 +30,11 @@ pub(super) fn exchange_json(exchange: &Exchange, with_bodies: bool) -> Value {
         "Trigger": trigger_name(exchange),
         "Req": request,
         "Resp": response,
-    })
+    });
+    if !exchange.version.is_empty() {
+        record["Version"] = exchange.version.as_str().into();
+    }
+    record
 }
 
 /// The name in the route's id, `namespace/name`. It is empty for a call by the function's name.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{error::AcquireError, lease::Lease, matched::Match};
+use super::{call_counts::CallResult, error::AcquireError, lease::Lease, matched::Match};
 use crate::shared::clock::capped_add;
 
 impl Match {
@@ -40,8 +40,7 @@ impl Match {
         match function.wait_for_slot(now, deadline).await {
             Ok(endpoint) => Ok(Lease::new(self.clone(), endpoint, now.elapsed())),
             Err(error) => {
-                let failed = true;
-                self.count_call(failed);
+                self.count_call(CallResult::REFUSED);
                 Err(error)
             }
         }

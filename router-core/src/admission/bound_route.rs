@@ -7,7 +7,11 @@ use smallvec::{SmallVec, smallvec};
 use super::{call_counts::CallCounts, function::Function};
 use crate::{
     matching::{cors::CorsPolicy, expression::ExpressionCache, index::IndexedRoute, route::Route},
-    shared::{fault::Fault, function_name::FunctionName, spec::RouteSpec},
+    shared::{
+        fault::Fault,
+        function_name::FunctionName,
+        spec::{AliasSpec, RouteSpec},
+    },
 };
 
 #[derive(Debug)]
@@ -16,8 +20,10 @@ pub(crate) struct BoundRoute {
     /// At least one has a weight above 0.
     pub(crate) targets: SmallVec<[Target; 1]>,
     pub(crate) cors: Option<Box<CorsPolicy>>,
-    /// Kept only for a route with several targets.
+    /// Kept only for a route with several targets, and not for an internal one.
     pub(super) call_counts: Option<Arc<CallCounts>>,
+    /// Set only on an alias's internal routes.
+    pub(crate) alias: Option<Arc<AliasSpec>>,
 }
 
 #[derive(Debug)]
@@ -63,12 +69,30 @@ impl BoundRoute {
             let names = targets.iter().map(|target| target.function.name.clone());
             Arc::new(CallCounts::new(route.id.clone(), names))
         });
-        Ok(Self { route, targets, cors, call_counts })
+        Ok(Self { route, targets, cors, call_counts, alias: None })
     }
 
     /// One of a function's routes under `/fission-function/`.
     pub(crate) fn internal(route: Route, function: Arc<Function>) -> Self {
-        Self { route, targets: smallvec![Target::new(function, 1)], cors: None, call_counts: None }
+        Self {
+            route,
+            targets: smallvec![Target::new(function, 1)],
+            cors: None,
+            call_counts: None,
+            alias: None,
+        }
+    }
+
+    /// One of an alias's routes under `/fission-function/`. `functions` are its targets, in their order.
+    pub(crate) fn internal_of_alias(
+        route: Route,
+        alias: Arc<AliasSpec>,
+        functions: &[Arc<Function>],
+    ) -> Self {
+        let weighted = functions.iter().zip(&alias.targets);
+        let targets =
+            weighted.map(|(function, (_, weight))| Target::new(function.clone(), *weight)).collect();
+        Self { route, targets, cors: None, call_counts: None, alias: Some(alias) }
     }
 
     /// Draws a target in proportion to the weights, and returns its index.
@@ -99,7 +123,10 @@ impl IndexedRoute for BoundRoute {
         self.targets.iter().all(|target| target.weight == 0 || target.function.exists())
     }
 
-    fn sole_function(&self) -> &FunctionName {
-        &self.targets[0].function.name
+    fn internal_name(&self) -> &FunctionName {
+        match &self.alias {
+            Some(alias) => &alias.name,
+            None => &self.targets[0].function.name,
+        }
     }
 }

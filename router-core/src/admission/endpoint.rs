@@ -5,7 +5,7 @@ use std::sync::atomic::{
     Ordering::{Relaxed, SeqCst},
 };
 
-use super::{ejection::Ejection, slots::Slots};
+use super::{ejection::Ejection, slots::Slots, streams::Streams};
 use crate::shared::{
     address::Address, clock::Clock, fault::Fault, function_name::FunctionName, headers::header_value,
     spec::EndpointSpec,
@@ -32,6 +32,7 @@ pub(crate) struct Endpoint {
     /// Whether a decrease of the slots has yet to be acknowledged. It is `SeqCst` to pair with the word
     /// of `slots`: a decrease writes the limit and then this, and the reporter reads in the other order.
     owes_yield: AtomicBool,
+    pub(crate) streams: Streams,
     pub(super) ejection: Ejection,
     pub(crate) counters: EndpointCounters,
 }
@@ -69,6 +70,7 @@ impl Endpoint {
             slots: Slots::new(spec.single_use),
             tunnels: AtomicU32::new(0),
             owes_yield: AtomicBool::new(false),
+            streams: Streams::default(),
             ejection: Ejection::default(),
             counters: EndpointCounters::default(),
         })

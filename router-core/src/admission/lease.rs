@@ -7,7 +7,7 @@ use std::{
 
 use http::StatusCode;
 
-use super::{endpoint::Endpoint, function::Notice, matched::Match};
+use super::{call_counts::CallResult, endpoint::Endpoint, function::Notice, matched::Match};
 use crate::shared::address::Address;
 
 /// How often, and how many times, [`Lease::gather`] tries for a slot on the tunnels' endpoint.
@@ -25,8 +25,11 @@ pub struct Lease {
     pub(crate) endpoint: Arc<Endpoint>,
     time_held: Duration,
     kind: LeaseKind,
-    /// Whether the request has failed, once it has an outcome. It is counted when the slot is freed.
-    failed: Option<bool>,
+    /// Set once the request has an outcome. It is counted when the slot is freed.
+    result: Option<CallResult>,
+    /// Whether it counts among the endpoint's streams.
+    is_stream: bool,
+    has_caller_left: bool,
 }
 
 /// What a lease gives back when it is dropped.
@@ -64,7 +67,15 @@ pub enum Outcome {
 impl Lease {
     /// Takes over a slot that has been taken on `endpoint`.
     pub(super) fn new(matched: Match, endpoint: Arc<Endpoint>, time_held: Duration) -> Self {
-        Self { matched, endpoint, time_held, kind: LeaseKind::Slot, failed: None }
+        Self {
+            matched,
+            endpoint,
+            time_held,
+            kind: LeaseKind::Slot,
+            result: None,
+            is_stream: false,
+            has_caller_left: false,
+        }
     }
 
     /// Where to send the request.
@@ -103,30 +114,73 @@ impl Lease {
             Outcome::Responded { status, elapsed } => {
                 self.endpoint.ejection.reset_backoff();
                 function.activity.add_busy_time(elapsed);
-                let failed_earlier = self.failed == Some(true);
-                self.failed = Some(failed_earlier || status.as_u16() >= 400);
+                let result = self.result.get_or_insert_default();
+                result.is_error |= status.as_u16() >= 400;
+                // Many handlers answer 500 when they find that their caller has left.
+                result.is_failure |= status.as_u16() >= 500 && !self.has_caller_left;
+                result.latency_micros = Some(elapsed.as_micros().try_into().unwrap_or(u32::MAX));
             }
             Outcome::ConnectFailed => {
                 counters.connect_failures.fetch_add(1, Relaxed);
                 function.eject(&self.endpoint);
                 self.mark_unused();
             }
-            Outcome::Failed => self.failed = Some(true),
+            Outcome::Failed => self.record_failure(),
             Outcome::TimedOut => {
                 counters.timeouts.fetch_add(1, Relaxed);
-                self.failed = Some(true);
+                self.record_failure();
+                // A call that has no head by now is slower than any bound.
+                self.result.get_or_insert_default().latency_micros.get_or_insert(u32::MAX);
             }
             Outcome::Stuck => {
                 counters.stuck.fetch_add(1, Relaxed);
-                self.failed = Some(true);
+                self.record_failure();
             }
         }
     }
 
+    fn record_failure(&mut self) {
+        let result = self.result.get_or_insert_default();
+        result.is_error = true;
+        // A function that never answers has failed, even if its callers give up first. But once it has
+        // answered, it owes nothing more to a caller who has left.
+        let has_answered = result.latency_micros.is_some();
+        result.is_failure |= !(has_answered && self.has_caller_left);
+    }
+
+    /// Keeps what follows from a caller's hanging up from counting as a failure of the function.
+    #[cfg(feature = "forward")]
+    pub(crate) fn note_caller_left(&mut self) {
+        self.has_caller_left = true;
+    }
+
     fn count_call(&mut self) {
-        if let Some(failed) = self.failed.take() {
-            self.matched.count_call(failed);
+        if let Some(result) = self.result.take() {
+            self.matched.count_call(result);
         }
+    }
+
+    /// Counts the request among its endpoint's [streams](crate::EndpointLoad::streams), for which the control
+    /// plane allows a long drain. Call it for an event stream, or a tunnel that keeps its slot.
+    pub fn mark_as_stream(&mut self) {
+        if !self.is_stream {
+            self.is_stream = true;
+            self.endpoint.streams.add();
+        }
+    }
+
+    pub(crate) fn unmark_as_stream(&mut self) {
+        if self.is_stream {
+            self.is_stream = false;
+            self.endpoint.streams.remove();
+        }
+    }
+
+    /// Resolves when the endpoint's streams must end, because its instance or this router is about to stop.
+    /// End the stream as its protocol asks, and drop the lease.
+    pub fn close_order(&self) -> impl Future<Output = ()> + Send + Sync + use<> {
+        let endpoint = self.endpoint.clone();
+        async move { endpoint.streams.wait_for_close_order().await }
     }
 
     fn mark_unused(&mut self) {
@@ -135,12 +189,14 @@ impl Lease {
         }
     }
 
-    /// Frees the slot but keeps the instance in use, for a WebSocket or another long tunnel.
+    /// Frees the slot but keeps the instance in use, for a WebSocket or another long tunnel. The
+    /// request counts as a [stream](Self::mark_as_stream) from here on.
     pub fn release_slot(&mut self) {
         if self.kind == LeaseKind::Tunnel {
             return;
         }
         self.count_call();
+        self.mark_as_stream();
         self.kind = LeaseKind::Tunnel;
         // The tunnel is added before the slot is freed, so the endpoint never looks idle between the two.
         self.endpoint.add_tunnel();
@@ -182,6 +238,7 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.count_call();
+        self.unmark_as_stream();
         let function = self.matched.target_function();
         match self.kind {
             LeaseKind::Slot => function.release_slot(&self.endpoint),

@@ -7,6 +7,7 @@ use http::{HeaderMap, HeaderValue, Response, header, request::Parts};
 use super::{
     activity::ActivityLevel,
     bound_route::{BoundRoute, Target},
+    call_counts::CallResult,
     function::{Function, Notice},
 };
 use crate::{
@@ -68,14 +69,14 @@ impl Match {
     }
 
     /// Counts a finished request towards the function's errors, and towards a weighted route's calls.
-    pub(super) fn count_call(&self, failed: bool) {
+    pub(super) fn count_call(&self, result: CallResult) {
         let function = self.target_function();
-        if failed {
+        if result.is_error {
             function.activity.count_error();
             function.signal_activity(ActivityLevel::InUse);
         }
         if let Some(call_counts) = &self.bound_route.call_counts {
-            let must_notify = call_counts.count(self.target_index, failed);
+            let must_notify = call_counts.count(self.target_index, result);
             if must_notify {
                 function.notices.push(Notice::RouteCalled(Arc::downgrade(call_counts)));
             }

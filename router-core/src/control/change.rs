@@ -3,7 +3,7 @@
 use crate::shared::{
     fault::Fault,
     function_name::FunctionName,
-    spec::{EndpointSpec, FunctionSpec, RouteSpec},
+    spec::{AliasSpec, EndpointSpec, FunctionSpec, RouteSpec},
     start_failure::StartFailure,
 };
 
@@ -15,7 +15,11 @@ pub enum Change {
     PutFunction(FunctionSpec),
     /// Removes a function, drains its endpoints and fails its held requests.
     RemoveFunction(FunctionName),
-    /// Adds or replaces a route. It is served while all its functions exist.
+    /// Adds or replaces an alias. The routes that name it move to its targets, with no gap.
+    PutAlias(AliasSpec),
+    /// Removes an alias. The routes that name it are not served until it is put again.
+    RemoveAlias(FunctionName),
+    /// Adds or replaces a route. It is served while all its functions and aliases exist.
     PutRoute(RouteSpec),
     /// Removes the route with this id.
     RemoveRoute(String),
@@ -25,6 +29,8 @@ pub enum Change {
     /// Stops new requests to the endpoint with this id.
     /// [`Report::drained`](crate::Report::drained) names it once it has none in flight.
     DrainEndpoint(String),
+    /// Drains the endpoint with this id, and [ends its streams](crate::Lease::close_order).
+    CloseStreams(String),
     /// Sets or clears the reason why a function can't be started. While one is set and the
     /// function has no open endpoint, its requests fail at once.
     SetFailure(FunctionName, Option<StartFailure>),
@@ -35,7 +41,7 @@ pub enum Change {
 #[error("{subject}: {fault}")]
 #[non_exhaustive]
 pub struct Refusal {
-    /// The route's or endpoint's id, or the function's name.
+    /// The route's or endpoint's id, or the function's or alias's name.
     pub subject: String,
     /// What is wrong with it.
     pub fault: Fault,

@@ -91,6 +91,7 @@ fn take_endpoint_load(endpoint: &Endpoint) -> Option<EndpointLoad> {
         id: endpoint.id.clone(),
         running,
         tunnels,
+        streams: endpoint.streams.count(),
         completed,
         connect_failures,
         timeouts,

@@ -1,9 +1,9 @@
-//! Owns a router's routes, functions and endpoints, and applies changes to them.
+//! Owns a router's routes, functions, aliases and endpoints, and applies changes to them.
 //!
 //! Requests reach them only through the index, which they read without a lock.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     hash::{BuildHasher, RandomState},
     sync::Arc,
 };
@@ -11,7 +11,11 @@ use std::{
 use dashmap::DashMap;
 use parking_lot::Mutex;
 
-use super::change::{Change, Refusal};
+use super::{
+    aliases::Aliases,
+    change::{Change, Refusal},
+    snapshot::SnapshotContents,
+};
 use crate::{
     admission::{
         bound_route::BoundRoute,
@@ -28,7 +32,7 @@ use crate::{
         fault::Fault,
         function_name::FunctionName,
         headers::header_value,
-        spec::{EndpointSpec, FunctionSpec, RouteSpec},
+        spec::{AliasSpec, EndpointSpec, FunctionSpec, RouteSpec},
         start_failure::StartFailure,
     },
 };
@@ -37,7 +41,7 @@ pub(crate) struct Registry {
     pub(crate) index: Index<BoundRoute>,
     pub(crate) context: Arc<RouterContext>,
     pub(super) notices: Arc<NoticeQueue<Notice>>,
-    /// Those that exist, and those that only a route names.
+    /// Those that exist, and those that only a route or an alias names.
     functions: DashMap<FunctionName, Arc<Function>>,
     /// Open and draining ones, by id.
     endpoints: DashMap<String, RegisteredEndpoint>,
@@ -58,7 +62,8 @@ struct RegisteredEndpoint {
 #[derive(Default)]
 struct RegistryWriter {
     routes: HashMap<Arc<str>, Arc<BoundRoute>>,
-    /// How many targets of routes name each function.
+    aliases: Aliases,
+    /// How many targets of routes and aliases name each function.
     target_counts: HashMap<FunctionName, usize>,
     index: IndexWriter,
     expressions: ExpressionCache,
@@ -84,6 +89,12 @@ impl Registry {
 
     pub(super) fn endpoints(&self) -> Vec<Arc<Endpoint>> {
         self.endpoints.iter().map(|registered| registered.endpoint.clone()).collect()
+    }
+
+    pub(crate) fn close_all_streams(&self) {
+        for endpoint in self.endpoints() {
+            endpoint.streams.order_close();
+        }
     }
 
     /// The length of each queue that has ever been used.
@@ -121,8 +132,9 @@ impl Registry {
         // failures are cleared before that, so that requests wait meanwhile and don't fail.
         let mut before = self.stale_failures(&kept);
         before.extend(self.stale_endpoints(&kept));
-        // Routes and functions go after the puts, so whatever is in both states is served throughout.
+        // The rest goes after the puts, so whatever is in both states is served throughout.
         let mut after = writer.stale_routes(&kept);
+        after.extend(writer.stale_aliases(&kept));
         after.extend(self.stale_functions(&kept));
 
         let refusals = self.apply_all(&mut writer, before.into_iter().chain(snapshot).chain(after));
@@ -174,6 +186,15 @@ impl Registry {
                 self.put_function(writer, spec).map_err(|fault| Refusal { subject, fault })?;
             }
             Change::RemoveFunction(name) => self.remove_function(writer, &name),
+            Change::PutAlias(spec) => {
+                let name = spec.name.clone();
+                if let Err(fault) = self.put_alias(writer, spec) {
+                    // As with a route, a refused update must not leave the old targets in service.
+                    self.remove_alias(writer, &name);
+                    return Err(Refusal { subject: name.to_string(), fault });
+                }
+            }
+            Change::RemoveAlias(name) => self.remove_alias(writer, &name),
             Change::PutRoute(spec) => {
                 if let Err(fault) = self.put_route(writer, &spec) {
                     // A refused update must not leave the route's old version in service.
@@ -189,6 +210,13 @@ impl Registry {
                 Some(registered) => self.drain(registered.endpoint, &registered.function),
                 None => self.notices.push(Notice::UnknownEndpointDrained(id)),
             },
+            Change::CloseStreams(id) => {
+                if let Some(registered) = self.find_endpoint(&id) {
+                    // The drain comes first, so that a caller who reconnects at once gets another endpoint.
+                    self.drain(registered.endpoint.clone(), &registered.function);
+                    registered.endpoint.streams.order_close();
+                }
+            }
             Change::SetFailure(name, failure) => self.set_start_failure(&name, failure),
         }
         Ok(())
@@ -215,7 +243,7 @@ impl Registry {
     fn remove_function(&self, writer: &mut RegistryWriter, name: &FunctionName) {
         let Some(function) = self.existing_function(name) else { return };
         function.set_exists(false);
-        self.index.remove_internal(&mut writer.index, name);
+        self.index.remove_internal(&mut writer.index, name, |bound| bound.alias.is_none());
 
         for endpoint in &function.view().endpoints {
             self.drain(endpoint.clone(), &function);
@@ -236,32 +264,98 @@ impl Registry {
         }
     }
 
+    fn put_alias(&self, writer: &mut RegistryWriter, spec: AliasSpec) -> Result<(), Fault> {
+        if spec.name.qualifier().is_none() {
+            return Err(Fault::UnqualifiedAlias);
+        }
+        if spec.targets.iter().all(|(_, weight)| *weight == 0) {
+            return Err(Fault::NoWeight);
+        }
+        if writer.aliases.get(&spec.name) == Some(&spec) {
+            return Ok(());
+        }
+
+        let alias = Arc::new(spec);
+        let functions: Vec<_> = alias
+            .targets
+            .iter()
+            .map(|(name, _)| self.retain_target(&mut writer.target_counts, name))
+            .collect();
+        // The new internal routes go in before the old ones go out, so that no request finds neither.
+        let bind = |route| BoundRoute::internal_of_alias(route, alias.clone(), &functions);
+        self.index.insert_internal(&mut writer.index, &alias.name, bind);
+        let replaced = writer.aliases.insert(alias.clone());
+
+        self.recompile_routes_naming(writer, &alias.name);
+        if let Some(replaced) = replaced {
+            self.unbind_alias(writer, &replaced);
+        }
+        Ok(())
+    }
+
+    fn remove_alias(&self, writer: &mut RegistryWriter, name: &FunctionName) {
+        let Some(alias) = writer.aliases.remove(name) else { return };
+        self.recompile_routes_naming(writer, name);
+        self.unbind_alias(writer, &alias);
+    }
+
+    /// Removes the internal routes that were made for this very spec, and lets go of its functions.
+    fn unbind_alias(&self, writer: &mut RegistryWriter, alias: &Arc<AliasSpec>) {
+        let is_its_own = |bound: &BoundRoute| bound.alias.as_ref().is_some_and(|own| Arc::ptr_eq(own, alias));
+        self.index.remove_internal(&mut writer.index, &alias.name, is_its_own);
+        for (name, _) in &alias.targets {
+            self.release_target(writer, name);
+        }
+    }
+
+    fn recompile_routes_naming(&self, writer: &mut RegistryWriter, alias: &FunctionName) {
+        for route in writer.aliases.routes_naming(alias) {
+            // The route has compiled before and every alias has a weight, so this can't fail.
+            _ = self.put_route(writer, &route);
+        }
+    }
+
     fn put_route(&self, writer: &mut RegistryWriter, spec: &RouteSpec) -> Result<(), Fault> {
-        let bound = Arc::new(BoundRoute::compile(spec, &mut writer.expressions, |name| {
-            let function = self.get_or_add_function(name);
-            *writer.target_counts.entry(function.name.clone()).or_default() += 1;
-            function
-        })?);
+        let resolved = writer.aliases.resolve(spec);
+        let find_function = |name: &FunctionName| self.retain_target(&mut writer.target_counts, name);
+        let bound =
+            BoundRoute::compile(resolved.as_ref().unwrap_or(spec), &mut writer.expressions, find_function)?;
+        let bound = Arc::new(bound);
 
         // The new version goes in before the old one goes out, so that no request finds neither.
         self.index.insert(&mut writer.index, &bound);
         self.remove_route(writer, &spec.id);
         writer.routes.insert(bound.route.id.clone(), bound);
+        writer.aliases.track_route(spec);
         Ok(())
     }
 
     fn remove_route(&self, writer: &mut RegistryWriter, id: &str) {
         let Some(bound) = writer.routes.remove(id) else { return };
         self.index.remove(&mut writer.index, &bound);
-
+        writer.aliases.forget_route(id);
         for target in &bound.targets {
-            let name = &target.function.name;
-            match writer.target_counts.get_mut(name) {
-                Some(count) if *count > 1 => *count -= 1,
-                _ => {
-                    writer.target_counts.remove(name);
-                    self.functions.remove_if(name, |_, function| !function.exists());
-                }
+            self.release_target(writer, &target.function.name);
+        }
+    }
+
+    /// The function of this name, which is kept until it is released, whether or not it exists.
+    fn retain_target(
+        &self,
+        target_counts: &mut HashMap<FunctionName, usize>,
+        name: &FunctionName,
+    ) -> Arc<Function> {
+        let function = self.get_or_add_function(name);
+        *target_counts.entry(function.name.clone()).or_default() += 1;
+        function
+    }
+
+    fn release_target(&self, writer: &mut RegistryWriter, name: &FunctionName) {
+        match writer.target_counts.get_mut(name) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => {
+                writer.target_counts.remove(name);
+                self.functions.remove_if(name, |_, function| !function.exists());
             }
         }
     }
@@ -287,6 +381,7 @@ impl Registry {
             self.add_endpoint(&endpoint, &function);
         }
 
+        endpoint.streams.withdraw_close_order();
         let is_decrease = endpoint.set_slots(spec.slots);
         if is_decrease {
             self.notices.push(Notice::CheckEndpoint(endpoint));
@@ -345,29 +440,9 @@ impl RegistryWriter {
         let stale = self.routes.keys().filter(|id| !kept.routes.contains(id.as_ref()));
         stale.map(|id| Change::RemoveRoute(id.to_string())).collect()
     }
-}
 
-/// The names and ids that a snapshot mentions.
-#[derive(Default)]
-struct SnapshotContents<'a> {
-    functions: HashSet<&'a FunctionName>,
-    routes: HashSet<&'a str>,
-    endpoints: HashSet<&'a str>,
-    failures: HashSet<&'a FunctionName>,
-}
-
-impl<'a> SnapshotContents<'a> {
-    fn of(snapshot: &'a [Change]) -> Self {
-        let mut contents = Self::default();
-        for change in snapshot {
-            match change {
-                Change::PutFunction(spec) => _ = contents.functions.insert(&spec.name),
-                Change::PutRoute(spec) => _ = contents.routes.insert(&spec.id),
-                Change::PutEndpoint(spec) => _ = contents.endpoints.insert(&spec.id),
-                Change::SetFailure(name, _) => _ = contents.failures.insert(name),
-                Change::RemoveFunction(_) | Change::RemoveRoute(_) | Change::DrainEndpoint(_) => {}
-            }
-        }
-        contents
+    fn stale_aliases(&self, kept: &SnapshotContents<'_>) -> Vec<Change> {
+        let stale = self.aliases.names().filter(|name| !kept.aliases.contains(name));
+        stale.map(|name| Change::RemoveAlias(name.clone())).collect()
     }
 }

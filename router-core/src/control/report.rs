@@ -50,6 +50,8 @@ pub struct EndpointLoad {
     pub running: u32,
     /// Open tunnels that hold no slot.
     pub tunnels: u32,
+    /// Open tunnels and event streams, whether or not they hold a slot.
+    pub streams: u32,
     /// Requests that ended in the interval.
     pub completed: u32,
     /// Connections that failed in the interval.
@@ -74,6 +76,21 @@ pub struct RouteCalls {
     pub calls: u64,
     /// Those that failed or got a status of 400 or more.
     pub errors: u64,
+    /// Those that were refused a slot, broke, timed out or got a status of 500 or more. What follows from a
+    /// caller's hanging up is left out.
+    pub failures: u64,
+    /// The times from lease to response head. A call that timed out without a head is in the last bucket.
+    pub latencies: Vec<LatencyBucket>,
+}
+
+/// One bucket of a histogram that has eight for each doubling. Empty ones are left out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LatencyBucket {
+    /// The shortest time in the bucket.
+    pub from: Duration,
+    /// How many calls it has.
+    pub calls: u64,
 }
 
 impl Report {

@@ -12,7 +12,7 @@ use tokio::time::timeout_at;
 use super::{
     measure::{RUNNING_PERIOD_MICROS, measure_function},
     registry::Registry,
-    report::{Report, RouteCalls},
+    report::{LatencyBucket, Report, RouteCalls},
 };
 use crate::admission::{
     call_counts::CallCounts,
@@ -131,11 +131,15 @@ impl Reporter {
 
         for call_counts in self.called_routes.drain(..) {
             for target in call_counts.take() {
+                let latencies =
+                    target.latencies.into_iter().map(|(from, calls)| LatencyBucket { from, calls });
                 report.calls.push(RouteCalls {
                     route: call_counts.route_id.to_string(),
                     function: target.function.clone(),
                     calls: target.calls,
                     errors: target.errors,
+                    failures: target.failures,
+                    latencies: latencies.collect(),
                 });
             }
         }

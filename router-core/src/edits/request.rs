@@ -133,7 +133,7 @@ impl<'a> Edits<'a> {
         let full_url = uri.path_and_query().map_or("/", |target| target.as_str());
 
         add("Host", &[endpoint.authority.as_bytes()]);
-        add("X-Fission-Function-Name", &[view.spec.name.name().as_bytes()]);
+        add("X-Fission-Function-Name", &[view.spec.name.unqualified_name().as_bytes()]);
         add("X-Fission-Function-Namespace", &[view.spec.name.namespace().as_bytes()]);
         add("X-Fission-Function-Uid", &[view.spec.uid.as_bytes()]);
         add("X-Fission-Function-Resourceversion", &[view.spec.resource_version.as_bytes()]);

@@ -12,7 +12,7 @@ use std::{
 use http::{HeaderMap, StatusCode};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
-use super::deadline::Deadline;
+use super::{deadline::Deadline, event_stream::is_event_stream};
 use crate::{
     admission::{
         endpoint::Endpoint,
@@ -91,12 +91,18 @@ struct AbandonedRequest<R> {
 #[cold]
 pub(super) fn keep_lease_until_finished(
     response: impl UnreadResponse,
-    lease: Lease,
+    mut lease: Lease,
     mut deadline: Deadline,
     stage: ExchangeStage,
 ) {
     // This runs in destructors, where `tokio::spawn` would panic if the Tokio runtime were gone.
     let Ok(tokio_runtime) = tokio::runtime::Handle::try_current() else { return };
+
+    // A stream that nobody reads is not worth a long drain.
+    lease.unmark_as_stream();
+    if stage.cause == AbandonCause::CallerLeft {
+        lease.note_caller_left();
+    }
 
     let now = Instant::now();
     deadline.set_awaiting_upload(false, now);
@@ -203,7 +209,7 @@ impl<R: UnreadResponse> AbandonedRequest<R> {
             match poll_fn(|cx| self.response.poll_event(cx)).await {
                 ResponseEvent::Head(status, headers) => {
                     self.stage.is_answered = true;
-                    self.deadline.note_response(&headers, Instant::now());
+                    self.deadline.note_response(is_event_stream(&headers), Instant::now());
                     self.lease.record(Outcome::Responded { status, elapsed: self.deadline.elapsed() });
                 }
                 ResponseEvent::Data(bytes) if bytes > self.discard_budget => return ResponseEnding::CutShort,

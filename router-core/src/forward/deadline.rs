@@ -6,7 +6,6 @@ use std::{
     time::Duration,
 };
 
-use http::{HeaderMap, header};
 use tokio::time::{Instant, Sleep};
 
 use super::error::ForwardError;
@@ -58,10 +57,9 @@ impl Deadline {
     }
 
     /// Notes a response's head. An event stream gets an idle timeout in place of the function's timeout.
-    pub(super) fn note_response(&mut self, headers: &HeaderMap, now: Instant) {
+    pub(super) fn note_response(&mut self, is_event_stream: bool, now: Instant) {
         self.note_progress(now);
-        let content_type = headers.get(header::CONTENT_TYPE);
-        if content_type.is_some_and(|value| value.as_bytes().starts_with(b"text/event-stream")) {
+        if is_event_stream {
             self.become_stream(EVENT_STREAM_IDLE_TIMEOUT);
         }
     }
@@ -113,7 +111,7 @@ impl Deadline {
         self.expiry_after(self.last_progress)
     }
 
-    fn end_of_total_limit(&self) -> Instant {
+    pub(super) fn end_of_total_limit(&self) -> Instant {
         capped_add(self.start, self.total_limit)
     }
 

@@ -9,6 +9,7 @@
 // - `forwarder` makes attempts until one gives a response. `request` is what they have in common,
 //   including the `request_body` in its `upload`, and the `delivery` so far.
 // - `http1` and `http2` each make one attempt, and end in a `response_body` or a `tunnel`.
+// - `event_stream` and `websocket` know enough of their protocols to end a stream properly.
 // - `deadline` limits an attempt's time. `abandoned` keeps the slot of a request that nobody waits for.
 // - `transport` opens and pools connections. `codec` reads and writes HTTP/1.1, and `fuzz` checks it.
 // - `error` says why forwarding failed, and `error_response` tells the caller.
@@ -19,6 +20,7 @@ mod deadline;
 mod delivery;
 mod error;
 mod error_response;
+mod event_stream;
 mod forwarder;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
@@ -31,6 +33,7 @@ mod response_body;
 mod transport;
 mod tunnel;
 mod upload;
+mod websocket;
 
 pub use delivery::Delivery;
 pub use error::ForwardError;

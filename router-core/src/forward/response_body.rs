@@ -9,13 +9,17 @@ use std::{
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 
-use super::{error::ForwardError, http1::download::Http1Download, http2::download::Http2Download};
+use super::{
+    error::ForwardError, event_stream::EventStream, http1::download::Http1Download,
+    http2::download::Http2Download,
+};
 
 /// A response's body. One that is still arriving holds its lease until it ends. If it is dropped
 /// sooner, a task keeps the lease until the instance has finished.
 ///
 /// If the instance fails part-way the body yields an error, never an early end, so that the
-/// server aborts the caller's connection.
+/// server aborts the caller's connection. Only an event stream ends early, when it is
+/// [told to close](crate::Change::CloseStreams).
 pub struct ResponseBody {
     source: BodySource,
 }
@@ -31,12 +35,36 @@ type FailureHook = Box<dyn FnOnce(&ForwardError) + Send + Sync>;
 
 struct StreamedBody<D> {
     download: D,
+    event_stream: Option<EventStream>,
     on_failure: Option<FailureHook>,
 }
 
 impl<D> StreamedBody<D> {
-    fn new(download: D) -> Box<Self> {
-        Box::new(Self { download, on_failure: None })
+    fn new(download: D, event_stream: Option<EventStream>) -> Box<Self> {
+        Box::new(Self { download, event_stream, on_failure: None })
+    }
+
+    /// Whether this is an event stream that must end now.
+    fn must_close(&mut self, cx: &mut Context<'_>) -> bool {
+        self.event_stream.take_if(|stream| stream.poll_end(cx).is_ready()).is_some()
+    }
+
+    fn note_frame(&mut self, frame: &mut Option<Result<Frame<Bytes>, ForwardError>>) {
+        match frame {
+            Some(Ok(frame)) => {
+                if let Some(stream) = &mut self.event_stream
+                    && let Some(data) = frame.data_mut()
+                {
+                    stream.note_data(data);
+                }
+            }
+            Some(Err(error)) => {
+                // A stream that has failed must not be ended as if it were whole.
+                self.event_stream = None;
+                self.report_failure(error);
+            }
+            None => {}
+        }
     }
 
     fn report_failure(&mut self, error: &ForwardError) {
@@ -47,12 +75,12 @@ impl<D> StreamedBody<D> {
 }
 
 impl ResponseBody {
-    pub(super) fn http1(download: Http1Download) -> Self {
-        Self { source: BodySource::Http1(StreamedBody::new(download)) }
+    pub(super) fn http1(download: Http1Download, event_stream: Option<EventStream>) -> Self {
+        Self { source: BodySource::Http1(StreamedBody::new(download, event_stream)) }
     }
 
-    pub(super) fn http2(download: Http2Download) -> Self {
-        Self { source: BodySource::Http2(StreamedBody::new(download)) }
+    pub(super) fn http2(download: Http2Download, event_stream: Option<EventStream>) -> Self {
+        Self { source: BodySource::Http2(StreamedBody::new(download, event_stream)) }
     }
 
     /// Where to put a function that is called if the body fails. A buffered body can't fail, and has none.
@@ -116,17 +144,19 @@ impl Body for ResponseBody {
             BodySource::Buffered(bytes) if bytes.is_empty() => Poll::Ready(None),
             BodySource::Buffered(bytes) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
             BodySource::Http1(body) => {
-                let frame = ready!(body.download.poll_frame(cx));
-                if let Some(Err(error)) = &frame {
-                    body.report_failure(error);
+                if body.must_close(cx) {
+                    body.download.close();
                 }
+                let mut frame = ready!(body.download.poll_frame(cx));
+                body.note_frame(&mut frame);
                 Poll::Ready(frame)
             }
             BodySource::Http2(body) => {
-                let frame = ready!(body.download.poll_frame(cx));
-                if let Some(Err(error)) = &frame {
-                    body.report_failure(error);
+                if body.must_close(cx) {
+                    body.download.close();
                 }
+                let mut frame = ready!(body.download.poll_frame(cx));
+                body.note_frame(&mut frame);
                 Poll::Ready(frame)
             }
         }

@@ -1,24 +1,28 @@
-//! Protocol upgrades, such as WebSocket: bytes are copied both ways until both sides have ended.
+//! Protocol upgrades, such as WebSocket: bytes are copied both ways until both sides have ended, or the
+//! router ends the tunnel.
 
-use std::io;
+use std::{io, time::Duration};
 
 use bytes::BytesMut;
-use http::{HeaderValue, header, request::Parts};
-use hyper::upgrade::OnUpgrade;
+use http::{HeaderMap, HeaderValue, header, request::Parts};
+use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
-    time::{Instant, sleep_until},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf},
+    time::{Instant, sleep_until, timeout, timeout_at},
 };
 
 use super::{
     deadline::Deadline,
     transport::{connection::Connection, socket::Socket},
+    websocket::{CloseReason, FrameTracker},
 };
 use crate::{admission::lease::Lease, shared::headers::list_contains};
 
 const BUFFER_BYTES: usize = 8 * 1024;
+/// The time for each of the two steps of a close: sending our close frames, and reading the replies.
+const CLOSE_STEP_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Whether the request asks for an upgrade that the router is willing and able to pass on.
 pub(super) fn is_requested(request: &Parts) -> bool {
@@ -38,67 +42,166 @@ fn names_http_or_tls(upgrade: &HeaderValue) -> bool {
 }
 
 /// Starts copying once the caller has been sent the 101. The lease lasts as long as the tunnel.
-pub(super) fn spawn(request: &mut Parts, connection: Connection, mut lease: Lease, mut deadline: Deadline) {
+pub(super) fn spawn(
+    request: &mut Parts,
+    response_headers: &HeaderMap,
+    connection: Connection,
+    mut lease: Lease,
+    mut deadline: Deadline,
+) {
     let Some(upgrade) = request.extensions.remove::<OnUpgrade>() else { return };
+    lease.mark_as_stream();
     // Only the tunnels of a function that has streaming limits keep their slots.
     if !deadline.is_streaming() {
         lease.release_slot();
     }
     deadline.note_tunnel();
 
+    let protocol = response_headers.get(header::UPGRADE);
+    let is_websocket = protocol.is_some_and(|protocol| list_contains(protocol, b"websocket"));
     let Connection { socket, input, .. } = connection;
     tokio::spawn(async move {
-        let _lease = lease;
-        let last_progress = Mutex::new(Instant::now());
-        tokio::select! {
-            _ = copy_both_ways(upgrade, socket, input, &last_progress) => {}
-            () = wait_for_expiry(&deadline, &last_progress) => {}
-        }
+        let expiry = deadline.expiry_after(Instant::now());
+        let Ok(Ok(caller)) = timeout_at(expiry, upgrade).await else { return };
+        let caller = Side::new(TokioIo::new(caller), BytesMut::new(), is_websocket);
+        let instance = Side::new(socket, input, is_websocket);
+        run(caller, instance, lease, deadline).await;
     });
 }
 
-/// `already_read` is what the instance sent straight after its 101.
-async fn copy_both_ways(
-    upgrade: OnUpgrade,
-    instance: Box<dyn Socket>,
-    already_read: BytesMut,
-    last_progress: &Mutex<Instant>,
-) -> io::Result<()> {
-    let caller = upgrade.await.map_err(io::Error::other)?;
-    let (from_caller, to_caller) = tokio::io::split(TokioIo::new(caller));
-    let (from_instance, to_instance) = tokio::io::split(instance);
-    tokio::try_join!(
-        copy_one_way(from_caller, to_instance, BytesMut::new(), last_progress),
-        copy_one_way(from_instance, to_caller, already_read, last_progress),
-    )?;
-    Ok(())
+async fn run(
+    mut caller: Side<TokioIo<Upgraded>>,
+    mut instance: Side<Box<dyn Socket>>,
+    lease: Lease,
+    deadline: Deadline,
+) {
+    let last_progress = Mutex::new(Instant::now());
+    let copy_both_ways = async {
+        tokio::try_join!(
+            caller.reader.copy_to(&mut instance.writer, &last_progress),
+            instance.reader.copy_to(&mut caller.writer, &last_progress),
+        )
+    };
+    let reason = tokio::select! {
+        _ = copy_both_ways => return,
+        reason = wait_for_expiry(&deadline, &last_progress) => reason,
+        () = lease.close_order() => CloseReason::Stopping,
+    };
+
+    // These join and don't try, so that a side which has gone doesn't cost the other its proper close.
+    let send_close_frames = async {
+        tokio::join!(
+            caller.reader.close_after_frame(&mut instance.writer, reason.frame_for_instance()),
+            instance.reader.close_after_frame(&mut caller.writer, reason.frame_for_caller()),
+        )
+    };
+    _ = timeout(CLOSE_STEP_TIMEOUT, send_close_frames).await;
+    _ = timeout(CLOSE_STEP_TIMEOUT, async { tokio::join!(caller.finish(), instance.finish()) }).await;
 }
 
-async fn copy_one_way(
-    mut from: impl AsyncRead + Unpin,
-    mut to: impl AsyncWrite + Unpin,
-    mut buffer: BytesMut,
-    last_progress: &Mutex<Instant>,
-) -> io::Result<()> {
-    loop {
-        to.write_all_buf(&mut buffer).await?;
-        to.flush().await?;
-
-        buffer.reserve(BUFFER_BYTES);
-        if from.read_buf(&mut buffer).await? == 0 {
-            return to.shutdown().await;
-        }
-        *last_progress.lock() = Instant::now();
-    }
-}
-
-async fn wait_for_expiry(deadline: &Deadline, last_progress: &Mutex<Instant>) {
+async fn wait_for_expiry(deadline: &Deadline, last_progress: &Mutex<Instant>) -> CloseReason {
     loop {
         // Traffic during the last sleep has moved the expiry later.
         let expiry = deadline.expiry_after(*last_progress.lock());
         if Instant::now() >= expiry {
-            return;
+            let is_too_long = expiry == deadline.end_of_total_limit();
+            return if is_too_long { CloseReason::TooLong } else { CloseReason::Idle };
         }
         sleep_until(expiry).await;
+    }
+}
+
+/// The connection to the caller, or to the instance.
+struct Side<S> {
+    reader: Reader<S>,
+    writer: WriteHalf<S>,
+}
+
+struct Reader<S> {
+    stream: ReadHalf<S>,
+    /// Read, and shown to `frames`, but not yet passed on.
+    unsent: BytesMut,
+    /// Read after the last frame that was passed on, and not yet shown to `frames`.
+    surplus: BytesMut,
+    /// `None` unless the tunnel is a WebSocket.
+    frames: Option<FrameTracker>,
+}
+
+impl<S: AsyncRead + AsyncWrite> Side<S> {
+    /// `already_read` is what this side sent straight after the handshake.
+    fn new(stream: S, already_read: BytesMut, is_websocket: bool) -> Self {
+        let mut frames = is_websocket.then(FrameTracker::default);
+        if let Some(frames) = &mut frames {
+            frames.advance(&already_read);
+        }
+        let (stream, writer) = tokio::io::split(stream);
+        Self { reader: Reader { stream, unsent: already_read, surplus: BytesMut::new(), frames }, writer }
+    }
+
+    /// Waits for a WebSocket's reply to our close frame, and then shuts the connection down. Closing a
+    /// socket that has unread input would reset it, and the peer might then lose our frame.
+    async fn finish(&mut self) -> io::Result<()> {
+        self.reader.discard_until_close_frame().await?;
+        self.writer.shutdown().await
+    }
+}
+
+impl<S: AsyncRead> Reader<S> {
+    /// Cancel-safe: what has been read and not written stays in `unsent`.
+    async fn copy_to(
+        &mut self,
+        to: &mut (impl AsyncWrite + Unpin),
+        last_progress: &Mutex<Instant>,
+    ) -> io::Result<()> {
+        loop {
+            to.write_all_buf(&mut self.unsent).await?;
+            to.flush().await?;
+
+            self.unsent.reserve(BUFFER_BYTES);
+            if self.stream.read_buf(&mut self.unsent).await? == 0 {
+                return to.shutdown().await;
+            }
+            if let Some(frames) = &mut self.frames {
+                frames.advance(&self.unsent);
+            }
+            *last_progress.lock() = Instant::now();
+        }
+    }
+
+    /// Passes on what has been read. In a WebSocket, the rest of the present frame and `close_frame` follow.
+    async fn close_after_frame(
+        &mut self,
+        to: &mut (impl AsyncWrite + Unpin),
+        close_frame: Vec<u8>,
+    ) -> io::Result<()> {
+        to.write_all_buf(&mut self.unsent).await?;
+        let Some(frames) = &mut self.frames else { return Ok(()) };
+
+        while !frames.is_between_frames() {
+            self.surplus.reserve(BUFFER_BYTES);
+            if self.stream.read_buf(&mut self.surplus).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            let frame_bytes = frames.advance_within_frame(&self.surplus);
+            to.write_all(&self.surplus.split_to(frame_bytes)).await?;
+        }
+
+        // If this side has sent a close frame of its own, nothing may follow it.
+        if !frames.is_closed() {
+            to.write_all(&close_frame).await?;
+        }
+        to.flush().await
+    }
+
+    async fn discard_until_close_frame(&mut self) -> io::Result<()> {
+        let Some(frames) = &mut self.frames else { return Ok(()) };
+        loop {
+            frames.advance(&self.surplus);
+            self.surplus.clear();
+            self.surplus.reserve(BUFFER_BYTES);
+            if frames.is_closed() || self.stream.read_buf(&mut self.surplus).await? == 0 {
+                return Ok(());
+            }
+        }
     }
 }

@@ -40,8 +40,8 @@ pub(crate) trait IndexedRoute {
     /// A route that is not served is passed over, as if it weren't there.
     fn is_served(&self) -> bool;
 
-    /// The function of an internal route, which has only one.
-    fn sole_function(&self) -> &FunctionName;
+    /// The function or alias that an internal route is for.
+    fn internal_name(&self) -> &FunctionName;
 }
 
 /// All of a router's routes. Requests read it without a lock.
@@ -161,7 +161,10 @@ impl<R: IndexedRoute> Index<R> {
         let names = path.strip_prefix("/fission-function/")?;
         let (first, rest) = path::split_first_segment(names);
         let (second, _) = path::split_after_slash(rest);
-        self.find_function(Some(first), second).or_else(|| self.find_function(None, first))
+        // Many clients send the colon before an alias or a version as `%3A`.
+        let first = path::normalize(first);
+        let second = path::normalize(second);
+        self.find_function(Some(&first), &second).or_else(|| self.find_function(None, &first))
     }
 
     fn find_function(&self, namespace: Option<&str>, name: &str) -> Option<Arc<R>> {
@@ -171,8 +174,9 @@ impl<R: IndexedRoute> Index<R> {
         self.table.read(|table| {
             table.for_each(key, |entry| {
                 let IndexEntry::Internal(route) = entry else { return };
-                let function = route.sole_function();
-                if found.is_none() && function.namespace() == namespace && function.name() == name {
+                let function = route.internal_name();
+                let has_name = function.namespace() == namespace && function.name() == name;
+                if found.is_none() && has_name && route.is_served() {
                     found = Some(route.clone());
                 }
             });
@@ -213,7 +217,7 @@ impl<R: IndexedRoute> Index<R> {
         }
     }
 
-    /// Adds a function's internal routes. `bind` joins each of them to the function.
+    /// Adds the internal routes of a function or an alias. `bind` joins each of them to its targets.
     pub(crate) fn insert_internal(
         &self,
         writer: &mut IndexWriter,
@@ -226,10 +230,16 @@ impl<R: IndexedRoute> Index<R> {
         }
     }
 
-    pub(crate) fn remove_internal(&self, writer: &mut IndexWriter, name: &FunctionName) {
+    /// Undoes one call of [`Self::insert_internal`]. A name may have had two, so `is_meant` picks the routes.
+    pub(crate) fn remove_internal(
+        &self,
+        writer: &mut IndexWriter,
+        name: &FunctionName,
+        is_meant: impl Fn(&R) -> bool,
+    ) {
         for path in self.internal_paths(name) {
             self.table.remove(path.key, |entry| match entry {
-                IndexEntry::Internal(route) => route.sole_function() == name,
+                IndexEntry::Internal(route) => route.internal_name() == name && is_meant(route),
                 _ => false,
             });
             writer.route_entries -= 1;

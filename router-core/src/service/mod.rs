@@ -10,3 +10,5 @@ mod metrics;
 mod router_service;
 
 pub use router_service::{RouterService, Served};
+
+pub use crate::shared::route_metrics::function_labels;

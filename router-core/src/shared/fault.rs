@@ -1,4 +1,4 @@
-//! What can be wrong with a function, route or endpoint that a control plane describes.
+//! What can be wrong with a function, alias, route or endpoint that a control plane describes.
 
 use super::function_name::FunctionName;
 
@@ -16,9 +16,12 @@ pub enum Fault {
     /// The route names a method that HTTP doesn't define.
     #[error("unknown method {0:?}")]
     Method(String),
-    /// The route has no target with a weight above 0.
+    /// The route or alias has no target with a weight above 0.
     #[error("the weights total 0")]
     NoWeight,
+    /// The alias's name has no colon.
+    #[error("an alias must be named <function>:<alias>")]
+    UnqualifiedAlias,
     /// Text that is sent in a header holds a control character.
     #[error("{0:?} can't be sent in a header")]
     HeaderText(String),

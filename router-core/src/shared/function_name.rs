@@ -3,6 +3,9 @@
 use std::{fmt, sync::Arc};
 
 /// A function's namespace and name. Cheap to clone.
+///
+/// A version or an alias is named `<function>:<qualifier>`. To a router, a version is a function like any
+/// other.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FunctionName(Arc<NamespacedName>);
 
@@ -10,12 +13,15 @@ pub struct FunctionName(Arc<NamespacedName>);
 struct NamespacedName {
     namespace: Box<str>,
     name: Box<str>,
+    /// The length of `name` up to its colon. Every request needs it, so it is found once.
+    unqualified_length: usize,
 }
 
 impl FunctionName {
     /// Names a function.
     pub fn new(namespace: &str, name: &str) -> Self {
-        Self(Arc::new(NamespacedName { namespace: namespace.into(), name: name.into() }))
+        let unqualified_length = name.find(':').unwrap_or(name.len());
+        Self(Arc::new(NamespacedName { namespace: namespace.into(), name: name.into(), unqualified_length }))
     }
 
     /// The namespace.
@@ -26,6 +32,17 @@ impl FunctionName {
     /// The name within the namespace.
     pub fn name(&self) -> &str {
         &self.0.name
+    }
+
+    /// The name without its version or alias.
+    #[inline]
+    pub fn unqualified_name(&self) -> &str {
+        &self.0.name[..self.0.unqualified_length]
+    }
+
+    /// The version or alias, if the name has one.
+    pub fn qualifier(&self) -> Option<&str> {
+        self.0.name.get(self.0.unqualified_length + 1..)
     }
 }
 

@@ -86,11 +86,14 @@ impl FunctionMetrics {
     }
 }
 
-pub(crate) fn function_labels(function: &FunctionName) -> Vec<Label> {
-    vec![
+/// The labels by which the router's metrics name a function.
+pub fn function_labels(function: &FunctionName) -> Vec<Label> {
+    let mut labels = vec![
         Label::new("function_namespace", function.namespace().to_owned()),
-        Label::new("function_name", function.name().to_owned()),
-    ]
+        Label::new("function_name", function.unqualified_name().to_owned()),
+    ];
+    labels.extend(function.qualifier().map(|version| Label::new("function_version", version.to_owned())));
+    labels
 }
 
 impl fmt::Debug for RouteMetrics {

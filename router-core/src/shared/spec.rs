@@ -1,4 +1,4 @@
-//! How a control plane describes functions, routes and endpoints.
+//! How a control plane describes functions, aliases, routes and endpoints.
 
 use std::time::Duration;
 
@@ -65,6 +65,23 @@ impl Default for Streaming {
     }
 }
 
+/// A name that stands for one function, or for a split between several.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AliasSpec {
+    /// `<function>:<alias>`.
+    pub name: FunctionName,
+    /// Functions, not other aliases, and their weights. Each request draws one.
+    pub targets: Vec<(FunctionName, u32)>,
+}
+
+impl AliasSpec {
+    /// An alias of one function.
+    pub fn new(name: FunctionName, function: FunctionName) -> Self {
+        Self { name, targets: vec![(function, 1)] }
+    }
+}
+
 /// Which requests go to which functions.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -83,7 +100,7 @@ pub struct RouteSpec {
     pub keep_prefix: bool,
     /// Any measure of age. The smaller value wins a tie.
     pub created: i64,
-    /// Functions and their weights. Each request draws one.
+    /// Functions or aliases, and their weights. Each request draws one.
     pub targets: Vec<(FunctionName, u32)>,
     /// The CORS policy. Without one, CORS is left to the function.
     pub cors: Option<Cors>,

@@ -9,7 +9,7 @@ use crate::{
     shared::{
         address::AddressCheck,
         function_name::FunctionName,
-        spec::{Cors, EndpointSpec, FunctionSpec, RouteSpec, Streaming},
+        spec::{AliasSpec, Cors, EndpointSpec, FunctionSpec, RouteSpec, Streaming},
         start_failure::{FailureReason, StartFailure},
     },
 };
@@ -23,7 +23,11 @@ pub(super) fn change(message: feed::Change) -> Option<Change> {
         Kind::RemoveRoute(id) => Change::RemoveRoute(id),
         Kind::PutEndpoint(endpoint) => Change::PutEndpoint(endpoint_spec(endpoint)?),
         Kind::DrainEndpoint(id) => Change::DrainEndpoint(id),
-        Kind::PutAlias(_) | Kind::RemoveAlias(_) | Kind::CloseStreams(_) => return None,
+        Kind::CloseStreams(id) => Change::CloseStreams(id),
+        Kind::PutAlias(alias) => {
+            Change::PutAlias(AliasSpec { name: function_name(&alias.name?), targets: targets(alias.targets) })
+        }
+        Kind::RemoveAlias(name) => Change::RemoveAlias(function_name(&name)),
         Kind::SetAvailability(availability) => {
             let name = function_name(&availability.function?);
             Change::SetFailure(name, availability.failure.map(start_failure))
@@ -64,14 +68,17 @@ fn streaming(message: feed::Streaming) -> Streaming {
     }
 }
 
-fn route_spec(message: feed::Route) -> RouteSpec {
+fn targets(messages: Vec<feed::Target>) -> Vec<(FunctionName, u32)> {
     let mut targets = Vec::new();
-    for target in message.targets {
+    for target in messages {
         if let Some(name) = &target.function {
             targets.push((function_name(name), target.weight));
         }
     }
+    targets
+}
 
+fn route_spec(message: feed::Route) -> RouteSpec {
     RouteSpec {
         id: message.id,
         host: message.host,
@@ -80,7 +87,7 @@ fn route_spec(message: feed::Route) -> RouteSpec {
         prefix: message.prefix,
         keep_prefix: message.keep_prefix,
         created: message.created,
-        targets,
+        targets: targets(message.targets),
         cors: message.cors.map(cors),
     }
 }

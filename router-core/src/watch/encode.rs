@@ -3,7 +3,7 @@
 use fissile_protocol::feed;
 
 use crate::{
-    control::report::{EndpointLoad, Load, Report, RouteCalls},
+    control::report::{EndpointLoad, LatencyBucket, Load, Report, RouteCalls},
     shared::function_name::FunctionName,
 };
 
@@ -60,7 +60,7 @@ fn endpoint_load(endpoint: EndpointLoad) -> feed::EndpointLoad {
         timeouts: endpoint.timeouts,
         stuck: endpoint.stuck,
         declined: endpoint.declined,
-        streams: endpoint.tunnels,
+        streams: endpoint.streams,
     }
 }
 
@@ -70,5 +70,11 @@ fn route_calls(calls: RouteCalls) -> feed::RouteCalls {
         function: Some(function_name(&calls.function)),
         calls: calls.calls,
         errors: calls.errors,
+        failures: Some(calls.failures),
+        latencies: calls.latencies.into_iter().map(latency_bucket).collect(),
     }
+}
+
+fn latency_bucket(bucket: LatencyBucket) -> feed::LatencyBucket {
+    feed::LatencyBucket { from_micros: bucket.from.as_micros() as u64, calls: bucket.calls }
 }

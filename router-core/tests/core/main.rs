@@ -1,5 +1,6 @@
 //! The crate's public API. Only `forwarding` opens sockets; the router's own tests cover the rest of that.
 
+mod aliases;
 mod conflicts;
 mod edits;
 #[cfg(feature = "forward")]

@@ -105,14 +105,19 @@ async fn a_single_use_endpoint_serves_one_request_even_if_it_is_put_again() {
 async fn weighted_routes_report_calls_by_target() {
     let (router, _) = cold_router(Limits::default());
     apply(&router, [function("g"), endpoint("e", 1), route("/w", |spec| spec.targets.push((name("g"), 0)))]);
-    for status in [200, 500, 200] {
-        let outcome = Outcome::Responded { status: status.try_into().unwrap(), elapsed: Duration::ZERO };
-        router.route("GET", "", "/w").unwrap().try_acquire().unwrap().record(outcome);
+    let lease = || router.route("GET", "", "/w").unwrap().try_acquire().unwrap();
+    for (status, millis) in [(200, 1), (500, 1), (404, 300)] {
+        let elapsed = Duration::from_millis(millis);
+        lease().record(Outcome::Responded { status: status.try_into().unwrap(), elapsed });
     }
+    lease().record(Outcome::Failed);
+    lease().record(Outcome::TimedOut);
+
     let calls: Vec<_> = collect_reports(&router).await.into_iter().flat_map(|report| report.calls).collect();
-    let calls: Vec<_> = calls
-        .iter()
-        .map(|target| (&*target.route, target.function.name(), target.calls, target.errors))
-        .collect();
-    assert_eq!(calls, [("/w", "f", 3, 1)]);
+    let [target] = &calls[..] else { panic!("{calls:?}") };
+    assert_eq!((&*target.route, target.function.name()), ("/w", "f"));
+    assert_eq!((target.calls, target.errors, target.failures), (5, 4, 3));
+    let latencies: Vec<_> =
+        target.latencies.iter().map(|bucket| (bucket.from.as_micros(), bucket.calls)).collect();
+    assert_eq!(latencies, [(960, 2), (294_912, 1), (15 << 28, 1)]);
 }

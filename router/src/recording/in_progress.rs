@@ -41,8 +41,9 @@ impl Recording {
             arrived_micros: jiff::Timestamp::now().as_microsecond(),
             function: Some(feed::FunctionName {
                 namespace: function.namespace().into(),
-                name: function.name().into(),
+                name: function.unqualified_name().into(),
             }),
+            version: function.qualifier().unwrap_or_default().into(),
             route: matched.route_id().into(),
             method: request.method.to_string(),
             host: request_host(request).into(),

@@ -128,6 +128,16 @@ impl RecordingSubscription {
     }
 
     fn covers(&self, matched: &Match) -> bool {
-        self.functions.contains(matched.function()) || self.route_ids.contains(matched.route_id())
+        self.covers_function(matched.function()) || self.route_ids.contains(matched.route_id())
+    }
+
+    /// A recorder of a function also records the calls to its versions.
+    fn covers_function(&self, function: &FunctionName) -> bool {
+        match function.qualifier() {
+            Some(_) => {
+                self.functions.contains(&FunctionName::new(function.namespace(), function.unqualified_name()))
+            }
+            None => self.functions.contains(function),
+        }
     }
 }

@@ -3,8 +3,7 @@
 use std::{collections::HashSet, time::Duration};
 
 use fissile_metrics::{Registry, Series};
-use metrics::Label;
-use router_core::{FunctionName, Router};
+use router_core::{FunctionName, Router, service::function_labels};
 
 use crate::error::Error;
 
@@ -66,13 +65,8 @@ impl Metrics {
 
     /// This gauge is read from the queues at each scrape, so it costs requests nothing and can't drift.
     fn update_held_requests(&self, router: &Router) {
-        let gauges = router.queue_depths().into_iter().map(|(function, held)| {
-            let labels = vec![
-                Label::new("function_namespace", function.namespace().to_owned()),
-                Label::new("function_name", function.name().to_owned()),
-            ];
-            (labels, held as f64)
-        });
+        let depths = router.queue_depths().into_iter();
+        let gauges = depths.map(|(function, held)| (function_labels(&function), held as f64));
         self.registry.replace_gauges("fissile_function_held_requests", gauges);
     }
 }
@@ -115,5 +109,8 @@ impl<'a> SeriesFilter<'a> {
 fn function_of(series: &Series) -> Option<FunctionName> {
     let namespace = series.label("function_namespace")?;
     let name = series.label("function_name")?;
-    Some(FunctionName::new(namespace, name))
+    match series.label("function_version") {
+        Some(version) => Some(FunctionName::new(namespace, &format!("{name}:{version}"))),
+        None => Some(FunctionName::new(namespace, name)),
+    }
 }

@@ -23,7 +23,7 @@ use crate::{abandoned::http2_endpoint, harness::*, retries::pooled, streams, wir
 
 const DELIVERY: &str = "X-Fissile-Delivery";
 
-async fn call_as_trigger(router: &Router, function: &str) -> Wire {
+pub(crate) async fn call_as_trigger(router: &Router, function: &str) -> Wire {
     let target = format!("/fission-function/{function}");
     let message =
         signing::SignedRequest { method: "GET", target: &target, body_sha256: signing::digest(b"") };

@@ -1,8 +1,10 @@
 //! The real `fissile-router` binary between raw sockets: a scripted feed, mock instances and callers.
 
 mod abandoned;
+mod aliases;
 mod blame;
 mod clients;
+mod closing_streams;
 mod cut_off;
 mod fast_path;
 mod feed;

@@ -46,7 +46,7 @@ async fn tls(
         .ok()
 }
 
-async fn over_http2<S>(stream: S) -> http2::SendRequest<Full<Bytes>>
+pub(crate) async fn over_http2<S>(stream: S) -> http2::SendRequest<Full<Bytes>>
 where
     S: tokio::io::AsyncRead + tokio::io::AsyncWrite + Unpin + Send + 'static,
 {
@@ -57,7 +57,7 @@ where
     sender
 }
 
-fn post(path: &str) -> http::request::Builder {
+pub(crate) fn post(path: &str) -> http::request::Builder {
     Request::post(format!("http://test{path}"))
 }
 

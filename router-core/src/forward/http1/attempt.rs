@@ -20,6 +20,7 @@ use crate::{
         deadline::Deadline,
         delivery::Delivery,
         error::ForwardError,
+        event_stream::{self, EventStream},
         request::{AttemptError, ForwardedRequest},
         request_body::RequestBody,
         response_body::ResponseBody,
@@ -155,7 +156,7 @@ fn build_response<B: RequestBody>(
 
     let buffered_bytes = exchange.connection.input.len() as u64;
     let body = if head.status == StatusCode::SWITCHING_PROTOCOLS {
-        tunnel::spawn(request.head, *exchange.connection, exchange.lease, exchange.deadline);
+        tunnel::spawn(request.head, &headers, *exchange.connection, exchange.lease, exchange.deadline);
         ResponseBody::default()
     } else if head.decoder == BodyDecoder::for_length(buffered_bytes) {
         // The buffer holds exactly the whole body, so the slot is free before the caller has read a byte.
@@ -165,13 +166,18 @@ fn build_response<B: RequestBody>(
         }
         data.into()
     } else {
-        exchange.deadline.note_response(&headers, request.answered_at);
+        let is_event_stream = event_stream::is_event_stream(&headers);
+        exchange.deadline.note_response(is_event_stream, request.answered_at);
+        let is_open_ended = matches!(head.decoder, BodyDecoder::ChunkSize | BodyDecoder::UntilClose);
+        let event_stream =
+            (is_event_stream && is_open_ended).then(|| EventStream::begin(&mut exchange.lease));
+
         let unfinished_upload: Option<Box<dyn AnyUpload>> = match exchange.upload_state {
             UploadState::Sending => Some(Box::new(std::mem::take(&mut request.upload))),
             UploadState::Sent | UploadState::Refused => None,
         };
         let pool = head.keep_alive.then(|| pool.clone());
-        ResponseBody::http1(Http1Download::new(exchange, head.decoder, unfinished_upload, pool))
+        ResponseBody::http1(Http1Download::new(exchange, head.decoder, unfinished_upload, pool), event_stream)
     };
 
     let mut response = Response::new(body);

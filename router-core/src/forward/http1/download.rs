@@ -68,6 +68,12 @@ impl Http1Download {
         Poll::Ready(frame.transpose())
     }
 
+    /// Ends the body here, closes the connection and frees the slot.
+    pub(crate) fn close(&mut self) {
+        self.exchange = None;
+        self.decoder = BodyDecoder::Done;
+    }
+
     /// Goes on with any upload, and gives the next frame or the limit that has passed.
     fn poll_exchange(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, ForwardError>> {
         let Some(exchange) = &mut self.exchange else { return Poll::Ready(Ok(None)) };

@@ -9,7 +9,7 @@ use std::{
 
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response, Uri, header};
-use http_body::Frame;
+use http_body::{Body, Frame};
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -29,6 +29,7 @@ use crate::{
         deadline::Deadline,
         delivery::Delivery,
         error::{BoxError, ForwardError},
+        event_stream::{self, EventStream},
         request::{AttemptError, ForwardedRequest},
         request_body::RequestBody,
         response_body::ResponseBody,
@@ -192,10 +193,13 @@ fn build_response<B: RequestBody>(
     request: &mut ForwardedRequest<'_, B>,
 ) -> Response<ResponseBody> {
     request.record_answer(&mut exchange.lease, response.status());
-    exchange.progress.lock().deadline.note_response(response.headers(), request.answered_at);
+    let is_event_stream = event_stream::is_event_stream(response.headers());
+    exchange.progress.lock().deadline.note_response(is_event_stream, request.answered_at);
+    let is_open_ended = response.body().size_hint().exact().is_none();
+    let event_stream = (is_event_stream && is_open_ended).then(|| EventStream::begin(&mut exchange.lease));
 
     response.headers_mut().remove(ROUTE_MISS);
     // The caller's connection may not be HTTP/2.
     *response.version_mut() = http::Version::default();
-    response.map(|body| ResponseBody::http2(Http2Download::new(exchange, body)))
+    response.map(|body| ResponseBody::http2(Http2Download::new(exchange, body), event_stream))
 }

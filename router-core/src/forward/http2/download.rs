@@ -73,6 +73,12 @@ impl Http2Download {
         }
     }
 
+    /// Ends the body here, resets the stream and frees the slot.
+    pub(crate) fn close(&mut self) {
+        self.stream = None;
+        self.is_complete = true;
+    }
+
     fn finish(&mut self) {
         if let Some(stream) = self.stream.take() {
             stream.exchange.finish();
