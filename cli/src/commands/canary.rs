@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use clap::{Args, Command};
-use fissile_resources::{CanaryConfig, Condition, HttpTrigger, Kind};
+use fissile_resources::{CanaryConfig, Condition, FunctionVersion, HttpTrigger, Kind};
 
 use super::resource::{self, ObjectEdit, StandardHelp, StandardKind, TableRow};
 use crate::{
@@ -19,13 +19,13 @@ Example:
 
 #[derive(Args)]
 pub(crate) struct CanaryFlags {
-    /// A route that has weights for both functions
+    /// A route that has weights for both functions, or that names an alias
     #[arg(long = "httptrigger", value_name = "NAME")]
     route: Option<String>,
-    /// The function that gains traffic
+    /// The function that gains traffic, or the version if the route names an alias
     #[arg(long = "newfunction", visible_alias = "newfn", value_name = "NAME")]
     new_function: Option<String>,
-    /// The function that loses traffic
+    /// The function or version that loses traffic
     #[arg(long = "oldfunction", visible_alias = "oldfn", value_name = "NAME")]
     old_function: Option<String>,
     /// The weight that each step moves
@@ -34,9 +34,16 @@ pub(crate) struct CanaryFlags {
     /// The time between steps
     #[arg(long, value_name = "DURATION")]
     increment_interval: Option<String>,
-    /// Roll back when more than this share of the new function's calls in an interval fail
+    /// Roll back when the new function's percentage of failed calls exceeds the old one's by more than this
     #[arg(long, value_name = "PERCENT")]
     failure_threshold: Option<u32>,
+    /// Judge a step only once the new function has had this many calls in it [default: 20]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(i64).range(1..))]
+    minimum_calls: Option<i64>,
+    /// Roll back when over 5% more of the new function's responses than the old one's take longer than this
+    /// to begin. 0s removes the bound
+    #[arg(long, value_name = "DURATION")]
+    max_latency: Option<String>,
     #[command(flatten)]
     metadata: MetadataFlags,
 }
@@ -46,7 +53,7 @@ impl StandardKind for CanaryFlags {
         create: "Start a canary",
         get: "Show a canary",
         update: "Change the settings that are given. A canary that has ended starts again",
-        delete: "Delete a canary. The route keeps the weights that it has",
+        delete: "Delete a canary. The route or alias keeps the weights that it has",
         list: "List canaries",
         wait: "Wait until a canary has succeeded, or meets another condition",
         name_flag: "The canary's name [default: a UUID]",
@@ -75,11 +82,10 @@ impl StandardKind for CanaryFlags {
 
         let name = &flags.name;
         let canary: CanaryConfig = resource::read(context, name).await?;
-        ensure!(
-            canary.status.status == "succeeded",
-            "canary '{name}' was rolled back: {}",
-            progress(&canary)
-        );
+        let progressing = Condition::find(&canary.status.conditions, "Progressing");
+        let was_rolled_back = progressing.is_some_and(|condition| condition.reason == "RolledBack");
+        ensure!(!was_rolled_back, "canary '{name}' was rolled back: {}", progress(&canary));
+        ensure!(canary.status.status == "succeeded", "canary '{name}' failed: {}", progress(&canary));
         say!("canary '{name}' succeeded");
         Ok(())
     }
@@ -97,6 +103,8 @@ impl ObjectEdit for CanaryFlags {
         set_if_given(&mut spec.weight_increment, &self.increment_step);
         set_if_given(&mut spec.duration, &self.increment_interval);
         set_if_given(&mut spec.failure_threshold, &self.failure_threshold);
+        set_if_given(&mut spec.minimum_calls, &self.minimum_calls);
+        set_if_given(&mut spec.max_latency, &self.max_latency);
         spec.failure_type = "status-code".into();
         Ok(())
     }
@@ -105,6 +113,9 @@ impl ObjectEdit for CanaryFlags {
         let spec = &canary.spec;
         let route: HttpTrigger = platform.store.get(&platform.namespace, &spec.trigger).await?;
         let targets = &route.spec.function_ref;
+        if !targets.alias.is_empty() {
+            return check_versions(platform, canary, &targets.name).await;
+        }
         for function in [&spec.old_function, &spec.new_function] {
             ensure!(
                 targets.is_weighted() && targets.weights.contains_key(function),
@@ -118,6 +129,21 @@ impl ObjectEdit for CanaryFlags {
         }
         Ok(())
     }
+}
+
+/// A canary on an alias fails at once if a version is missing, so that is an error here and no warning.
+async fn check_versions(platform: &Platform, canary: &CanaryConfig, function: &str) -> Result<()> {
+    let spec = &canary.spec;
+    for name in [&spec.old_function, &spec.new_function] {
+        let version: Option<FunctionVersion> = platform.store.find(&platform.namespace, name).await?;
+        ensure!(
+            version.is_some_and(|version| version.spec.function_name == function),
+            "trigger '{}' names an alias of function '{function}', which has no version '{name}'; \
+             see `function versions --name {function}`",
+            spec.trigger
+        );
+    }
+    Ok(())
 }
 
 impl TableRow for CanaryConfig {

@@ -1,47 +1,48 @@
 //! Carries out one CanaryConfig, a step at a time.
 //!
-//! The route's weights are a canary's whole state, so a new daemon carries on from them. It has no
-//! counts from before, and watches for a full interval before it takes the next step.
+//! The split's weights and the canary's status are its whole state, so a new daemon carries on from them.
+//! It has no counts from before, and watches for a full interval before it takes the next step.
 
 use std::time::Duration;
 
-use fissile_resources::{CanaryConfig, Condition, Error, Function, HttpTrigger, Resource, Store};
+use fissile_resources::{CanaryConfig, Error, HttpTrigger, Resource, Store};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::traffic::{CallCounts, CanaryTraffic, RouteCounter};
+use super::alias::AliasSplit;
+use super::route::RouteSplit;
+use super::split::{FULL_WEIGHT, Split, SplitState};
+use super::status::{self, FAILED, PENDING, PROMOTING, ROLLING_BACK, SUCCEEDED};
+use super::traffic::{CanaryTraffic, RouteCounter, Sides};
+use super::verdict::{Criteria, Evidence, Sample, Symptom, Verdict, judge};
 
-const FULL_WEIGHT: i64 = 100;
 const RETRY_DELAY: Duration = Duration::from_secs(2);
-
-// The values of `status.status` that the daemon writes.
-const PENDING: &str = "pending";
-const SUCCEEDED: &str = "succeeded";
-const FAILED: &str = "failed";
-
-const PROGRESSING_CONDITION: &str = "Progressing";
-/// That condition's reason while a rollback has been decided but may not have reached the route.
-pub(super) const ROLLING_BACK: &str = "RollingBack";
+/// How often to look whether traffic has followed a change.
+const CHANGE_POLL_PERIOD: Duration = Duration::from_millis(500);
 
 /// Carries out the store's canaries until `stop` is cancelled.
 pub(crate) async fn run(store: Store, traffic: CanaryTraffic, stop: CancellationToken) {
-    fissile_triggers::supervise(&store, &stop, |config, stop| {
-        let rollout =
-            Rollout { config, store: store.clone(), traffic: traffic.clone(), counter: None, failure: None };
+    fissile_triggers::supervise(&store, &stop, |config: CanaryConfig, stop| {
+        let store = store.clone();
+        let traffic = traffic.clone();
         async move {
-            stop.run_until_cancelled(rollout.run()).await;
+            stop.run_until_cancelled(Rollout::new(&config, &store, traffic).run()).await;
         }
     })
     .await;
 }
 
 /// The rollout of one version of a CanaryConfig's spec.
-struct Rollout {
-    config: CanaryConfig,
-    store: Store,
+struct Rollout<'a> {
+    config: &'a CanaryConfig,
+    store: &'a Store,
     traffic: CanaryTraffic,
+    criteria: Criteria,
     counter: Option<RouteCounter>,
-    /// Why the new function has failed. It is kept here in case writing it to the status fails.
+    /// The new side's weight in the step that `evidence` is of. `None` between steps.
+    sampled_weight: Option<i64>,
+    evidence: Evidence,
+    /// Why the new side has failed. It is kept here in case writing it to the status fails.
     failure: Option<String>,
 }
 
@@ -50,19 +51,24 @@ enum NextStep {
     Finished,
 }
 
-/// The weights of the old and the new function in the route.
-#[derive(Clone, Copy)]
-struct Weights {
-    old: i64,
-    new: i64,
-}
+impl<'a> Rollout<'a> {
+    fn new(config: &'a CanaryConfig, store: &'a Store, traffic: CanaryTraffic) -> Self {
+        let criteria = Criteria {
+            minimum_calls: config.spec.effective_minimum_calls(),
+            failure_threshold: config.spec.failure_threshold.max(0) as f64,
+        };
+        Self {
+            config,
+            store,
+            traffic,
+            criteria,
+            counter: None,
+            sampled_weight: None,
+            evidence: Evidence::default(),
+            failure: None,
+        }
+    }
 
-enum RouteCheck {
-    Usable(Weights),
-    Unusable { message: String },
-}
-
-impl Rollout {
     async fn run(mut self) {
         loop {
             match self.step().await {
@@ -70,8 +76,6 @@ impl Rollout {
                 Ok(NextStep::Finished) => return,
                 Err(error) => {
                     tracing::warn!(canary = self.config.name(), "can't take a step: {error}");
-                    // The retry comes before a full interval has passed, so it must count afresh.
-                    self.counter = None;
                     sleep(RETRY_DELAY).await;
                 }
             }
@@ -85,207 +89,186 @@ impl Rollout {
         fields(namespace = self.config.namespace(), name = self.config.name())
     )]
     async fn step(&mut self) -> Result<NextStep, Error> {
-        let stored: CanaryConfig = self.store.get(self.config.namespace(), self.config.name()).await?;
-        if !self.is_same_spec(&stored) || has_ended(&stored) {
+        let Self { config, store, .. } = *self;
+        let stored: CanaryConfig = store.get(config.namespace(), config.name()).await?;
+        if !status::is_same_spec(config, &stored) || status::has_ended(&stored) {
             return Ok(NextStep::Finished);
         }
-        if let Some(cause) = unfinished_rollback(&stored).or_else(|| self.failure.clone()) {
-            return self.roll_back(cause).await;
+
+        match store.find::<HttpTrigger>(config.namespace(), &config.spec.trigger).await? {
+            Some(trigger) if !trigger.spec.function_ref.alias.is_empty() => {
+                let split = AliasSplit::read(store, config, &trigger.spec.function_ref).await?;
+                self.step_split(&split, &stored).await
+            }
+            trigger => self.step_split(&RouteSplit { store, config, trigger }, &stored).await,
+        }
+    }
+
+    async fn step_split(&mut self, split: &impl Split, stored: &CanaryConfig) -> Result<NextStep, Error> {
+        if let Some(cause) = status::message_if_reason(stored, ROLLING_BACK).or_else(|| self.failure.clone())
+        {
+            return self.roll_back(split, cause).await;
         }
 
-        let weight = match self.check_route().await? {
-            RouteCheck::Usable(weights) => weights.new,
-            RouteCheck::Unusable { message } => return self.wait_for_route("TriggerUnusable", message).await,
+        let is_promoting = status::message_if_reason(stored, PROMOTING).is_some();
+        let weight = match split.state(is_promoting).await? {
+            SplitState::Serving(weight) => weight,
+            SplitState::Promoted => {
+                let message = format!("{:?} takes all the traffic", self.config.spec.new_function);
+                return self.end(SUCCEEDED, "Succeeded", &message).await;
+            }
+            SplitState::Changing(message) => {
+                // After a restart, this keeps another canary from taking the alias meanwhile.
+                self.hold_route(split.sides());
+                self.sampled_weight = None;
+                self.write_pending(if is_promoting { PROMOTING } else { "AwaitingAlias" }, &message).await?;
+                return Ok(NextStep::After(CHANGE_POLL_PERIOD));
+            }
+            SplitState::Unusable(message) => return self.wait_for_route("TriggerUnusable", &message).await,
+            SplitState::Invalid(message) => return self.end(FAILED, "AliasUnusable", &message).await,
+            SplitState::NewSideBroken(cause) => return self.roll_back(split, cause).await,
         };
 
-        let last_interval = self.counter.as_ref().map(RouteCounter::take_counts);
-        if self.counter.is_none() {
+        if !self.hold_route(split.sides()) {
+            let message =
+                format!("another canary is moving the traffic of trigger {:?}", self.config.spec.trigger);
+            return self.wait_for_route("TriggerBusy", &message).await;
+        }
+        // A side without weight gets no calls to be judged by, so the first step needs none.
+        if weight == 0 {
+            return self.advance(split, 0).await;
+        }
+        if self.sampled_weight != Some(weight) {
+            return self.begin_sample(weight).await;
+        }
+        self.judge_sample(split, weight).await
+    }
+
+    /// Returns whether this canary has the route. Its calls are counted from then on.
+    fn hold_route(&mut self, sides: Sides) -> bool {
+        if self.counter.as_ref().is_none_or(|counter| counter.sides != sides) {
+            // A hold for other sides must go first, since it is on the same route.
+            self.release_route();
             let spec = &self.config.spec;
             let route_id = format!("{}/{}", self.config.namespace(), spec.trigger);
-            self.counter = self.traffic.start_counting(route_id, &spec.new_function);
-            if self.counter.is_none() {
-                let message = format!("another canary is moving trigger {:?}", spec.trigger);
-                return self.wait_for_route("TriggerBusy", message).await;
+            self.counter = self.traffic.start_counting(route_id, sides, spec.effective_max_latency());
+        }
+        self.counter.is_some()
+    }
+
+    fn release_route(&mut self) {
+        self.counter = None;
+        self.sampled_weight = None;
+    }
+
+    async fn begin_sample(&mut self, weight: i64) -> Result<NextStep, Error> {
+        let spec = &self.config.spec;
+        self.write_pending("Stepping", &format!("{:?} has weight {weight}", spec.new_function)).await?;
+
+        // The calls so far were made at another weight.
+        self.collect_counts();
+        let old_earlier = self.evidence.baseline(self.criteria);
+        self.evidence = Evidence { old_earlier, is_old_idle: weight >= FULL_WEIGHT, ..Evidence::default() };
+        self.sampled_weight = Some(weight);
+        Ok(NextStep::After(spec.effective_interval()))
+    }
+
+    fn collect_counts(&mut self) {
+        let counts = self.counter.as_ref().map(RouteCounter::take_counts).unwrap_or_default();
+        self.evidence.old = self.evidence.old + counts.old;
+        self.evidence.new = self.evidence.new + counts.new;
+    }
+
+    async fn judge_sample(&mut self, split: &impl Split, weight: i64) -> Result<NextStep, Error> {
+        self.collect_counts();
+        let (reason, cause) = match judge(&self.evidence, self.criteria) {
+            Verdict::Healthy => return self.advance(split, weight).await,
+            Verdict::Worse(symptom) => return self.roll_back(split, self.describe(symptom)).await,
+            Verdict::TooFewCalls => {
+                let calls = self.evidence.new.calls;
+                let needed = self.criteria.minimum_calls;
+                ("AwaitingTraffic", format!("it has had {calls} of the {needed} calls that a step needs"))
             }
-        }
-
-        // A function without weight gets no calls to be judged by, so the first step needs none.
-        if weight == 0 {
-            return self.increase_weight(0).await;
-        }
-        let Some(counts) = last_interval else { return self.watch_an_interval("Stepping", weight).await };
-        if counts.calls == 0 {
-            return self.watch_an_interval("AwaitingTraffic", weight).await;
-        }
-        if let Some(cause) = self.too_many_errors(counts) {
-            self.failure = Some(cause.clone());
-            return self.roll_back(cause).await;
-        }
-        self.increase_weight(weight).await
-    }
-
-    /// The message for an interval that has failed. It must have had at least one call.
-    fn too_many_errors(&self, CallCounts { calls, errors }: CallCounts) -> Option<String> {
-        let function = &self.config.spec.new_function;
-        let threshold = self.config.spec.failure_threshold;
-        let error_percent = errors.saturating_mul(100) / calls;
-        if error_percent <= threshold.unsigned_abs() {
-            return None;
-        }
-        Some(format!("{errors} of {calls} calls to {function:?} failed, which is over {threshold}%"))
-    }
-
-    async fn check_route(&self) -> Result<RouteCheck, Error> {
-        let name = &self.config.spec.trigger;
-        let old = &self.config.spec.old_function;
-        let new = &self.config.spec.new_function;
-        let unusable = |message| Ok(RouteCheck::Unusable { message });
-
-        let Some(trigger) = self.store.find::<HttpTrigger>(self.config.namespace(), name).await? else {
-            return unusable(format!("trigger {name:?} does not exist"));
-        };
-        let Some(weights) = self.weights_in(&trigger) else {
-            return unusable(format!("trigger {name:?} needs weights for both {old:?} and {new:?}"));
-        };
-        // A route is served while a missing function has weight 0. Giving it weight would stop the route.
-        if !self.function_exists(new).await? {
-            return unusable(format!("function {new:?} does not exist"));
-        }
-        Ok(RouteCheck::Usable(weights))
-    }
-
-    async fn function_exists(&self, name: &str) -> Result<bool, Error> {
-        Ok(self.store.find::<Function>(self.config.namespace(), name).await?.is_some())
-    }
-
-    fn weights_in(&self, trigger: &HttpTrigger) -> Option<Weights> {
-        let reference = &trigger.spec.function_ref;
-        if !reference.is_weighted() {
-            return None;
-        }
-        let old = *reference.weights.get(&self.config.spec.old_function)?;
-        let new = *reference.weights.get(&self.config.spec.new_function)?;
-        Some(Weights { old, new })
-    }
-
-    /// Moves one increment of the traffic to the new function, whose weight was `from` when it was judged.
-    async fn increase_weight(&self, from: i64) -> Result<NextStep, Error> {
-        let increment = self.config.spec.effective_increment();
-        let to = from.saturating_add(increment).min(FULL_WEIGHT);
-        let next_weights = |current: Weights| {
-            // Someone else has set the weights since they were judged.
-            if current.new != from {
-                return None;
+            Verdict::Inconclusive(symptom) => {
+                ("Inconclusive", format!("{}, which may be chance", self.describe(symptom)))
             }
-            let old = if to == FULL_WEIGHT { 0 } else { (current.old - increment).max(0) };
-            Some(Weights { old, new: to })
+            Verdict::BothBad(symptom) => {
+                let cause = self.describe(symptom);
+                // Calls from an outage of both sides would long hide a difference once it is over.
+                self.evidence.old = Sample::default();
+                self.evidence.new = Sample::default();
+                ("BothUnhealthy", cause)
+            }
         };
-        let has_moved = self.update_weights(next_weights).await?;
-        if !has_moved {
-            return Ok(NextStep::After(RETRY_DELAY));
-        }
 
-        // A function that went from nothing to everything in one step has yet to be judged.
-        if to < FULL_WEIGHT || from == 0 {
-            return self.watch_an_interval("Stepping", to).await;
-        }
-        let message = format!("{:?} takes all the traffic", self.config.spec.new_function);
-        self.write_status(SUCCEEDED, "Succeeded", &message).await?;
-        Ok(NextStep::Finished)
+        let spec = &self.config.spec;
+        self.write_pending(reason, &format!("{:?} has weight {weight}; {cause}", spec.new_function)).await?;
+        Ok(NextStep::After(spec.effective_interval()))
     }
 
-    async fn roll_back(&self, cause: String) -> Result<NextStep, Error> {
-        let old = &self.config.spec.old_function;
-        if !self.function_exists(old).await? {
-            let message = format!("{cause}; the weights stay, since function {old:?} does not exist");
-            self.write_status(FAILED, "RollbackImpossible", &message).await?;
-            return Ok(NextStep::Finished);
+    /// The counts of both sides, for a message.
+    fn describe(&self, symptom: Symptom) -> String {
+        let spec = &self.config.spec;
+        let verb = match symptom {
+            Symptom::Failures => "failed".to_owned(),
+            Symptom::SlowCalls => format!("took over {}", spec.max_latency),
+        };
+        let share = |sample: Sample| format!("{} of {}", sample.count(symptom), sample.calls);
+        let new_share = share(self.evidence.new);
+        let old_share = share(self.evidence.baseline(self.criteria));
+        format!(
+            "{new_share} calls to {:?} {verb}, against {old_share} to {:?}",
+            spec.new_function, spec.old_function
+        )
+    }
+
+    /// Moves one increment of the traffic to the new side, whose weight was `from` when it was judged.
+    async fn advance(&self, split: &impl Split, from: i64) -> Result<NextStep, Error> {
+        let spec = &self.config.spec;
+        let to = from.saturating_add(spec.effective_increment()).min(FULL_WEIGHT);
+
+        // A side that goes from nothing to everything in one step has yet to be judged.
+        let has_moved = if to < FULL_WEIGHT || from == 0 {
+            split.increase_weight(from, to).await?
+        } else {
+            // The status is written first. Otherwise a daemon that was killed between the two writes would
+            // find an alias that is not at the old version, and fail the canary.
+            self.write_pending(PROMOTING, &format!("{:?} has passed its last step", spec.new_function))
+                .await?;
+            split.promote(from).await?
+        };
+        Ok(NextStep::After(if has_moved { Duration::ZERO } else { RETRY_DELAY }))
+    }
+
+    async fn roll_back(&mut self, split: &impl Split, cause: String) -> Result<NextStep, Error> {
+        self.failure = Some(cause.clone());
+        if !split.old_side_exists().await? {
+            let old = &self.config.spec.old_function;
+            let message = format!("{cause}; the weights stay, since {old:?} does not exist");
+            return self.end(FAILED, "RollbackImpossible", &message).await;
         }
 
         // The status is written before the weights. Otherwise a daemon that was killed between the two
         // writes would find a weight of 0, and start the rollout again.
-        self.write_status(PENDING, ROLLING_BACK, &cause).await?;
-        self.update_weights(|_| Some(Weights { old: FULL_WEIGHT, new: 0 })).await?;
+        self.write_pending(ROLLING_BACK, &cause).await?;
+        split.roll_back().await?;
         tracing::warn!(canary = self.config.name(), cause, "rolled back");
-        self.write_status(FAILED, "RolledBack", &cause).await?;
-        Ok(NextStep::Finished)
-    }
-
-    async fn watch_an_interval(&self, reason: &str, weight: i64) -> Result<NextStep, Error> {
-        let spec = &self.config.spec;
-        self.write_status(PENDING, reason, &format!("{:?} has weight {weight}", spec.new_function)).await?;
-        Ok(NextStep::After(spec.effective_interval()))
+        self.end(FAILED, "RolledBack", &cause).await
     }
 
     /// Gives the route up meanwhile, so that another canary can have it.
-    async fn wait_for_route(&mut self, reason: &str, message: String) -> Result<NextStep, Error> {
-        self.counter = None;
-        self.write_status(PENDING, reason, &message).await?;
+    async fn wait_for_route(&mut self, reason: &str, message: &str) -> Result<NextStep, Error> {
+        self.release_route();
+        self.write_pending(reason, message).await?;
         Ok(NextStep::After(RETRY_DELAY))
     }
 
-    /// Sets the weights that `next_weights` makes of the present ones, and returns whether it did.
-    async fn update_weights(
-        &self,
-        next_weights: impl Fn(Weights) -> Option<Weights> + Sync,
-    ) -> Result<bool, Error> {
-        let spec = &self.config.spec;
-        let mut is_set = false;
-        // The store calls this again after a conflict, so only the last call counts.
-        let edit = |trigger: &mut HttpTrigger| {
-            let next = self.weights_in(trigger).and_then(&next_weights);
-            is_set = next.is_some();
-            if let Some(next) = next {
-                let weights = &mut trigger.spec.function_ref.weights;
-                weights.insert(spec.old_function.clone(), next.old);
-                weights.insert(spec.new_function.clone(), next.new);
-            }
-        };
-        match self.store.update(self.config.namespace(), &spec.trigger, edit).await {
-            Ok(_) => Ok(is_set),
-            Err(error) if error.is_not_found() => Ok(false),
-            Err(error) => Err(error),
-        }
+    async fn write_pending(&self, reason: &str, message: &str) -> Result<(), Error> {
+        status::write(self.store, self.config, PENDING, reason, message).await
     }
 
-    async fn write_status(&self, status: &str, reason: &str, message: &str) -> Result<(), Error> {
-        tracing::debug!(status, reason, "{message}");
-        let generation = self.config.generation();
-        let edit = |stored: &mut CanaryConfig| {
-            // An edited spec has a rollout of its own, which owns the status.
-            if !self.is_same_spec(stored) {
-                return;
-            }
-            stored.status.status = status.to_owned();
-            let conditions = &mut stored.status.conditions;
-            Condition::new(PROGRESSING_CONDITION, status == PENDING, reason, message, generation)
-                .set_in(conditions);
-            Condition::new("Ready", status == SUCCEEDED, reason, message, generation).set_in(conditions);
-        };
-        self.store.update_status(self.config.namespace(), self.config.name(), edit).await?;
-        Ok(())
+    async fn end(&self, outcome: &str, reason: &str, message: &str) -> Result<NextStep, Error> {
+        status::write(self.store, self.config, outcome, reason, message).await?;
+        Ok(NextStep::Finished)
     }
-
-    fn is_same_spec(&self, stored: &CanaryConfig) -> bool {
-        stored.uid() == self.config.uid() && stored.generation() == self.config.generation()
-    }
-}
-
-/// Whether the canary has succeeded, failed or been aborted. An edit after that starts it again.
-fn has_ended(config: &CanaryConfig) -> bool {
-    let is_pending = matches!(config.status.status.as_str(), "" | PENDING);
-    !is_pending && !status_is_of_earlier_spec(config)
-}
-
-/// The cause of a rollback that the status says has begun.
-fn unfinished_rollback(config: &CanaryConfig) -> Option<String> {
-    let progress = Condition::find(&config.status.conditions, PROGRESSING_CONDITION)?;
-    let is_rolling_back = progress.reason == ROLLING_BACK && !status_is_of_earlier_spec(config);
-    is_rolling_back.then(|| progress.message.clone())
-}
-
-/// A condition that names no generation, which reads as 0, is taken to be of the present spec.
-fn status_is_of_earlier_spec(config: &CanaryConfig) -> bool {
-    let progress = Condition::find(&config.status.conditions, PROGRESSING_CONDITION);
-    progress.is_some_and(|progress| (1..config.generation()).contains(&progress.observed_generation))
 }

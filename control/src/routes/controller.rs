@@ -1,24 +1,29 @@
 //! Keeps the route table in step with the store, and publishes its changes.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use fissile_executor::Name;
 use fissile_protocol::feed::Change;
-use fissile_resources::{Event, Function, HttpTrigger, Store};
+use fissile_resources::{Event, HttpTrigger, Store};
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, mpsc};
+use tokio::time::sleep;
 
 use super::table::RouteTable;
+use super::targets::TargetEvent;
 use super::translate::RouteStatus;
 
 /// A router that is this many batches behind is dropped.
 const MAX_QUEUED_BATCHES: usize = 4096;
 const MAX_EVENTS_PER_BATCH: usize = 256;
+/// How long the statuses of routes to versions and aliases wait for the first listings of those kinds.
+const LISTING_TIMEOUT: Duration = Duration::from_secs(3);
 
 enum StoreEvent {
     Trigger(Event<Arc<HttpTrigger>>),
-    Function(Event<Arc<Function>>),
+    Target(TargetEvent),
 }
 
 /// The routes that routers must have. Clones share them.
@@ -34,7 +39,7 @@ impl Routes {
         store: &Store,
         statuses: mpsc::UnboundedSender<RouteStatus>,
     ) -> (Self, impl Future<Output = ()> + use<>) {
-        let mut function_events = store.subscribe().map(StoreEvent::Function);
+        let mut function_events = store.subscribe().map(TargetEvent::Function).map(StoreEvent::Target);
         let mut trigger_events = store.subscribe().map(StoreEvent::Trigger);
         let routes = Self { table: Arc::default(), changes: broadcast::Sender::new(MAX_QUEUED_BATCHES) };
 
@@ -43,7 +48,14 @@ impl Routes {
         let trigger_listing = trigger_events.next().await;
         routes.apply_batch(function_listing.into_iter().chain(trigger_listing), &statuses);
 
-        let mut batches = stream::select(function_events, trigger_events).ready_chunks(MAX_EVENTS_PER_BATCH);
+        // Routes don't wait for these listings, which never come in a cluster that lacks the CRDs.
+        let version_and_alias_events = stream::select_all([
+            store.subscribe().map(TargetEvent::Version).boxed(),
+            store.subscribe().map(TargetEvent::Alias).boxed(),
+            stream::once(sleep(LISTING_TIMEOUT)).map(|()| TargetEvent::ListingsOverdue).boxed(),
+        ]);
+        let target_events = stream::select(function_events, version_and_alias_events.map(StoreEvent::Target));
+        let mut batches = stream::select(target_events, trigger_events).ready_chunks(MAX_EVENTS_PER_BATCH);
         let follow = {
             let routes = routes.clone();
             async move {
@@ -91,12 +103,6 @@ fn apply_event(table: &mut RouteTable, event: StoreEvent) {
             Event::Applied(trigger) => table.put_trigger(&trigger),
             Event::Deleted(trigger) => table.remove_trigger(&Name::of(&*trigger)),
         },
-        StoreEvent::Function(event) => match event {
-            Event::Listed(functions) => {
-                table.replace_functions(functions.iter().map(|function| Name::of(&**function)).collect());
-            }
-            Event::Applied(function) => table.put_function(&Name::of(&*function)),
-            Event::Deleted(function) => table.remove_function(&Name::of(&*function)),
-        },
+        StoreEvent::Target(event) => table.apply_target_event(event),
     }
 }

@@ -9,6 +9,7 @@ use fissile_resources::{HttpTrigger, Resource};
 use router_core::Conflicts;
 
 use super::conflicts::{conflict_message, matching_rules};
+use super::targets::{TargetEvent, Targets, objects_behind};
 use super::translate::{OTHER_FAULT_REASON, RouteRejection, RouteStatus, to_route};
 
 struct KnownTrigger {
@@ -22,10 +23,9 @@ struct KnownTrigger {
 #[derive(Default)]
 pub(super) struct RouteTable {
     triggers: HashMap<Name, KnownTrigger>,
-    /// The functions that exist.
-    functions: HashSet<Name>,
-    /// The triggers that need each function, whether or not it exists.
-    triggers_by_function: HashMap<Name, BTreeSet<Name>>,
+    targets: Targets,
+    /// The triggers that depend on each name of a function, version or alias, whether or not it exists.
+    triggers_by_object: HashMap<Name, BTreeSet<Name>>,
     conflicts: Conflicts,
     /// The triggers whose status may have changed. All of them are in `triggers`.
     dirty: BTreeSet<Name>,
@@ -80,25 +80,9 @@ impl RouteTable {
         }
     }
 
-    pub(super) fn replace_functions(&mut self, listed: HashSet<Name>) {
-        let changed: Vec<Name> = self.functions.symmetric_difference(&listed).cloned().collect();
-        self.functions = listed;
-        for function in &changed {
-            self.mark_users_dirty(function);
-        }
-    }
-
-    pub(super) fn put_function(&mut self, function: &Name) {
-        let is_new = self.functions.insert(function.clone());
-        if is_new {
-            self.mark_users_dirty(function);
-        }
-    }
-
-    pub(super) fn remove_function(&mut self, function: &Name) {
-        let existed = self.functions.remove(function);
-        if existed {
-            self.mark_users_dirty(function);
+    pub(super) fn apply_target_event(&mut self, event: TargetEvent) {
+        for object in self.targets.apply(event) {
+            self.mark_users_dirty(&object);
         }
     }
 
@@ -109,9 +93,20 @@ impl RouteTable {
     pub(super) fn take_changed_statuses(&mut self) -> Vec<RouteStatus> {
         let mut statuses = Vec::new();
         for name in std::mem::take(&mut self.dirty) {
-            statuses.extend(self.reconcile(&name));
+            // Without this wait, each start of the daemon would mark every route to an alias as not found.
+            if self.awaits_listing(&name) {
+                self.dirty.insert(name);
+            } else {
+                statuses.extend(self.reconcile(&name));
+            }
         }
         statuses
+    }
+
+    fn awaits_listing(&self, trigger: &Name) -> bool {
+        let route = self.triggers.get(trigger).and_then(|known| known.route.as_ref().ok());
+        route
+            .is_some_and(|route| needed_targets(route).any(|target| self.targets.awaits_listing_for(&target)))
     }
 
     /// Works out a trigger's status again, and returns it if it has changed.
@@ -150,22 +145,22 @@ impl RouteTable {
         if let Some(conflict) = self.conflicts.find(&route.id, |rival| self.has_its_functions(rival)) {
             return Some(RouteRejection::new("RouteConflict", conflict_message(route, conflict)));
         }
-        let function = self.missing_function(route)?;
-        Some(RouteRejection::new("FunctionNotFound", format!("function {:?} not found", function.name)))
+        Some(RouteRejection::new("FunctionNotFound", self.missing_target(route)?))
     }
 
     /// A route that lacks a function takes no requests from others.
     fn has_its_functions(&self, route_id: &str) -> bool {
         let route = self.triggers.get(&trigger_name(route_id)).and_then(|known| known.route.as_ref().ok());
-        route.is_some_and(|route| self.missing_function(route).is_none())
+        route.is_some_and(|route| self.missing_target(route).is_none())
     }
 
-    fn missing_function(&self, route: &Route) -> Option<Name> {
-        needed_functions(route).find(|function| !self.functions.contains(function))
+    /// The message for the first of the route's targets that can't be served.
+    fn missing_target(&self, route: &Route) -> Option<String> {
+        needed_targets(route).find_map(|target| self.targets.why_missing(&target))
     }
 
-    fn mark_users_dirty(&mut self, function: &Name) {
-        let users = self.triggers_by_function.get(function).cloned().unwrap_or_default();
+    fn mark_users_dirty(&mut self, object: &Name) {
+        let users = self.triggers_by_object.get(object).cloned().unwrap_or_default();
         for trigger in &users {
             self.mark_dirty(trigger);
         }
@@ -181,14 +176,14 @@ impl RouteTable {
         }
     }
 
-    /// Makes the trigger's route, and enters it in `conflicts` and `triggers_by_function`.
+    /// Makes the trigger's route, and enters it in `conflicts` and `triggers_by_object`.
     fn admit_and_index(&mut self, name: &Name, trigger: &HttpTrigger) -> Result<Route, RouteRejection> {
         let route = to_route(trigger)?;
         self.conflicts
             .insert(matching_rules(name, &route))
             .map_err(|fault| RouteRejection::new(OTHER_FAULT_REASON, fault.to_string()))?;
-        for function in needed_functions(&route) {
-            self.triggers_by_function.entry(function).or_default().insert(name.clone());
+        for object in needed_objects(&route) {
+            self.triggers_by_object.entry(object).or_default().insert(name.clone());
         }
         Ok(route)
     }
@@ -202,11 +197,11 @@ impl RouteTable {
         }
 
         let route = self.triggers.remove(name)?.route.ok()?;
-        for function in needed_functions(&route) {
-            let Some(users) = self.triggers_by_function.get_mut(&function) else { continue };
+        for object in needed_objects(&route) {
+            let Some(users) = self.triggers_by_object.get_mut(&object) else { continue };
             users.remove(name);
             if users.is_empty() {
-                self.triggers_by_function.remove(&function);
+                self.triggers_by_object.remove(&object);
             }
         }
         self.conflicts.remove(&route.id);
@@ -221,7 +216,11 @@ fn trigger_name(route_id: &str) -> Name {
 }
 
 /// A function of weight 0 gets no requests, so the route doesn't need it.
-fn needed_functions(route: &Route) -> impl Iterator<Item = Name> {
+fn needed_targets(route: &Route) -> impl Iterator<Item = Name> {
     let weighted = route.targets.iter().filter(|target| target.weight > 0);
     weighted.filter_map(|target| target.function.as_ref().map(Name::from))
+}
+
+fn needed_objects(route: &Route) -> impl Iterator<Item = Name> {
+    needed_targets(route).flat_map(|target| objects_behind(&target))
 }

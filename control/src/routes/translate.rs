@@ -35,10 +35,12 @@ pub(super) fn to_route(trigger: &HttpTrigger) -> Result<Route, RouteRejection> {
 
     let name = Name::of(trigger);
     let spec = &trigger.spec;
-    let mut targets = Vec::new();
-    for (function, weight) in spec.function_ref.targets() {
-        targets.push(Target { function: Some((&name.sibling(function)).into()), weight });
-    }
+    let target = |function: &str, weight| Target { function: Some((&name.sibling(function)).into()), weight };
+    let targets = if spec.function_ref.is_weighted() {
+        spec.function_ref.targets().into_iter().map(|(function, weight)| target(function, weight)).collect()
+    } else {
+        vec![target(&spec.function_ref.qualified_name(), 1)]
+    };
     if targets.iter().all(|target| target.weight == 0) {
         return Err(RouteRejection::new(OTHER_FAULT_REASON, "spec.functionref: the weights total 0".into()));
     }

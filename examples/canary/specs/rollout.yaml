@@ -8,7 +8,7 @@ spec:
     type: function-weights
     functionweights: {shop-v1: 100, shop-v2: 0}
 ---
-# It steps only while /shop gets requests.
+# Each step waits until shop-v2 has had 20 requests through /shop.
 apiVersion: fission.io/v1
 kind: CanaryConfig
 metadata: {name: to-v2}

@@ -141,3 +141,18 @@ impl RecordingSubscription {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_recorder_of_a_function_covers_its_versions_and_no_others() {
+        let function = feed::FunctionName { namespace: "shop".into(), name: "f".into() };
+        let subjects = feed::Subjects { functions: vec![function], routes: Vec::new() };
+        let subscription = RecordingSubscription::new(subjects, &mpsc::channel(1).0).unwrap();
+        let covers = |namespace, name| subscription.covers_function(&FunctionName::new(namespace, name));
+        assert!(covers("shop", "f") && covers("shop", "f:f-v3"));
+        assert!(!covers("shop", "g:f") && !covers("shop", "f-v3") && !covers("bank", "f:f-v3"));
+    }
+}

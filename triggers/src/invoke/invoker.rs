@@ -15,7 +15,7 @@ const MAX_ATTEMPTS: usize = 10;
 pub struct Invocation {
     /// The function's namespace.
     pub namespace: String,
-    /// The function's name.
+    /// The function's name, followed by `:` and an alias or a version if the call is to one.
     pub function: String,
     /// The method.
     pub method: Method,

@@ -301,7 +301,7 @@ impl Dispatcher {
 /// An invocation with the headers that are the same for all of a trigger's messages.
 fn invocation_template(trigger: &MessageQueueTrigger) -> Invocation {
     let spec = &trigger.spec;
-    let mut template = Invocation::new(trigger.namespace(), &spec.function_ref.name);
+    let mut template = Invocation::new(trigger.namespace(), &spec.function_ref.qualified_name());
     template.set_header("x-fission-mqtrigger-topic", &spec.topic);
     template.set_header("x-fission-mqtrigger-resptopic", &spec.response_topic);
     template.set_header("x-fission-mqtrigger-errortopic", &spec.error_topic);

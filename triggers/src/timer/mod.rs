@@ -76,7 +76,7 @@ impl Timer {
             return Ok(());
         };
 
-        let mut invocation = Invocation::new(self.trigger.namespace(), &spec.function_ref.name);
+        let mut invocation = Invocation::new(self.trigger.namespace(), &spec.function_ref.qualified_name());
         invocation.method = method;
         invocation.subpath = spec.effective_subpath().to_owned();
         invocation.set_header("x-fission-timer-name", self.trigger.name());

@@ -214,3 +214,12 @@ async fn a_bad_schedule_is_reported() {
     let scheduled = condition::<TimeTrigger>(&fixture.store, "Scheduled").await;
     assert_eq!((&*scheduled.status, &*scheduled.reason), ("False", "InvalidCron"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_timer_calls_the_alias_that_it_names() {
+    let fixture = TimerFixture::new("@every 10s", RecordingInvoker::new()).await;
+    fixture.edit(|trigger| trigger.spec.function_ref.alias = "prod".into()).await;
+    fixture.run_and_kill(15.0).await;
+    let called: Vec<_> = fixture.recorder.calls().into_iter().map(|call| call.function).collect();
+    assert_eq!(called, ["f:prod"]);
+}

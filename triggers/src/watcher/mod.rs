@@ -60,7 +60,7 @@ async fn serve_trigger(
         }
     };
 
-    let mut template = Invocation::new(trigger.namespace(), &trigger.spec.function_ref.name);
+    let mut template = Invocation::new(trigger.namespace(), &trigger.spec.function_ref.qualified_name());
     template.set_header("content-type", "application/json");
     template.set_header("x-kubernetes-object-type", target.kind.name);
 

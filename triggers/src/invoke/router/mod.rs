@@ -176,7 +176,12 @@ fn router_error_message(invocation: &Invocation, status: StatusCode, response: &
     }
 
     if response.headers.contains_key(ROUTE_MISS_HEADER) {
-        return format!("the router knows no function {:?}", invocation.function);
+        return match invocation.function.split_once(':') {
+            Some((function, qualifier)) => {
+                format!("the router knows no alias or version {qualifier:?} of function {function:?}")
+            }
+            None => format!("the router knows no function {:?}", invocation.function),
+        };
     }
     let body = response.body.as_deref().unwrap_or_default();
     match serde_json::from_slice::<ErrorBody>(body) {

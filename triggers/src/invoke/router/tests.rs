@@ -12,6 +12,7 @@ fn a_subpath_cannot_lead_to_another_function() {
         invoker.function_url(&call).ok().map(|url| url.path().to_owned())
     };
     assert_eq!(path("f", "a/b?c").as_deref(), Some("/fission-function/shop/f/a/b"));
+    assert_eq!(path("f:prod", "/a").as_deref(), Some("/fission-function/shop/f:prod/a"));
     for (function, subpath) in [("f", "/../g"), ("f", "/%2e%2E/g"), ("f", "..\\g"), ("../bank/g", "/")] {
         assert_eq!(path(function, subpath), None, "{function} {subpath}");
     }

@@ -1,0 +1,151 @@
+//! The functions, versions and aliases that exist, as far as a route's status depends on them.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use fissile_executor::Name;
+use fissile_resources::{Event, Function, FunctionAlias, FunctionVersion, Resource};
+
+/// A change to one of the kinds that a route can name.
+pub(super) enum TargetEvent {
+    Function(Event<Arc<Function>>),
+    Version(Event<Arc<FunctionVersion>>),
+    Alias(Event<Arc<FunctionAlias>>),
+    /// Versions and aliases have not been listed in time. A cluster may lack their CRDs.
+    ListingsOverdue,
+}
+
+/// Each map is by the object's name.
+#[derive(Default)]
+pub(super) struct Targets {
+    functions: HashMap<Name, ()>,
+    versions: HashMap<Name, KnownVersion>,
+    aliases: HashMap<Name, KnownAlias>,
+    has_listed_versions: bool,
+    has_listed_aliases: bool,
+}
+
+#[derive(Clone, PartialEq)]
+struct KnownVersion {
+    function: String,
+}
+
+#[derive(Clone, PartialEq)]
+struct KnownAlias {
+    function: String,
+    /// The name by which routes refer to it.
+    alias_name: String,
+    is_resolved: bool,
+}
+
+impl Targets {
+    /// Returns the objects that have come, gone or changed in a way that matters.
+    pub(super) fn apply(&mut self, event: TargetEvent) -> Vec<Name> {
+        match event {
+            TargetEvent::Function(event) => apply_to(&mut self.functions, event, |_| ()),
+            TargetEvent::Version(event) => {
+                self.has_listed_versions = true;
+                apply_to(&mut self.versions, event, |version| KnownVersion {
+                    function: version.spec.function_name.clone(),
+                })
+            }
+            TargetEvent::Alias(event) => {
+                self.has_listed_aliases = true;
+                apply_to(&mut self.aliases, event, |alias| KnownAlias {
+                    function: alias.spec.function_name.clone(),
+                    alias_name: alias.alias_name().to_owned(),
+                    is_resolved: !alias.status.resolved_version.is_empty(),
+                })
+            }
+            TargetEvent::ListingsOverdue => {
+                self.has_listed_versions = true;
+                self.has_listed_aliases = true;
+                Vec::new()
+            }
+        }
+    }
+
+    /// Whether it is too early to say that `target` is missing.
+    pub(super) fn awaits_listing_for(&self, target: &Name) -> bool {
+        target.name.contains(':') && !(self.has_listed_versions && self.has_listed_aliases)
+    }
+
+    /// Why routers can't serve `target`, which may be qualified, if they can't.
+    pub(super) fn why_missing(&self, target: &Name) -> Option<String> {
+        let (function, qualifier) = split_qualified(target);
+        if !self.functions.contains_key(&target.sibling(function)) {
+            return Some(format!("function {function:?} not found"));
+        }
+        let qualifier = qualifier?;
+
+        let version = self.versions.get(&target.sibling(qualifier));
+        if version.is_some_and(|version| version.function == function) {
+            return None;
+        }
+        let aliases: Vec<_> = objects_behind(target)
+            .iter()
+            .filter_map(|name| self.aliases.get(name))
+            .filter(|alias| alias.alias_name == qualifier)
+            .collect();
+        if aliases.iter().any(|alias| alias.function == function && alias.is_resolved) {
+            return None;
+        }
+
+        let message = if aliases.iter().any(|alias| alias.function == function) {
+            format!("alias {qualifier:?} of function {function:?} has not resolved to a version")
+        } else if let Some(alias) = aliases.first() {
+            format!("alias {qualifier:?} belongs to function {:?}, not to {function:?}", alias.function)
+        } else if let Some(version) = version {
+            format!("version {qualifier:?} belongs to function {:?}, not to {function:?}", version.function)
+        } else if FunctionVersion::is_name_for(function, qualifier) {
+            format!("version {qualifier:?} of function {function:?} not found")
+        } else {
+            format!("alias {qualifier:?} of function {function:?} not found")
+        };
+        Some(message)
+    }
+}
+
+/// The names of all the objects, of any kind, that [`Targets::why_missing`] looks for.
+pub(super) fn objects_behind(target: &Name) -> Vec<Name> {
+    match split_qualified(target) {
+        (_, None) => vec![target.clone()],
+        (function, Some(qualifier)) => vec![
+            target.sibling(function),
+            target.sibling(qualifier),
+            target.sibling(&format!("{function}.{qualifier}")),
+        ],
+    }
+}
+
+fn split_qualified(target: &Name) -> (&str, Option<&str>) {
+    match target.name.split_once(':') {
+        Some((function, qualifier)) => (function, Some(qualifier)),
+        None => (&target.name, None),
+    }
+}
+
+/// Keeps `summarize` of each object in `known`, and returns the names whose entries have changed.
+fn apply_to<T: Resource, S: PartialEq + Clone>(
+    known: &mut HashMap<Name, S>,
+    event: Event<Arc<T>>,
+    summarize: impl Fn(&T) -> S,
+) -> Vec<Name> {
+    match event {
+        Event::Listed(objects) => {
+            let listed = objects.iter().map(|object| (Name::of(&**object), summarize(object))).collect();
+            let before = std::mem::replace(known, listed);
+            let names: HashSet<&Name> = before.keys().chain(known.keys()).collect();
+            names.into_iter().filter(|name| before.get(name) != known.get(name)).cloned().collect()
+        }
+        Event::Applied(object) => {
+            let name = Name::of(&*object);
+            let summary = summarize(&object);
+            let before = known.insert(name.clone(), summary.clone());
+            if before == Some(summary) { Vec::new() } else { vec![name] }
+        }
+        Event::Deleted(object) => {
+            known.remove_entry(&Name::of(&*object)).map(|(name, _)| name).into_iter().collect()
+        }
+    }
+}
