@@ -13,7 +13,8 @@ import (
 	"sync"
 )
 
-const maxLoadRequestBytes = 1 << 20
+// JSON can take six bytes for each byte of the variables.
+const maxLoadRequestBytes = 4 << 20
 
 // host speaks the environment protocol. A host of one function keeps it under the empty selector.
 type host struct {
@@ -21,19 +22,24 @@ type host struct {
 	changing sync.Mutex
 	handlers sync.Map
 	opened   plugins
+	// Whether a function's variables have been set in this process.
+	hasVariables bool
 }
 
-// loadRequest is the body of /v2/specialize or /v2/unload.
+// loadRequest is the body of /v2/specialize, /v3/specialize or /v2/unload.
 type loadRequest struct {
 	Filepath         string
 	FunctionName     string
 	Selector         string
 	FunctionMetadata struct{ UID string }
+	Variables        map[string]string
 }
 
 func (h *host) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	switch path, post := r.URL.Path, r.Method == http.MethodPost; {
-	case post && (path == "/specialize" || path == "/v2/specialize" || path == "/v2/unload" && h.many):
+	path := r.URL.Path
+	isLoad := path == "/specialize" || path == "/v2/specialize" || path == "/v3/specialize"
+	switch {
+	case r.Method == http.MethodPost && (isLoad || path == "/v2/unload" && h.many):
 		if status, err := h.obey(r); err != nil {
 			http.Error(w, err.Error(), status)
 		}
@@ -76,6 +82,14 @@ func (h *host) obey(r *http.Request) (int, error) {
 	if _, loaded := h.handlers.Load(selector); loaded {
 		return http.StatusBadRequest, fmt.Errorf("a function is already loaded")
 	}
+	if h.hasVariables {
+		return http.StatusBadRequest, fmt.Errorf("this host has been given the variables of a function that failed to load")
+	}
+	if r.URL.Path == "/v3/specialize" {
+		if err := h.takeVariables(body.Variables); err != nil {
+			return http.StatusBadRequest, err
+		}
+	}
 	path := firstOf(body.Filepath, filepath.Join(setting("USERFUNCVOL", "/userfunc"), "user"))
 	open := plugin.Open
 	if h.many {
@@ -91,4 +105,15 @@ func (h *host) obey(r *http.Request) (int, error) {
 	}
 	h.handlers.Store(selector, handler)
 	return http.StatusOK, nil
+}
+
+func (h *host) takeVariables(variables map[string]string) error {
+	if h.many {
+		return fmt.Errorf("a host of many functions can't give one of them variables of its own")
+	}
+	if err := checkVariables(variables); err != nil {
+		return err
+	}
+	h.hasVariables = len(variables) > 0
+	return setVariables(variables)
 }

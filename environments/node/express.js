@@ -44,16 +44,23 @@ class Response extends http.ServerResponse {
 Object.setPrototypeOf(Request.prototype, app.request);
 Object.setPrototypeOf(Response.prototype, app.response);
 
-const limit = process.env.BODY_PARSER_LIMIT || "1mb";
 /** @type {import("express").RequestHandler[]} */
-const parsers = [
-  express.json({ limit }),
-  express.urlencoded({ limit, extended: false }),
-  express.raw({ limit }),
-  express.text({ limit, type: "text/*" }),
-];
-// Express 5 has a getter for the query instead.
-if (IS_EXPRESS_4) parsers.unshift(/** @type {any} */ (express).query(app.get("query parser fn")));
+let parsers = [];
+readSettings();
+
+/** Sets Express up from this process's variables. It throws if `BODY_PARSER_LIMIT` is no size. */
+function readSettings() {
+  app.set("env", process.env.NODE_ENV || "development");
+  const limit = process.env.BODY_PARSER_LIMIT || "1mb";
+  parsers = [
+    express.json({ limit }),
+    express.urlencoded({ limit, extended: false }),
+    express.raw({ limit }),
+    express.text({ limit, type: "text/*" }),
+  ];
+  // Express 5 has a getter for the query instead.
+  if (IS_EXPRESS_4) parsers.unshift(/** @type {any} */ (express).query(app.get("query parser fn")));
+}
 
 /**
  * Sets `request.body`, if the body is of a type that Fission parses. Express 4 sets it to `{}` otherwise.
@@ -93,4 +100,4 @@ function sendText(response, status, text = "") {
   response.end(text);
 }
 
-module.exports = { Request, Response, parseRequest, sendText };
+module.exports = { Request, Response, parseRequest, readSettings, sendText };

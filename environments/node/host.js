@@ -5,15 +5,25 @@ const { sendText } = require("./express");
 const { invoke } = require("./invoke");
 const loader = require("./loader");
 const { Slots } = require("./slots");
+const variables = require("./variables");
 const { Room } = require("./websocket");
 
-const MAX_ORDER_LENGTH = 1 << 20;
+// JSON can take six characters for each byte of the variables.
+const MAX_ORDER_LENGTH = 4 << 20;
 const UNLIMITED = new Slots(Infinity);
 
 /**
  * @typedef {import("node:http").IncomingMessage} IncomingMessage
- * @typedef {{filepath?: string, functionName?: string, selector?: string, FunctionMetadata?: {uid?: string}}} LoadRequest
  * @typedef {[status: number, text?: string]} Outcome
+ */
+
+/**
+ * @typedef {object} LoadRequest
+ * @property {string} [filepath]
+ * @property {string} [functionName]
+ * @property {string} [selector]
+ * @property {{uid?: string}} [FunctionMetadata]
+ * @property {Record<string, string>} [variables]
  */
 
 /**
@@ -32,6 +42,7 @@ class Host {
   #functions = new Map();
   #many;
   #codePath;
+  #hasVariables = false;
   /** Whether a request to load or unload has begun to arrive. */
   hasLoadRequest = false;
 
@@ -50,7 +61,7 @@ class Host {
    */
   answer(request, response) {
     const { method, url } = request;
-    const loading = url === "/v2/specialize" || url === "/specialize";
+    const loading = url === "/v3/specialize" || url === "/v2/specialize" || url === "/specialize";
     if (method === "POST" && (loading || (this.#many && url === "/v2/unload"))) {
       this.hasLoadRequest = true;
       let body = "";
@@ -101,11 +112,29 @@ class Host {
     let selector;
     try {
       loadRequest = url === "/specialize" ? {} : JSON.parse(body);
-      selector = String(loadRequest.selector || loadRequest.FunctionMetadata?.uid || "");
-    } catch (error) {
-      return [400, `invalid request body: ${error}`];
+      const named = String(loadRequest.selector || loadRequest.FunctionMetadata?.uid || "");
+      selector = this.#many ? named : "";
+    } catch {
+      // The parser's own message quotes the body, which may hold secrets.
+      return [400, "invalid request body: it is not a JSON object"];
     }
-    return url === "/v2/unload" ? this.#unload(selector) : this.#load(this.#many ? selector : "", loadRequest, slots);
+    if (url === "/v2/unload") return this.#unload(selector);
+    if (this.#functions.has(selector)) return [400, "a function is already loaded"];
+    if (this.#hasVariables) return [400, "this host has been given the variables of a function that failed to load"];
+    const refusal = url === "/v3/specialize" ? this.#setVariables(loadRequest.variables ?? {}) : undefined;
+    return refusal ? [400, refusal] : this.#load(selector, loadRequest, slots);
+  }
+
+  /**
+   * Gives the reason for refusing them, if there is one.
+   * @param {Record<string, string>} given
+   */
+  #setVariables(given) {
+    if (this.#many) return "a host of many functions can't give one of them variables of its own";
+    const fault = variables.findFault(given);
+    if (fault) return fault;
+    this.#hasVariables = Object.keys(given).length > 0;
+    return variables.apply(given);
   }
 
   /**
@@ -115,7 +144,6 @@ class Host {
    * @returns {Promise<Outcome>}
    */
   async #load(selector, loadRequest, slots) {
-    if (this.#functions.has(selector)) return [400, "a function is already loaded"];
     this.#functions.set(selector, null);
     const filepath = String(loadRequest.filepath || this.#codePath);
     try {

@@ -1,7 +1,7 @@
 // WebSocket functions, `f(ws, clients)`.
 "use strict";
 
-const PING_MS = Number(process.env.TIMEOUT) || 60_000;
+const DEFAULT_PING_MS = 60_000;
 const GOING_AWAY = 1001;
 const INTERNAL_ERROR = 1011;
 
@@ -11,7 +11,7 @@ class Room {
   #server = new (require("ws").WebSocketServer)({ noServer: true });
   /** @type {WeakSet<import("ws").WebSocket>} */
   #unanswered = new WeakSet();
-  #timer = setInterval(() => this.#ping(), PING_MS).unref();
+  #timer = setInterval(() => this.#ping(), Number(process.env.TIMEOUT) || DEFAULT_PING_MS).unref();
   #handler;
 
   /** @param {import("./invoke").Handler} handler */

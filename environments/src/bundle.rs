@@ -52,6 +52,7 @@ pub(crate) const PYTHON: Bundle = bundle!("python":
     "fissile_runtime/slots.py",
     "fissile_runtime/template.py",
     "fissile_runtime/unpatched.py",
+    "fissile_runtime/variables.py",
     "fissile_runtime/websocket.py",
     "fissile_runtime/worker.py",
     "fissile_runtime/workers.py",
@@ -61,10 +62,11 @@ pub(crate) const NODE_PINS: Bundle = bundle!("node": "package.json", "package-lo
 pub(crate) const NODE: Bundle = bundle!("node":
     "package.json", "code-cache.js", "deferred.js", "express.js", "host.js", "http-server.js", "invoke.js",
     "loader.js", "main.js", "modules.js", "precompile.js", "warm-up.js", "server.js", "websocket.js",
-    "completion.js", "decline.js", "slots.js", "stream-body.js",
+    "completion.js", "decline.js", "slots.js", "stream-body.js", "variables.js",
     "hooks.mjs", "node-loader.cjs", "sample/module.mjs", "sample/sample.js",
 );
-pub(crate) const GO: Bundle = bundle!("go": "go.mod", "host.go", "load.go", "main.go", "slots.go");
+pub(crate) const GO: Bundle =
+    bundle!("go": "go.mod", "host.go", "load.go", "main.go", "slots.go", "variables.go");
 
 pub(crate) fn build_script(runtime: Runtime) -> &'static str {
     match runtime {

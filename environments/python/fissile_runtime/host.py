@@ -11,7 +11,7 @@ from http import HTTPStatus
 from socket import socket
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from . import concurrency, isolation, loader
+from . import concurrency, isolation, loader, variables
 from .app import FunctionApp
 from .forking import exit_if_functions_child
 from .slots import Slots
@@ -19,8 +19,9 @@ from .slots import Slots
 if TYPE_CHECKING:
     from _typeshed.wsgi import StartResponse
 
-MAX_REQUEST_BYTES = 1 << 20
-OWN_PATHS = frozenset(("/specialize", "/v2/specialize", "/v2/workers", "/v2/unload", "/healthz"))
+# JSON can take six bytes for each byte of the variables.
+MAX_REQUEST_BYTES = 4 << 20
+OWN_PATHS = frozenset(("/specialize", "/v2/specialize", "/v3/specialize", "/v2/workers", "/v2/unload", "/healthz"))
 
 Outcome = tuple[HTTPStatus, str]
 DONE: Outcome = (HTTPStatus.OK, "")
@@ -46,6 +47,7 @@ class Host:
         self._apps: dict[str, FunctionApp] = {}
         self._scopes: dict[str, isolation.Scope] = {}
         self._changing = threading.Lock()
+        self._has_variables = False
         # Made ahead, since it takes longer than loading a small function.
         self._blank: FunctionApp | None = FunctionApp()
         # Set if this process may become a pool of workers. It must make the server return.
@@ -93,9 +95,27 @@ class Host:
         with self._changing:
             if path == "/v2/unload":
                 return self._unload(selector)
+            if selector in self._apps or self.workers_request is not None:
+                return HTTPStatus.BAD_REQUEST, "a function is already loaded"
+            if self._has_variables:
+                return HTTPStatus.BAD_REQUEST, "this host has been given the variables of a function that failed to load"
+            if path in ("/v3/specialize", "/v2/workers") and (refusal := self._set_variables(body)):
+                return refusal
             if path == "/v2/workers":
                 return self._switch_to_workers(body, package, entry_point, environ)
             return self.load(selector, package, entry_point, environ)
+
+    def _set_variables(self, body: dict[str, Any]) -> Outcome | None:
+        """Gives the refusal, if there is one."""
+        if self._many:
+            return HTTPStatus.BAD_REQUEST, "a host of many functions can't give one of them variables of its own"
+        try:
+            given = variables.parse(body.get("variables"))
+            self._has_variables = bool(given)
+            variables.apply(given)
+        except variables.VariableError as error:
+            return HTTPStatus.BAD_REQUEST, str(error)
+        return None
 
     def _switch_to_workers(
         self, body: dict[str, Any], package: str, entry_point: str, environ: dict[str, Any]
@@ -104,8 +124,7 @@ class Host:
         timeout = body.get("timeoutSeconds")
         if not (isinstance(workers, int) and workers > 0 and isinstance(timeout, (int, float))):
             return HTTPStatus.BAD_REQUEST, "invalid request body: it needs the numbers workers and timeoutSeconds"
-        if self.workers_request is not None or self.stop_server is None:
-            return HTTPStatus.BAD_REQUEST, "a function is already loaded"
+        assert self.stop_server is not None
         # The pool answers once its first worker has loaded. Without its socket, the server sends nothing.
         connection = socket(fileno=environ["fissile.connection"].socket.detach())
         self.workers_request = WorkersRequest(package, entry_point, workers, timeout, environ, connection)
@@ -116,8 +135,6 @@ class Host:
         return any(app.takes_websockets() for app in self._apps.values())
 
     def load(self, selector: str, package: str, entry_point: str, environ: dict[str, Any]) -> Outcome:
-        if selector in self._apps:
-            return HTTPStatus.BAD_REQUEST, "a function is already loaded"
         app = self._blank or FunctionApp()
         self._blank = None
         try:

@@ -9,16 +9,19 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use serde::Deserialize;
+use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use super::instance::Instance;
 use super::lease::ConnectionGuard;
 use super::program::Program;
 use super::response::{self, ResponseBody};
+use super::variables::{self, Variables};
 use crate::REQUESTS_PER_POD_HEADER;
 use crate::launch::MANY_FUNCTIONS_VARIABLE;
 
-const MAX_LOAD_REQUEST_BYTES: usize = 1 << 20;
+/// JSON can take six bytes for each byte of the variables.
+const MAX_LOAD_REQUEST_BYTES: usize = 4 << 20;
 /// A host of one function keeps its instance under this selector, whatever requests say.
 const ONLY_SELECTOR: &str = "";
 
@@ -28,7 +31,7 @@ pub(super) struct Host {
     instances: Mutex<HashMap<String, Arc<Instance>>>,
 }
 
-/// The body of `/v2/specialize`, and of `/v2/unload`, which uses only the selector.
+/// The body of `/v2/specialize` and `/v3/specialize`, and of `/v2/unload`, which uses only the selector.
 #[derive(Default, Deserialize)]
 struct LoadRequest {
     #[serde(rename = "filepath")]
@@ -38,6 +41,8 @@ struct LoadRequest {
     selector: Option<String>,
     #[serde(rename = "FunctionMetadata")]
     metadata: Option<FunctionMetadata>,
+    #[serde(default)]
+    variables: Value,
 }
 
 #[derive(Deserialize)]
@@ -65,9 +70,10 @@ impl Host {
     ) -> Response<ResponseBody> {
         let outcome = match (request.method(), request.uri().path()) {
             (&Method::POST, "/specialize") => {
-                self.load(LoadRequest::default(), slot_count(request.headers()))
+                self.load(LoadRequest::default(), Variables::new(), slot_count(request.headers()))
             }
             (&Method::POST, "/v2/specialize") => self.specialize(request).await,
+            (&Method::POST, "/v3/specialize") => self.specialize_with_variables(request).await,
             (&Method::POST, "/v2/unload") if self.takes_many_functions => self.unload(request).await,
             (&Method::GET, "/healthz") => Ok(()),
             _ => return self.call(request, connection).await,
@@ -82,21 +88,32 @@ impl Host {
     async fn specialize(&self, request: Request<Incoming>) -> Result<(), ProtocolError> {
         let slots = slot_count(request.headers());
         let load_request = LoadRequest::read(request.into_body()).await?;
-        self.load(load_request, slots)
+        self.load(load_request, Variables::new(), slots)
     }
 
-    fn load(&self, request: LoadRequest, slots: usize) -> Result<(), ProtocolError> {
+    async fn specialize_with_variables(&self, request: Request<Incoming>) -> Result<(), ProtocolError> {
+        let slots = slot_count(request.headers());
+        let load_request = LoadRequest::read(request.into_body()).await?;
+        // The functions' programs run as one user, so each could read the others' variables.
+        if self.takes_many_functions {
+            return Err(bad_request("a host of many functions can't give one of them variables of its own"));
+        }
+        let variables = variables::parse(&load_request.variables).map_err(bad_request)?;
+        self.load(load_request, variables, slots)
+    }
+
+    fn load(&self, request: LoadRequest, variables: Variables, slots: usize) -> Result<(), ProtocolError> {
         let selector = self.selector_to_load(&request);
         let mut instances = self.instances.lock();
         if instances.contains_key(selector) {
-            let message = "a function is already loaded".into();
-            return Err(ProtocolError { status: StatusCode::BAD_REQUEST, message });
+            return Err(bad_request("a function is already loaded"));
         }
 
         let entry_point = request.entry_point.as_deref().unwrap_or_default();
-        let program = Program::load(&request.package_or_default(), entry_point).map_err(|error| {
-            ProtocolError { status: StatusCode::INTERNAL_SERVER_ERROR, message: error.to_string() }
-        })?;
+        let program =
+            Program::load(&request.package_or_default(), entry_point, variables).map_err(|error| {
+                ProtocolError { status: StatusCode::INTERNAL_SERVER_ERROR, message: error.to_string() }
+            })?;
         instances.insert(selector.to_owned(), Arc::new(Instance::new(program, slots)));
         Ok(())
     }
@@ -158,7 +175,11 @@ impl LoadRequest {
 }
 
 fn invalid_body(cause: impl std::fmt::Display) -> ProtocolError {
-    ProtocolError { status: StatusCode::BAD_REQUEST, message: format!("invalid request body: {cause}") }
+    bad_request(format!("invalid request body: {cause}"))
+}
+
+fn bad_request(message: impl std::fmt::Display) -> ProtocolError {
+    ProtocolError { status: StatusCode::BAD_REQUEST, message: message.to_string() }
 }
 
 /// How many requests the new instance may run at once. Without a valid header, there is no limit.

@@ -48,7 +48,7 @@ async fn run_program(
 ) -> io::Result<Response<ResponseBody>> {
     let (head, body) = request.into_parts();
     let mut command = program.command();
-    set_cgi_variables(&mut command, &head, body.size_hint().exact());
+    set_cgi_variables(&mut command, program, &head, body.size_hint().exact());
     command.stdin(if body.is_end_stream() { Stdio::null() } else { Stdio::piped() });
 
     let (mut running, stdin) = RunningProgram::start(command, lease)?;
@@ -75,7 +75,12 @@ fn accepts_event_stream(head: &request::Parts) -> bool {
     head.headers.get(ACCEPT).is_some_and(|accept| accept.as_bytes().starts_with(EVENT_STREAM.as_bytes()))
 }
 
-fn set_cgi_variables(command: &mut Command, head: &request::Parts, body_length: Option<u64>) {
+fn set_cgi_variables(
+    command: &mut Command,
+    program: &Program,
+    head: &request::Parts,
+    body_length: Option<u64>,
+) {
     let content_length = match body_length {
         Some(length) => length.to_string(),
         None => "-1".to_owned(),
@@ -94,8 +99,12 @@ fn set_cgi_variables(command: &mut Command, head: &request::Parts, body_length: 
         // Fission keeps the hyphens, which no shell can read. Both spellings are set.
         let value = OsStr::from_bytes(head.headers[name].as_bytes());
         let variable = format!("HTTP_{}", name.as_str().to_ascii_uppercase());
-        command.env(variable.replace('-', "_"), value);
-        command.env(variable, value);
+        for spelling in [variable.replace('-', "_"), variable] {
+            // A caller must not be able to replace one of the function's own variables.
+            if !program.has_variable(&spelling) {
+                command.env(spelling, value);
+            }
+        }
     }
 }
 

@@ -20,6 +20,7 @@ mod response;
 mod running_program;
 mod server;
 mod shell;
+mod variables;
 
 pub(crate) use server::RUN_ARGUMENT;
 pub use server::{run, run_if_requested};

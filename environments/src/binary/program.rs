@@ -11,6 +11,7 @@ use tempfile::TempPath;
 use tokio::process::Command;
 
 use super::shell::{self, CommandLine};
+use super::variables::Variables;
 use crate::shell_quote::shell_quote;
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
@@ -32,6 +33,7 @@ pub(super) struct Program {
     command_line: CommandLine,
     /// The value of `PATH`, which ends with the package's folder.
     search_path: OsString,
+    variables: Variables,
     /// A corrected copy of the file, which is deleted with the program. Packages may be shared or
     /// read-only, so they are never edited.
     _corrected_copy: Option<TempPath>,
@@ -39,7 +41,7 @@ pub(super) struct Program {
 
 impl Program {
     /// `package` is a folder, or the program's file itself.
-    pub(super) fn load(package: &Path, entry_point: &str) -> Result<Self, LoadError> {
+    pub(super) fn load(package: &Path, entry_point: &str, variables: Variables) -> Result<Self, LoadError> {
         let folder;
         let file;
         if package.is_dir() {
@@ -50,29 +52,31 @@ impl Program {
             file = package.to_owned();
         }
 
-        let mut search_path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+        let own_path = variables.get("PATH").map(OsString::from);
+        let mut search_path =
+            own_path.or_else(|| std::env::var_os("PATH")).unwrap_or_else(|| "/usr/bin:/bin".into());
         search_path.push(":");
         search_path.push(folder);
 
         if is_native_executable(&file)? {
-            Ok(Self::native(&file, search_path)?)
+            Ok(Self::native(&file, search_path, variables)?)
         } else {
-            Ok(Self::script(&file, search_path)?)
+            Ok(Self::script(&file, search_path, variables)?)
         }
     }
 
     /// An executable that has lost its permissions, as in some archives, is run from a copy.
-    fn native(file: &Path, search_path: OsString) -> io::Result<Self> {
+    fn native(file: &Path, search_path: OsString, variables: Variables) -> io::Result<Self> {
         let may_execute = rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok();
         let copy = if may_execute { None } else { Some(write_executable_copy(File::open(file)?)?) };
 
         let executable = copy.as_deref().unwrap_or(file).to_owned();
         let command_line = CommandLine { executable, args: Vec::new() };
-        Ok(Self { command_line, search_path, _corrected_copy: copy })
+        Ok(Self { command_line, search_path, variables, _corrected_copy: copy })
     }
 
     /// A script that was saved on Windows is run from a corrected copy.
-    fn script(file: &Path, search_path: OsString) -> io::Result<Self> {
+    fn script(file: &Path, search_path: OsString, variables: Variables) -> io::Result<Self> {
         let original = fs::read(file)?;
         let corrected = without_windows_marks(&original);
         let mut command_line = interpreter_of(&corrected);
@@ -87,13 +91,17 @@ impl Program {
         } else {
             command_line.args.push(copy.as_deref().unwrap_or(file).into());
         }
-        Ok(Self { command_line, search_path, _corrected_copy: copy })
+        Ok(Self { command_line, search_path, variables, _corrected_copy: copy })
     }
 
     pub(super) fn command(&self) -> Command {
         let mut command = Command::new(&self.command_line.executable);
-        command.args(&self.command_line.args).env("PATH", &self.search_path);
+        command.args(&self.command_line.args).envs(&self.variables).env("PATH", &self.search_path);
         command
+    }
+
+    pub(super) fn has_variable(&self, name: &str) -> bool {
+        self.variables.contains_key(name)
     }
 }
 

@@ -13,5 +13,6 @@ mod protocol;
 mod python;
 mod stock;
 mod support;
+mod variables;
 mod websocket;
 mod workers;

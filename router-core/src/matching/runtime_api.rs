@@ -4,7 +4,8 @@
 use percent_encoding::percent_decode;
 
 /// The segments of each such path.
-const RUNTIME_API_PATHS: [&[&[u8]]; 3] = [&[b"specialize"], &[b"v2", b"specialize"], &[b"v2", b"unload"]];
+const RUNTIME_API_PATHS: [&[&[u8]]; 4] =
+    [&[b"specialize"], &[b"v2", b"specialize"], &[b"v3", b"specialize"], &[b"v2", b"unload"]];
 /// How many times the servers between the router and a runtime might decode a path.
 const MAX_DECODINGS: usize = 3;
 
@@ -83,6 +84,7 @@ mod tests {
         for path in [
             "/specialize",
             "/v2/specialize",
+            "/v3/specialize",
             "/v2/unload",
             "/V2/SPECIALIZE/",
             "//v2//specialize",

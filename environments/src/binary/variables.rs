@@ -1,0 +1,51 @@
+//! A function's own variables, as a load request gives them. No message here may hold a value.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+const MAX_BYTES: usize = 512 << 10;
+/// Linux starts no program that has a longer `NAME=value`, counting the NUL byte that ends it.
+const MAX_BYTES_OF_ONE: usize = 128 << 10;
+
+pub(super) type Variables = BTreeMap<String, String>;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum VariableError {
+    #[error("variables must be an object")]
+    NotAnObject,
+    #[error("a variable's name is empty, or holds '=' or a NUL byte")]
+    InvalidName,
+    #[error("the variable {0} must be text without a NUL byte")]
+    InvalidValue(String),
+    #[error("the variable {0} is larger than the {limit} KiB that a program can be given", limit = MAX_BYTES_OF_ONE >> 10)]
+    OneTooLarge(String),
+    #[error("the variables are larger than the limit of {limit} KiB", limit = MAX_BYTES >> 10)]
+    TooLarge,
+}
+
+/// Reads the field `variables`. This is not left to serde, whose errors quote what they refuse.
+pub(super) fn parse(field: &Value) -> Result<Variables, VariableError> {
+    let fields = match field {
+        Value::Null => return Ok(Variables::new()),
+        Value::Object(fields) => fields,
+        _ => return Err(VariableError::NotAnObject),
+    };
+
+    let mut variables = Variables::new();
+    for (name, value) in fields {
+        if name.is_empty() || name.contains(['=', '\0']) {
+            return Err(VariableError::InvalidName);
+        }
+        let Some(value) = value.as_str().filter(|value| !value.contains('\0')) else {
+            return Err(VariableError::InvalidValue(name.clone()));
+        };
+        if name.len() + value.len() + "=\0".len() > MAX_BYTES_OF_ONE {
+            return Err(VariableError::OneTooLarge(name.clone()));
+        }
+        variables.insert(name.clone(), value.to_owned());
+    }
+
+    let size: usize = variables.iter().map(|(name, value)| name.len() + value.len()).sum();
+    if size > MAX_BYTES { Err(VariableError::TooLarge) } else { Ok(variables) }
+}
