@@ -3,6 +3,7 @@
 //! `access.rs` reads and edits one object. The other files wait for the daemon to act on a write, by
 //! polling with the delays of `polling.rs`: `conditions.rs` for any object's conditions, `builds.rs`
 //! for a package's build, and `route_conflicts.rs` for a route's place in the routing table.
+//! `rollouts.rs` follows an update of a function until it serves.
 //! `aliases.rs` finds an alias by its name, and waits for it.
 
 mod access;

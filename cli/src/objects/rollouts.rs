@@ -12,7 +12,8 @@ use super::polling::PollBackoff;
 const HOST_START_LIMIT: Duration = Duration::from_secs(120);
 /// How long the daemon has to show any sign of having seen a change.
 const DAEMON_LIMIT: Duration = Duration::from_secs(30);
-const LINGER_LIMIT: Duration = Duration::from_secs(2);
+/// How long a command without `--wait` gives its change to take the traffic.
+pub(crate) const LINGER_LIMIT: Duration = Duration::from_secs(2);
 /// How long a status that doesn't say which change it is about is suspected of being about an earlier one.
 const UNDATED_STATUS_DELAY: Duration = Duration::from_secs(1);
 
@@ -80,28 +81,40 @@ impl<'a> Rollout<'a> {
         if matches!(progress, Progress::Unseen | Progress::Building | Progress::Loading) {
             return Ok(progress);
         }
-        Ok(if self.is_outcome_current(function).await? { progress } else { Progress::Unseen })
+
+        // A build can begin or end with no new generation, so the package's own status has the last word.
+        let package = package_of(self.store, function).await?;
+        let blames_build =
+            matches!(&progress, Progress::Failed { reason, .. } if reason == "PackageBuildFailed");
+        let is_failure = matches!(progress, Progress::Failed { .. });
+        Ok(match package.as_ref().map(Package::build_status) {
+            Some(BuildStatus::Pending | BuildStatus::Running) if blames_build || !is_failure => {
+                Progress::Building
+            }
+            Some(BuildStatus::Succeeded | BuildStatus::None) if blames_build => Progress::Unseen,
+            _ if self.is_outcome_current(function, package.as_ref()) => progress,
+            _ => Progress::Unseen,
+        })
     }
 
     /// Whether the status is about the present package and load request. Neither of them raises the
     /// function's generation.
-    async fn is_outcome_current(&self, function: &Function) -> Result<bool> {
+    fn is_outcome_current(&self, function: &Function, package: Option<&Package>) -> bool {
         let status = &function.status;
         // Fission's CRDs drop all three of these fields.
         let is_undated = status.revision == 0
             && status.observed_package_generation == 0
             && status.observed_load_request.is_empty();
         if is_undated {
-            return Ok(self.has_seen_loading || self.began.elapsed() >= UNDATED_STATUS_DELAY);
+            return self.has_seen_loading || self.began.elapsed() >= UNDATED_STATUS_DELAY;
         }
 
         // If someone else has asked for a load since we did, the answer to that serves us too.
         let request = function.annotation(Function::LOAD_REQUEST);
         if request.is_some_and(|request| request != status.observed_load_request) {
-            return Ok(false);
+            return false;
         }
-        let package = package_of(self.store, function).await?;
-        Ok(package.is_none_or(|package| package.generation() == status.observed_package_generation))
+        package.is_none_or(|package| package.generation() == status.observed_package_generation)
     }
 }
 
@@ -192,6 +205,13 @@ pub(crate) fn mark_package_write(function: &mut Function, package: &Package) {
     annotate(function, Function::PACKAGE_WRITE, format!("{}/{}", package.uid(), package.generation()));
 }
 
+/// For a change that is no rollback. A rollback that recorded no revision has left its mark unused.
+pub(crate) fn unmark_rollback(function: &mut Function) {
+    if let Some(annotations) = &mut function.metadata.annotations {
+        annotations.remove(Function::RESTORES);
+    }
+}
+
 pub(crate) fn annotate(function: &mut Function, key: &str, value: String) {
     function.metadata.annotations.get_or_insert_default().insert(key.into(), value);
 }
@@ -263,6 +283,14 @@ mod tests {
         // A function that is loaded already gives the daemon nothing to write.
         report(&store, "Loaded", None).await;
         load_with_reports(&store, &[]).await.unwrap();
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_failure_of_an_earlier_build_is_not_taken_for_this_one() {
+        let store = store_with_function().await;
+        let built = |package: &mut Package| package.status.build_status = "succeeded".into();
+        store.update_status("default", "p", built).await.unwrap();
+        load_with_reports(&store, &[("PackageBuildFailed", Some(1)), ("Loaded", Some(1))]).await.unwrap();
     }
 
     #[tokio::test(start_paused = true)]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use anyhow::{Context, Result};
-use fissile_resources::{Error, Kind, Query, store::Deletion};
+use fissile_resources::{Error, Kind, Query, Resource, store::Deletion};
 use serde_json::{Value, json};
 
 use super::{contents::Specs, key::ObjectKey, kinds::APPLY_ORDER, object::SpecObject, template};
@@ -17,6 +17,7 @@ const APPLIED_TO_ANNOTATION: &str = "fissile/applied-to";
 /// The JSON of the variables in an object's name and namespace, with their values. Other values make
 /// another copy of the directory, and `--delete` in one copy leaves the others alone.
 const APPLIED_WITH_ANNOTATION: &str = "fissile/applied-with";
+const OWNER_ANNOTATIONS: [&str; 3] = [UID_ANNOTATION, NAME_ANNOTATION, APPLIED_TO_ANNOTATION];
 
 /// An object that a spec directory has made.
 pub(crate) struct OwnedObject {
@@ -56,6 +57,27 @@ fn naming_values<'a>(specs: &'a Specs, object: &SpecObject) -> BTreeMap<&'a Stri
 
 pub(super) fn is_owned_by(object: &Value, specs: &Specs) -> bool {
     object["metadata"]["annotations"][UID_ANNOTATION] == specs.uid
+}
+
+/// The name of the spec directory that owns an object, if one does.
+pub(crate) fn directory_of(object: &impl Resource) -> Option<&str> {
+    let uid = object.annotation(UID_ANNOTATION)?;
+    Some(object.annotation(NAME_ANNOTATION).unwrap_or(uid))
+}
+
+/// Gives `object` to the spec directory that owns `model`, if one does.
+pub(crate) fn copy_ownership(model: &impl Resource, object: &mut impl Resource) {
+    for key in OWNER_ANNOTATIONS {
+        if let Some(value) = model.annotation(key) {
+            object.meta_mut().annotations.get_or_insert_default().insert(key.into(), value.into());
+        }
+    }
+}
+
+pub(crate) fn remove_ownership(object: &mut impl Resource) {
+    if let Some(annotations) = &mut object.meta_mut().annotations {
+        annotations.retain(|key, _| !OWNER_ANNOTATIONS.contains(&key.as_str()));
+    }
 }
 
 /// What exists of the kinds and namespaces that the specs use.

@@ -9,11 +9,13 @@ mod forks;
 mod lifecycle;
 mod observability;
 mod own_files;
+mod rollback;
 mod runtimes;
 mod sandbox;
 mod triggers;
 mod tutorial;
 mod updates;
+mod variables;
 mod versions;
 mod wasm;
 

@@ -5,11 +5,16 @@ use clap::Args;
 use fissile_resources::{ExecutorType, Function};
 use serde_json::{Map, Value, json};
 
-use super::flags::{FunctionFlags, new_function};
+use super::{
+    flags::{FunctionFlags, new_function},
+    variables,
+    wait::WaitForLoadFlag,
+};
 use crate::{
     arguments::flags::Destination,
     commands::resource::{self, ObjectEdit},
-    json, objects,
+    json,
+    objects::{self, rollouts},
     platform::{Context, Platform},
 };
 
@@ -43,6 +48,8 @@ pub(crate) struct ContainerFlags {
     #[arg(long = "graceperiod", visible_alias = "period", value_name = "SECONDS")]
     grace_period: Option<u32>,
     #[command(flatten)]
+    wait_for_load: WaitForLoadFlag,
+    #[command(flatten)]
     common: FunctionFlags,
 }
 
@@ -56,25 +63,31 @@ pub(super) async fn create(
 
     let mut function = new_function(context, &flags.name, destination).await?;
     function.spec.podspec = json!({"containers": [{"name": flags.name}]});
-    resource::create(context, function, &flags, destination).await?;
-    Ok(())
+    let function = resource::create(context, function, &flags, destination).await?;
+    if destination.is_offline() {
+        return Ok(());
+    }
+    flags.wait_for_load.after_create(context.platform().await?, &function).await
 }
 
 pub(super) async fn update(context: &Context, flags: &ContainerFlags) -> Result<()> {
     let platform = context.platform_for_writing().await?;
-    flags.common.warn_of_missing_mounts(platform).await;
+    flags.common.warn_of_missing_objects(platform).await;
 
     let name = &flags.name;
+    let stored: Function = objects::read(platform, name).await?;
     let edit = |function: &mut Function| {
         ensure!(
             function.spec.executor() == ExecutorType::Container,
             "function '{name}' doesn't run a container; change it with `fissile function update`"
         );
+        rollouts::unmark_rollback(function);
         flags.apply(function)
     };
-    objects::update(platform, name, edit).await?;
+    let written = objects::update(platform, name, edit).await?;
     say!("Function '{name}' updated");
-    Ok(())
+    variables::warn_of_dropped(&stored.spec, &written.spec);
+    flags.wait_for_load.after_update(platform, &written).await
 }
 
 /// `update` uses only `apply`, since it has other messages and warnings than the shared command.
@@ -97,7 +110,7 @@ impl ObjectEdit for ContainerFlags {
     }
 
     async fn check(&self, platform: &Platform, _function: &Function) -> Result<()> {
-        self.common.warn_of_missing_mounts(platform).await;
+        self.common.warn_of_missing_objects(platform).await;
         if platform.is_local() {
             warn!("container functions run only in a cluster");
         }

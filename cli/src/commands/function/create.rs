@@ -7,15 +7,13 @@ use fissile_resources::{
     store::Deletion,
 };
 
-use super::flags::{EnvironmentFunctionFlags, new_function};
+use super::{
+    flags::{EnvironmentFunctionFlags, new_function},
+    wait::WaitForLoadFlag,
+};
 use crate::{
     arguments::flags::Destination,
-    commands::{
-        code::CodeFlags,
-        package::operations::{self as package, WaitForBuildFlag},
-        resource,
-        route::MatchFlags,
-    },
+    commands::{code::CodeFlags, package::operations as package, resource, route::MatchFlags},
     objects::{self, route_conflicts::ConflictCheck},
     platform::{Context, Platform},
     specs::scaffold,
@@ -40,7 +38,7 @@ pub(crate) struct CreateFlags {
     #[command(flatten)]
     matching: MatchFlags,
     #[command(flatten)]
-    wait_for_build: WaitForBuildFlag,
+    wait_for_load: WaitForLoadFlag,
     #[command(flatten)]
     destination: Destination,
     #[command(flatten)]
@@ -88,7 +86,7 @@ impl CreateFlags {
         if let Some(HttpTrigger { spec, .. }) = &new_objects.route {
             say!("route created: {} {} -> {}", spec.methods.join(","), spec.path(), self.name);
         }
-        self.wait_for_build.follow_if_set(platform, &package_name).await
+        self.wait_for_load.after_create(platform, &new_objects.function).await
     }
 
     async fn new_objects(&self, context: &Context, package_name: &str) -> Result<NewObjects> {
@@ -174,7 +172,7 @@ impl CreateFlags {
             Some(route) => Some(ConflictCheck::begin_without_conflicts(platform, route).await?),
             None => None,
         };
-        self.settings.common.warn_of_missing_mounts(platform).await;
+        self.settings.common.warn_of_missing_objects(platform).await;
 
         let mut created = Vec::new();
         let outcome = self.create_each(platform, new_objects, conflict_check, &mut created).await;

@@ -1,40 +1,60 @@
 //! `fissile function describe`.
 
 use anyhow::Result;
-use fissile_resources::{BuildStatus, Condition, ExecutorType, Function, HttpTrigger, Package, Resource};
+use fissile_resources::{
+    BuildStatus, Condition, ExecutorType, Function, FunctionVersion, HttpTrigger, Package, Resource,
+};
 use serde_json::json;
 
-use super::table::mount_names;
+use super::{
+    provisioned,
+    snapshot::SnapshotFlags,
+    table::{mount_names, serving_revision, update_state},
+    variables,
+};
 use crate::{
-    arguments::flags::GetFlags,
     commands::{pods, resource, route},
-    json, objects,
+    json,
+    objects::rollouts::Progress,
     output::{self, Format},
     platform::Platform,
 };
 
-pub(super) async fn run(platform: &Platform, flags: &GetFlags) -> Result<()> {
-    let function: Function = objects::read(platform, &flags.name).await?;
+pub(super) async fn run(platform: &Platform, flags: &SnapshotFlags, format: Format) -> Result<()> {
+    let (function, version) = flags.read(platform).await?;
     let package_name = &function.spec.package.package_ref.name;
     let package = platform.store.find::<Package>(&platform.namespace, package_name).await?;
     let mut routes = platform.store.list::<HttpTrigger>(&platform.namespace_query()).await?;
     routes.retain(|route| route::calls(route, &flags.name));
-    let pods = pods::of_function(platform, &function).await?;
+    let mut pods = pods::of_function(platform, &function).await?;
+    if let Some(version) = &version {
+        routes.retain(|route| route.spec.function_ref.version == version.name());
+        pods.retain(|pod| pod["metadata"]["labels"][Function::VERSION_LABEL] == version.name());
+    }
 
-    let format = flags.output.format;
     if format != Format::Table {
-        let everything = json!({"function": function, "package": package, "routes": routes, "pods": pods});
+        let mut everything =
+            json!({"function": function, "package": package, "routes": routes, "pods": pods});
+        if let Some(version) = &version {
+            everything["version"] = version.to_json();
+        }
         return format.print(everything, || ());
     }
 
     print_summary(&function, package.as_ref());
+    match &version {
+        Some(version) => print_version(version),
+        None => print_state(&function),
+    }
     if let Some(package) = package
         && package.build_status() == BuildStatus::Failed
     {
         say!("\nBuild log:\n{}", package.status.build_log.trim_end());
     }
-    say!("\nConditions:");
-    print_conditions(function.status.conditions);
+    if version.is_none() {
+        say!("\nConditions:");
+        print_conditions(function.status.conditions);
+    }
     say!("\nRoutes:");
     resource::print_object_table(&routes);
     say!("\nInstances:");
@@ -43,7 +63,7 @@ pub(super) async fn run(platform: &Platform, flags: &GetFlags) -> Result<()> {
 
 fn print_summary(function: &Function, package: Option<&Package>) {
     let spec = &function.spec;
-    for (label, value) in [
+    print_fields([
         ("Name:", function.name().to_owned()),
         ("Namespace:", function.namespace().to_owned()),
         ("Created:", function.created().map(|time| time.to_string()).unwrap_or_default()),
@@ -52,12 +72,41 @@ fn print_summary(function: &Function, package: Option<&Package>) {
         ("Package:", package_summary(&spec.package.package_ref.name, package)),
         ("Entry point:", function.spec.package.function_name.clone()),
         ("Executor:", spec.executor().as_str().to_owned()),
-        ("Instances:", instances_summary(function)),
         ("Timeout:", format!("{:?}", spec.effective_timeout())),
         ("Idle timeout:", format!("{:?}", spec.effective_idle_timeout())),
         ("Secrets:", mount_names(&spec.secrets)),
         ("Configmaps:", mount_names(&spec.configmaps)),
-    ] {
+        ("Variables:", variables::names(spec).join(",")),
+        ("Provisioned:", provisioned::summary(spec)),
+        ("Versioning:", versioning_summary(function)),
+    ]);
+}
+
+fn print_state(function: &Function) {
+    print_fields([
+        ("Instances:", instances_summary(function)),
+        ("Warm:", provisioned::ready_of_target(function)),
+        ("Revision:", serving_revision(function)),
+        ("Update:", update_state(function)),
+    ]);
+    // An interpreter's error has several lines, which the table of conditions shows as one.
+    if let Progress::Failed { message, .. } = Progress::of(function) {
+        say!("\n{}", message.trim_end());
+    }
+}
+
+fn print_version(version: &FunctionVersion) {
+    print_fields([
+        ("Version:", version.name().to_owned()),
+        ("Published:", version.spec.published_at.clone()),
+        ("Digest:", version.spec.package_digest.clone()),
+        ("Description:", version.annotation(FunctionVersion::DESCRIPTION).unwrap_or_default().to_owned()),
+    ]);
+}
+
+/// Leaves out those that are empty.
+fn print_fields(fields: impl IntoIterator<Item = (&'static str, String)>) {
+    for (label, value) in fields {
         if !value.is_empty() {
             say!("{label:14}{value}");
         }
@@ -71,6 +120,12 @@ fn package_summary(name: &str, package: Option<&Package>) -> String {
         None if name.is_empty() => String::new(),
         None => format!("{name} (missing)"),
     }
+}
+
+fn versioning_summary(function: &Function) -> String {
+    let Some(versioning) = &function.spec.versioning else { return String::new() };
+    let mode = if versioning.is_automatic() { "auto" } else { "manual" };
+    format!("{mode}; keeps {}", versioning.effective_retain())
 }
 
 fn instances_summary(function: &Function) -> String {

@@ -1,10 +1,11 @@
 //! The flags that set a function's package, limits, scaling and configuration.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use clap::{Args, value_parser};
 use fissile_resources::{ExecutorType, Function, FunctionSpec, Kind, Mount};
 use serde_json::json;
 
+use super::{provisioned::ProvisionedFlags, variables::VariableFlags};
 use crate::{
     arguments::flags::{Destination, MetadataFlags, RequirementFlags, Switch, set_if_given},
     commands::resource,
@@ -64,8 +65,19 @@ pub(crate) struct FunctionFlags {
     /// The CPU use at which to add instances, under newdeploy and container [default: 80]
     #[arg(long = "targetcpu", value_name = "PERCENT", value_parser = value_parser!(u8).range(1..=100))]
     target_cpu: Option<u8>,
+    /// auto publishes a version at each change, manual leaves that to `function publish`, and off also
+    /// stops the deletion of old versions [default: off]
+    #[arg(long, value_name = "MODE", value_parser = ["auto", "manual", "off"])]
+    versioning: Option<String>,
+    /// How many of the newest versions to keep [default: 10]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    retain_versions: Option<u32>,
     #[command(flatten)]
     metadata: MetadataFlags,
+    #[command(flatten)]
+    variables: VariableFlags,
+    #[command(flatten)]
+    provisioned: ProvisionedFlags,
     #[command(flatten)]
     requirements: RequirementFlags,
 }
@@ -89,12 +101,29 @@ impl FunctionFlags {
             None => {}
         }
         self.requirements.apply(&mut spec.resources);
+        self.variables.apply(spec);
+        self.provisioned.apply(spec);
+        self.apply_versioning(spec)?;
 
         let old_executor = spec.executor();
         let execution = &mut spec.invoke_strategy.execution;
         set_if_given(&mut execution.executor_type, &new_executor.map(ExecutorType::as_str));
         set_if_given(&mut execution.specialization_timeout, &self.specialization_timeout);
         self.apply_scaling(spec, old_executor)
+    }
+
+    fn apply_versioning(&self, spec: &mut FunctionSpec) -> Result<()> {
+        match self.versioning.as_deref() {
+            Some("off") => spec.versioning = None,
+            Some(mode) => spec.versioning.get_or_insert_default().mode = mode.into(),
+            None => {}
+        }
+        if let Some(count) = self.retain_versions {
+            let versioning = spec.versioning.as_mut();
+            versioning.context("--retain-versions needs --versioning auto or manual")?.retain =
+                Some(count.into());
+        }
+        Ok(())
     }
 
     fn apply_scaling(&self, spec: &mut FunctionSpec, old_executor: ExecutorType) -> Result<()> {
@@ -132,12 +161,14 @@ impl FunctionFlags {
         Ok(())
     }
 
-    pub(super) async fn warn_of_missing_mounts(&self, platform: &Platform) {
+    /// Warns of each secret or configmap that the flags name and that doesn't exist.
+    pub(super) async fn warn_of_missing_objects(&self, platform: &Platform) {
         for (kind, names) in [(Kind::SECRET, &self.secrets), (Kind::CONFIG_MAP, &self.configmaps)] {
             for name in names.iter().filter(|name| !name.is_empty()) {
                 objects::warn_if_missing(platform, kind, name).await;
             }
         }
+        self.variables.warn_of_missing_sources(platform).await;
     }
 }
 

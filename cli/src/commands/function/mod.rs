@@ -1,7 +1,8 @@
 //! `fissile function`, with a file for each of its larger subcommands.
 //!
-//! `create.rs`, `update.rs` and `container.rs` share the flags of `flags.rs`. `table.rs` has a
-//! function's columns.
+//! `create.rs`, `update.rs` and `container.rs` share the flags of `flags.rs`, `variables.rs` and
+//! `provisioned.rs`, and the `--wait` of `wait.rs`. `table.rs` has a function's columns, and `snapshot.rs`
+//! the `--version` of `get` and `describe`.
 
 mod container;
 mod create;
@@ -9,19 +10,25 @@ mod describe;
 mod flags;
 mod invoke;
 mod logs;
+mod provisioned;
+mod revisions;
+mod rollback;
+mod snapshot;
 mod table;
 mod update;
+mod variables;
 mod versions;
+mod wait;
 
 use anyhow::{Result, ensure};
 use clap::Subcommand;
-use fissile_resources::{Function, Kind, Package};
+use fissile_resources::{Function, Package};
 
-use self::container::ContainerFlags;
+use self::{container::ContainerFlags, snapshot::SnapshotFlags};
 use super::{pods, resource, target::TargetFlags};
 use crate::{
     archives::transfer,
-    arguments::flags::{DeleteFlags, Destination, GetFlags, ListFlags, WaitFlags},
+    arguments::flags::{DeleteFlags, Destination, GetFlags, ListFlags, OutputFlag},
     objects,
     platform::{Context, Platform},
 };
@@ -31,17 +38,22 @@ pub(crate) enum FunctionCommand {
     /// Create a function, with its package and, given --url or --prefix, a route
     Create(create::CreateFlags),
     /// Print a function's code
-    Get {
-        /// The object's name
-        #[arg(long)]
-        name: String,
-    },
+    Get(SnapshotFlags),
     /// Show a function's settings
     Getmeta(GetFlags),
     /// Show a function with its package, routes, conditions and instances
-    Describe(GetFlags),
+    Describe {
+        #[command(flatten)]
+        function: SnapshotFlags,
+        #[command(flatten)]
+        output: OutputFlag,
+    },
     /// Change a function's code, or the settings that are given
     Update(update::UpdateFlags),
+    /// List the code and settings with which a function has lately served
+    Revisions(GetFlags),
+    /// Put a function back to an earlier revision, or an alias back to an earlier version
+    Rollback(rollback::RollbackFlags),
     /// Delete a function. Its package and routes stay
     Delete(DeleteFlags),
     /// List functions
@@ -76,18 +88,22 @@ pub(crate) enum FunctionCommand {
     /// Change a container function
     #[command(visible_alias = "updatec")]
     UpdateContainer(ContainerFlags),
-    /// Wait until a function meets a condition
-    Wait(WaitFlags),
+    /// Wait until a function's last update serves, or it meets a condition
+    Wait(wait::FunctionWaitFlags),
 }
 
 impl FunctionCommand {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         match self {
             Self::Create(flags) => flags.run(context).await,
-            Self::Get { name } => print_code(context.platform().await?, &name).await,
+            Self::Get(flags) => print_code(context.platform().await?, &flags).await,
             Self::Getmeta(flags) => resource::get::<Function>(context, &flags).await,
-            Self::Describe(flags) => describe::run(context.platform().await?, &flags).await,
+            Self::Describe { function, output } => {
+                describe::run(context.platform().await?, &function, output.format).await
+            }
             Self::Update(flags) => flags.run(context).await,
+            Self::Revisions(flags) => revisions::list(context.platform().await?, &flags).await,
+            Self::Rollback(flags) => rollback::run(context, &flags).await,
             Self::Delete(flags) => resource::delete::<Function>(context, &flags).await,
             Self::List(flags) => resource::list::<Function>(context, &flags).await,
             Self::Test(flags) => flags.run(context.platform().await?).await,
@@ -106,14 +122,15 @@ impl FunctionCommand {
                 container::create(context, flags, &destination).await
             }
             Self::UpdateContainer(flags) => container::update(context, &flags).await,
-            Self::Wait(flags) => resource::wait(context, Kind::FUNCTION, &flags).await,
+            Self::Wait(flags) => flags.run(context).await,
         }
     }
 }
 
 /// Prints the deployment archive or, if there is none yet, the source.
-async fn print_code(platform: &Platform, name: &str) -> Result<()> {
-    let function: Function = objects::read(platform, name).await?;
+async fn print_code(platform: &Platform, flags: &SnapshotFlags) -> Result<()> {
+    let name = &flags.name;
+    let (function, _) = flags.read(platform).await?;
     let package_name = &function.spec.package.package_ref.name;
     ensure!(!package_name.is_empty(), "function '{name}' runs a container, and has no code");
 

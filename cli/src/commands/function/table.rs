@@ -2,9 +2,10 @@
 
 use fissile_resources::{Function, Mount};
 
+use super::{provisioned, variables};
 use crate::{
     commands::resource::{TableRow, requirement_cells},
-    objects::conditions,
+    objects::{conditions, rollouts::Progress},
 };
 
 impl TableRow for Function {
@@ -21,6 +22,10 @@ impl TableRow for Function {
         "SECRETS",
         "CONFIGMAPS",
         "READY",
+        "REVISION",
+        "UPDATE",
+        "VARIABLES",
+        "PROVISIONED",
     ];
 
     fn cells(&self) -> Vec<String> {
@@ -36,7 +41,27 @@ impl TableRow for Function {
         cells.push(mount_names(&spec.secrets));
         cells.push(mount_names(&spec.configmaps));
         cells.push(conditions::readiness(&self.status.conditions));
+        cells.push(serving_revision(self));
+        cells.push(update_state(self));
+        cells.push(variables::names(spec).join(","));
+        cells.push(provisioned::ready_of_target(self));
         cells
+    }
+}
+
+/// Empty if the status names none.
+pub(super) fn serving_revision(function: &Function) -> String {
+    if function.status.revision == 0 { String::new() } else { function.status.revision.to_string() }
+}
+
+/// One word for an update that doesn't serve. Empty if there is no such update.
+pub(super) fn update_state(function: &Function) -> String {
+    match Progress::of(function) {
+        Progress::Unseen => "Pending".into(),
+        Progress::Building => "Building".into(),
+        Progress::Loading => "Loading".into(),
+        Progress::Failed { .. } => "Failed".into(),
+        Progress::Loaded | Progress::NotLoaded | Progress::Unreported => String::new(),
     }
 }
 

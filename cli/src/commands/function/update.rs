@@ -4,13 +4,10 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use fissile_resources::{ExecutorType, Function, Kind, Package, Resource};
 
-use super::flags::EnvironmentFunctionFlags;
+use super::{flags::EnvironmentFunctionFlags, variables, wait::WaitForLoadFlag};
 use crate::{
-    commands::{
-        code::CodeFlags,
-        package::operations::{self as package, WaitForBuildFlag},
-    },
-    objects,
+    commands::{code::CodeFlags, package::operations as package},
+    objects::{self, rollouts},
     platform::{Context, Platform},
 };
 
@@ -24,7 +21,7 @@ pub(crate) struct UpdateFlags {
     #[arg(short, long)]
     force: bool,
     #[command(flatten)]
-    wait_for_build: WaitForBuildFlag,
+    wait_for_load: WaitForLoadFlag,
     #[command(flatten)]
     settings: EnvironmentFunctionFlags,
     #[command(flatten)]
@@ -34,31 +31,40 @@ pub(crate) struct UpdateFlags {
 impl UpdateFlags {
     pub(super) async fn run(mut self, context: &Context) -> Result<()> {
         let platform = context.platform_for_writing().await?;
+        let stored: Function = objects::read(platform, &self.name).await?;
         // The package is written before the function, so the flags are tried on a copy first.
-        let preview = self.preview(platform).await?;
-        self.settings.common.warn_of_missing_mounts(platform).await;
+        let preview = self.preview(stored.clone())?;
+        self.settings.common.warn_of_missing_objects(platform).await;
 
         let package_name = &preview.spec.package.package_ref.name;
         let concerns_package =
             self.settings.env.is_some() || self.settings.package.is_some() || !self.code.is_empty();
+        let mut changed_package = None;
         if concerns_package {
             let package: Package = objects::read(platform, package_name).await?;
-            self.update_package(platform, &package).await?;
+            changed_package = self.update_package(platform, &package).await?;
             // A function that is given a package takes its environment too, unless --env names one.
             if self.settings.package.is_some() && self.settings.env.is_none() {
                 self.settings.env = Some(package.spec.environment.name);
             }
         }
 
-        objects::update(platform, &self.name, |function| self.settings.apply(function)).await?;
+        let edit = |function: &mut Function| {
+            rollouts::unmark_rollback(function);
+            if let Some(package) = &changed_package {
+                rollouts::mark_package_write(function, package);
+            }
+            self.settings.apply(function)
+        };
+        let written = objects::update(platform, &self.name, edit).await?;
         say!("Function '{}' updated", self.name);
-        self.wait_for_build.follow_if_set(platform, package_name).await
+        variables::warn_of_dropped(&stored.spec, &preview.spec);
+        self.wait_for_load.after_update(platform, &written).await
     }
 
     /// The function as it will be. Fails if that is not valid.
-    async fn preview(&self, platform: &Platform) -> Result<Function> {
+    fn preview(&self, mut function: Function) -> Result<Function> {
         let name = &self.name;
-        let mut function: Function = objects::read(platform, name).await?;
         ensure!(
             function.spec.executor() != ExecutorType::Container,
             "function '{name}' runs a container; change it with `fissile function update-container`"
@@ -68,16 +74,18 @@ impl UpdateFlags {
         Ok(function)
     }
 
-    /// Writes the package, if the flags give it new code or another environment.
-    async fn update_package(&self, platform: &Platform, stored: &Package) -> Result<()> {
+    /// Writes the package, if the flags give it new code or another environment. Returns it if that has
+    /// changed it.
+    async fn update_package(&self, platform: &Platform, stored: &Package) -> Result<Option<Package>> {
         let new_environment = self.settings.env.clone().filter(|name| *name != stored.spec.environment.name);
         if let Some(environment) = &new_environment {
             objects::warn_if_missing(platform, Kind::ENVIRONMENT, environment).await;
         }
-        if new_environment.is_some() || !self.code.is_empty() {
-            package::update(platform, stored, &new_environment, &self.code, self.force).await?;
-            say!("Package '{}' updated", stored.name());
+        if new_environment.is_none() && self.code.is_empty() {
+            return Ok(None);
         }
-        Ok(())
+        let written = package::update(platform, stored, &new_environment, &self.code, self.force).await?;
+        say!("Package '{}' updated", stored.name());
+        Ok(Some(written).filter(|written| written.generation() > stored.generation()))
     }
 }

@@ -60,14 +60,14 @@ pub(crate) async fn create(platform: &Platform, mut package: Package, code: &Cod
 }
 
 /// Gives a package new code or another environment. Without `force`, it refuses one that several
-/// functions use.
+/// functions use. Returns it as it was written.
 pub(crate) async fn update(
     platform: &Platform,
     stored: &Package,
     new_environment: &Option<String>,
     code: &CodeFlags,
     force: bool,
-) -> Result<()> {
+) -> Result<Package> {
     let name = stored.name();
     let functions = list_functions(platform).await?;
     let users = users_of(stored, &functions);
@@ -85,15 +85,16 @@ pub(crate) async fn update(
         Ok(())
     };
     let written = objects::update(platform, name, edit).await?;
-    builds::update_status_for_new_spec(&platform.store, &stored.spec, &written).await
+    builds::update_status_for_new_spec(&platform.store, &stored.spec, &written).await?;
+    Ok(written)
 }
 
-pub(super) async fn list_functions(platform: &Platform) -> Result<Vec<Function>> {
+pub(crate) async fn list_functions(platform: &Platform) -> Result<Vec<Function>> {
     Ok(platform.store.list(&platform.namespace_query()).await?)
 }
 
 /// The names of those of `functions` that use the package.
-pub(super) fn users_of<'a>(package: &Package, functions: &'a [Function]) -> Vec<&'a str> {
+pub(crate) fn users_of<'a>(package: &Package, functions: &'a [Function]) -> Vec<&'a str> {
     let uses_package = |function: &&Function| {
         function.spec.package.package_ref.name == package.name()
             && function.namespace() == package.namespace()

@@ -1,0 +1,157 @@
+//! Moves an alias back to a version that it has left.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, bail, ensure};
+use fissile_resources::{Condition, Environment, FunctionAlias, FunctionVersion, Resource};
+use tokio::time::timeout;
+
+use super::flags::RollbackFlags;
+use crate::{
+    objects::{self, aliases, rollouts::LINGER_LIMIT},
+    platform::Platform,
+    specs::live,
+};
+
+pub(super) async fn roll_back(platform: &Platform, name: &str, flags: &RollbackFlags) -> Result<()> {
+    let function = &flags.name;
+    let alias = aliases::find(platform, Some(function), name).await?;
+    if let Some(directory) = live::directory_of(&alias) {
+        ensure!(
+            flags.detach,
+            "alias '{name}' belongs to the spec directory '{directory}', so the next `fissile spec apply` \
+             would undo a rollback; change its file, or take it out of the directory with --detach"
+        );
+    }
+
+    let target = match &flags.to {
+        Some(text) => aliases::version_name(function, text),
+        None => default_target(&alias)?,
+    };
+    let version = platform.store.find::<FunctionVersion>(&platform.namespace, &target).await?;
+    let version = version.filter(|version| version.spec.function_name == *function).with_context(|| {
+        format!("function '{function}' has no version '{target}'; `fissile function versions` lists them")
+    })?;
+
+    let edit = |alias: &mut FunctionAlias| {
+        alias.spec.version.clone_from(&target);
+        alias.spec.package_digest.clear();
+        alias.spec.weight = None;
+        alias.spec.secondary_version.clear();
+        if flags.detach {
+            live::remove_ownership(alias);
+        }
+        Ok(())
+    };
+    let written = objects::update(platform, alias.name(), edit).await?;
+    say!("Alias '{name}' of function '{function}' rolled back to {target}");
+    warn_of_drift(platform, &version).await;
+
+    if flags.wait {
+        return aliases::wait_until_serving(platform, &written, flags.timeout).await;
+    }
+    match timeout(LINGER_LIMIT, aliases::wait_until_serving(platform, &written, Duration::MAX)).await {
+        Ok(Ok(())) => {}
+        Ok(Err(error)) => warn!("{error:#}"),
+        Err(_) => note!("{target} is still loading, and gets the traffic once it has loaded"),
+    }
+    Ok(())
+}
+
+fn default_target(alias: &FunctionAlias) -> Result<String> {
+    let name = alias.alias_name();
+    let resolved = &alias.status.resolved_version;
+    ensure!(!resolved.is_empty(), "alias '{name}' has never had a version; choose one with --to");
+    if has_change_to_undo(alias) {
+        return Ok(resolved.clone());
+    }
+
+    // While an earlier rollback is loading, the spec is further back than the traffic.
+    let current = if alias.spec.version.is_empty() { resolved } else { &alias.spec.version };
+    let history = &alias.status.history;
+    if let Some(earlier) = history.iter().rfind(|entry| sequence(&entry.version) < sequence(current)) {
+        return Ok(earlier.version.clone());
+    }
+    if !alias.spec.secondary_version.is_empty() {
+        return Ok(current.clone());
+    }
+    bail!("alias '{name}' has had no version earlier than {current}; choose one with --to")
+}
+
+/// Whether the spec asks for a version that has not taken the traffic, other than by a rollback that is
+/// still under way.
+fn has_change_to_undo(alias: &FunctionAlias) -> bool {
+    let status = &alias.status;
+    let ready = Condition::find(&status.conditions, "Ready");
+    let ready = ready.filter(|ready| ready.observed_generation >= alias.generation());
+    let wanted = &alias.spec.version;
+    if wanted.is_empty() {
+        // It goes by a digest, and only the daemon says which version has that.
+        return !ready.is_some_and(Condition::is_true);
+    }
+
+    let has_failed = ready.is_some_and(|ready| !ready.is_true() && ready.reason != "Loading");
+    let is_newer = sequence(wanted) > sequence(&status.resolved_version);
+    *wanted != status.resolved_version && (is_newer || has_failed)
+}
+
+/// The number at the end of a version's name.
+fn sequence(version: &str) -> Option<i64> {
+    version.rsplit_once("-v")?.1.parse().ok()
+}
+
+async fn warn_of_drift(platform: &Platform, version: &FunctionVersion) {
+    let name = &version.spec.snapshot.environment.name;
+    let recorded = version.spec.env_observed_generation;
+    if let Ok(environment) = platform.store.get::<Environment>(&platform.namespace, name).await
+        && recorded != 0
+        && recorded != environment.generation()
+    {
+        warn!(
+            "environment '{name}' has changed since {} was published, and a rollback doesn't restore it",
+            version.name()
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fissile_resources::AliasHistoryEntry;
+
+    use super::*;
+
+    fn alias(wanted: i64, resolved: i64, history: &[i64], ready_reason: &str) -> FunctionAlias {
+        let version = |sequence| FunctionVersion::name_for("f", sequence);
+        let entry =
+            |&sequence| AliasHistoryEntry { version: version(sequence), ..AliasHistoryEntry::default() };
+        let mut alias = FunctionAlias::named("default", "prod");
+        alias.spec.version = version(wanted);
+        alias.status.resolved_version = version(resolved);
+        alias.status.history = history.iter().map(entry).collect();
+        alias.status.conditions =
+            vec![Condition::new("Ready", ready_reason == "Available", ready_reason, "", 0)];
+        alias
+    }
+
+    #[test]
+    fn a_rollback_never_returns_to_the_version_that_the_last_one_left() {
+        for (alias, expected) in [
+            (alias(10, 10, &[1, 9], "Available"), "f-v9"),
+            (alias(9, 9, &[1, 9, 10], "Available"), "f-v1"),
+            (alias(9, 10, &[1, 9], "Loading"), "f-v1"),
+            (alias(3, 2, &[1], "Loading"), "f-v2"),
+            (alias(3, 2, &[1], "SpecializationFailed"), "f-v2"),
+            (alias(1, 2, &[1], "SpecializationFailed"), "f-v2"),
+        ] {
+            assert_eq!(default_target(&alias).unwrap(), expected, "{alias:?}");
+        }
+    }
+
+    #[test]
+    fn with_nothing_earlier_only_a_split_can_be_undone() {
+        let mut alias = alias(1, 1, &[2], "Available");
+        assert!(default_target(&alias).unwrap_err().to_string().contains("no version earlier than f-v1"));
+        alias.spec.secondary_version = "f-v3".into();
+        assert_eq!(default_target(&alias).unwrap(), "f-v1");
+    }
+}

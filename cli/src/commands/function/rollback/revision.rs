@@ -1,0 +1,87 @@
+//! Gives a function the spec and code of one of its revisions.
+
+use anyhow::{Context as _, Result, ensure};
+use fissile_resources::{Function, FunctionRevisionSpec, Resource};
+use tokio::time::timeout;
+
+use super::{
+    flags::RollbackFlags,
+    package,
+    target::{History, original_sequence},
+};
+use crate::{
+    commands::function::revisions,
+    objects::{self, rollouts},
+    platform::Platform,
+    specs::live,
+};
+
+pub(super) async fn roll_back(platform: &Platform, flags: &RollbackFlags) -> Result<()> {
+    let name = &flags.name;
+    let requested = flags.to.as_deref().map(parse_sequence).transpose()?;
+    let function: Function = objects::read(platform, name).await?;
+    let package = rollouts::package_of(&platform.store, &function).await?;
+    let revisions = revisions::of_function(platform, &function).await?;
+    let history = History { function: &function, package: package.as_ref(), revisions: &revisions };
+    let target = history.target(requested)?;
+
+    restore(platform, &function, target).await?;
+    say!("Function '{name}' rolled back to revision {}", target.sequence);
+    if let Some(directory) = live::directory_of(&function) {
+        warn!(
+            "function '{name}' belongs to the spec directory '{directory}', \
+             so the next `fissile spec apply` deploys its files again"
+        );
+    }
+
+    if !flags.wait {
+        rollouts::linger(&platform.store, &platform.namespace, name).await;
+        return Ok(());
+    }
+    let loaded = timeout(flags.timeout, rollouts::load_and_wait(&platform.store, &platform.namespace, name));
+    loaded.await.ok().with_context(|| format!("timed out waiting for function '{name}' to load"))?
+}
+
+fn parse_sequence(text: &str) -> Result<i64> {
+    let sequence = text.parse().ok().filter(|sequence| *sequence >= 1);
+    sequence.with_context(|| {
+        format!(
+            "--to takes a number from `fissile function revisions`, not {text:?}; a version needs --alias"
+        )
+    })
+}
+
+async fn restore(platform: &Platform, stored: &Function, target: &FunctionRevisionSpec) -> Result<()> {
+    // The package is written before the function, so the change is tried on a copy first.
+    let mut preview = stored.clone();
+    restore_spec(&mut preview, target);
+    objects::validate(&preview)?;
+
+    let restored_package = match &target.package {
+        Some(spec) => {
+            let package_name = &target.snapshot.package.package_ref.name;
+            Some(package::restore(platform, stored, package_name, spec).await?)
+        }
+        None => None,
+    };
+
+    let restores = format!("{}/{}", original_sequence(target), uuid::Uuid::new_v4());
+    let edit = |function: &mut Function| {
+        ensure!(function.uid() == stored.uid(), "function '{}' has been replaced meanwhile", stored.name());
+        restore_spec(function, target);
+        rollouts::annotate(function, Function::RESTORES, restores.clone());
+        if let Some(restored_package) = &restored_package {
+            restored_package.apply(function);
+        }
+        Ok(())
+    };
+    objects::update(platform, stored.name(), edit).await?;
+    Ok(())
+}
+
+fn restore_spec(function: &mut Function, target: &FunctionRevisionSpec) {
+    let versioning = function.spec.versioning.take();
+    function.spec = target.snapshot.clone();
+    function.spec.versioning = versioning;
+    function.set_setting_annotations(&target.annotations);
+}
