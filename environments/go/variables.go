@@ -6,8 +6,6 @@ import (
 	"os"
 	"strings"
 	"time"
-	// The image has no zone files.
-	_ "time/tzdata"
 )
 
 const maxVariableBytes = 512 << 10
