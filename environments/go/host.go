@@ -83,7 +83,7 @@ func (h *host) obey(r *http.Request) (int, error) {
 		return http.StatusBadRequest, fmt.Errorf("a function is already loaded")
 	}
 	if h.hasVariables {
-		return http.StatusBadRequest, fmt.Errorf("this host has been given the variables of a function that failed to load")
+		return http.StatusBadRequest, fmt.Errorf("this host has the variables of a function that failed to load")
 	}
 	if r.URL.Path == "/v3/specialize" {
 		if err := h.takeVariables(body.Variables); err != nil {

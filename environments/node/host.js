@@ -120,7 +120,7 @@ class Host {
     }
     if (url === "/v2/unload") return this.#unload(selector);
     if (this.#functions.has(selector)) return [400, "a function is already loaded"];
-    if (this.#hasVariables) return [400, "this host has been given the variables of a function that failed to load"];
+    if (this.#hasVariables) return [400, "this host has the variables of a function that failed to load"];
     const refusal = url === "/v3/specialize" ? this.#setVariables(loadRequest.variables ?? {}) : undefined;
     return refusal ? [400, refusal] : this.#load(selector, loadRequest, slots);
   }

@@ -17,7 +17,6 @@ const APPLIED_TO_ANNOTATION: &str = "fissile/applied-to";
 /// The JSON of the variables in an object's name and namespace, with their values. Other values make
 /// another copy of the directory, and `--delete` in one copy leaves the others alone.
 const APPLIED_WITH_ANNOTATION: &str = "fissile/applied-with";
-const OWNER_ANNOTATIONS: [&str; 3] = [UID_ANNOTATION, NAME_ANNOTATION, APPLIED_TO_ANNOTATION];
 
 /// An object that a spec directory has made.
 pub(crate) struct OwnedObject {
@@ -65,19 +64,24 @@ pub(crate) fn directory_of(object: &impl Resource) -> Option<&str> {
     Some(object.annotation(NAME_ANNOTATION).unwrap_or(uid))
 }
 
-/// Gives `object` to the spec directory that owns `model`, if one does.
+/// Gives `object` to the spec directory that owns `model`, or to none if none does.
 pub(crate) fn copy_ownership(model: &impl Resource, object: &mut impl Resource) {
-    for key in OWNER_ANNOTATIONS {
-        if let Some(value) = model.annotation(key) {
-            object.meta_mut().annotations.get_or_insert_default().insert(key.into(), value.into());
+    remove_ownership(object);
+    for (key, value) in model.meta().annotations.iter().flatten() {
+        if is_owner_annotation(key) {
+            object.meta_mut().annotations.get_or_insert_default().insert(key.clone(), value.clone());
         }
     }
 }
 
 pub(crate) fn remove_ownership(object: &mut impl Resource) {
     if let Some(annotations) = &mut object.meta_mut().annotations {
-        annotations.retain(|key, _| !OWNER_ANNOTATIONS.contains(&key.as_str()));
+        annotations.retain(|key, _| !is_owner_annotation(key));
     }
+}
+
+fn is_owner_annotation(key: &str) -> bool {
+    key == UID_ANNOTATION || key == NAME_ANNOTATION || key.starts_with("fissile/applied-")
 }
 
 /// What exists of the kinds and namespaces that the specs use.

@@ -98,7 +98,7 @@ class Host:
             if selector in self._apps or self.workers_request is not None:
                 return HTTPStatus.BAD_REQUEST, "a function is already loaded"
             if self._has_variables:
-                return HTTPStatus.BAD_REQUEST, "this host has been given the variables of a function that failed to load"
+                return HTTPStatus.BAD_REQUEST, "this host has the variables of a function that failed to load"
             if path in ("/v3/specialize", "/v2/workers") and (refusal := self._set_variables(body)):
                 return refusal
             if path == "/v2/workers":

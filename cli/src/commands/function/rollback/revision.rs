@@ -79,9 +79,11 @@ async fn restore(platform: &Platform, stored: &Function, target: &FunctionRevisi
     Ok(())
 }
 
+/// How the function's versions are kept, and which spec directory owns it, stay as they are.
 fn restore_spec(function: &mut Function, target: &FunctionRevisionSpec) {
-    let versioning = function.spec.versioning.take();
+    let present = function.clone();
     function.spec = target.snapshot.clone();
-    function.spec.versioning = versioning;
     function.set_setting_annotations(&target.annotations);
+    live::copy_ownership(&present, function);
+    function.spec.versioning = present.spec.versioning;
 }
