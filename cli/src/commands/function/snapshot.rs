@@ -1,8 +1,8 @@
 //! Reads a function as it is now, or as one of its versions has it.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Args;
-use fissile_resources::{Function, FunctionVersion, Resource};
+use fissile_resources::{Function, FunctionVersion};
 
 use crate::{
     objects::{self, aliases},
@@ -26,8 +26,7 @@ impl SnapshotFlags {
         let mut function: Function = objects::read(platform, name).await?;
         let Some(text) = &self.version else { return Ok((function, None)) };
 
-        let version: FunctionVersion = objects::read(platform, &aliases::version_name(name, text)).await?;
-        ensure!(version.spec.function_name == *name, "{} is no version of function '{name}'", version.name());
+        let version = aliases::read_version(platform, name, text).await?;
         function.spec = version.spec.snapshot.clone();
         function.status = Default::default();
         if let Some(annotations) = &version.spec.annotations {

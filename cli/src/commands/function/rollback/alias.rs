@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use fissile_resources::{Condition, Environment, FunctionAlias, FunctionVersion, Resource};
 use tokio::time::timeout;
 
@@ -25,16 +25,14 @@ pub(super) async fn roll_back(platform: &Platform, name: &str, flags: &RollbackF
     }
 
     let target = match &flags.to {
-        Some(text) => aliases::version_name(function, text),
+        Some(text) => text.clone(),
         None => default_target(&alias)?,
     };
-    let version = platform.store.find::<FunctionVersion>(&platform.namespace, &target).await?;
-    let version = version.filter(|version| version.spec.function_name == *function).with_context(|| {
-        format!("function '{function}' has no version '{target}'; `fissile function versions` lists them")
-    })?;
+    let version = aliases::read_version(platform, function, &target).await?;
+    let target = version.name();
 
     let edit = |alias: &mut FunctionAlias| {
-        alias.spec.version.clone_from(&target);
+        alias.spec.version = target.into();
         alias.spec.package_digest.clear();
         alias.spec.weight = None;
         alias.spec.secondary_version.clear();
