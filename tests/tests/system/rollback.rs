@@ -113,7 +113,7 @@ async fn a_rollback_builds_nothing_and_ends_a_build_that_is_under_way() {
     write_source("two", "");
     platform.ok(&format!("fn update --name f {code} --wait")).await;
     write_source("three", "sleep 600");
-    platform.ok(&format!("fn update --name f {code}")).await;
+    platform.ok(&format!("fn update --name f {code} --fntimeout 5")).await;
     let started =
         async || fs::read_to_string(&builds).ok().filter(|log| log.contains("three")).ok_or("not yet");
     until("the third build to start", started).await;
@@ -127,6 +127,11 @@ async fn a_rollback_builds_nothing_and_ends_a_build_that_is_under_way() {
         assert!(package["spec"]["source"].is_object());
     }
     assert_eq!(fs::read_to_string(&builds).unwrap(), "one\ntwo\nthree\n");
+
+    let revisions = platform.json("fn revisions --name f").await;
+    assert_eq!(revisions.as_array().unwrap().len(), 3, "{revisions:#}");
+    assert_eq!(revisions[2]["spec"]["restores"], 1);
+    assert_eq!(revisions[2]["spec"]["package"], revisions[0]["spec"]["package"]);
 }
 
 #[tokio::test]

@@ -78,16 +78,25 @@ async fn create(platform: &Platform, function: &Function, name: &str, spec: &Pac
     Ok(())
 }
 
-/// A spec and a status can't be written together, and the daemon starts a build whenever it sees a source
-/// that the status doesn't vouch for. So the source is left out until the status is right. Its absence also
-/// ends any build that is under way, whose result would otherwise be written over ours.
 async fn rewrite(platform: &Platform, name: &str, spec: &PackageSpec) -> Result<Package> {
-    let without_source = PackageSpec { source: Archive::default(), ..spec.clone() };
-    let written = write_spec(platform, name, &without_source).await?;
     if spec.source.is_empty() {
+        let written = write_spec(platform, name, spec).await?;
         builds::update_status_for_new_spec(&platform.store, spec, &written).await?;
         return Ok(written);
     }
+
+    // A spec and a status can't be written together, and the daemon starts a build whenever it sees a
+    // source that the status doesn't vouch for. So the package has no source until its status is right.
+    // That also ends any build that is under way, whose result would otherwise be written over ours.
+    // The code changes only with the last write, so that a revision is recorded with its source.
+    let remove_source = |package: &mut Package| {
+        package.spec.source = Archive::default();
+        if package.spec.deployment.is_empty() {
+            package.spec.deployment = spec.deployment.clone();
+        }
+        Ok(())
+    };
+    objects::update(platform, name, remove_source).await?;
     mark_built(platform, name).await?;
     write_spec(platform, name, spec).await
 }

@@ -1,7 +1,7 @@
 //! Gives a function the spec and code of one of its revisions.
 
 use anyhow::{Context as _, Result, ensure};
-use fissile_resources::{Function, FunctionRevisionSpec, Resource};
+use fissile_resources::{Function, FunctionRevisionSpec, Package, Resource};
 use tokio::time::timeout;
 
 use super::{
@@ -25,6 +25,9 @@ pub(super) async fn roll_back(platform: &Platform, flags: &RollbackFlags) -> Res
     let history = History { function: &function, package: package.as_ref(), revisions: &revisions };
     let target = history.target(requested)?;
 
+    if let (Some(package), Some(serving)) = (&package, revisions.last()) {
+        withdraw_spec_of_unbuilt_update(platform, name, package, &serving.spec).await?;
+    }
     restore(platform, &function, target).await?;
     say!("Function '{name}' rolled back to revision {}", target.sequence);
     if let Some(directory) = live::directory_of(&function) {
@@ -49,6 +52,25 @@ fn parse_sequence(text: &str) -> Result<i64> {
             "--to takes a number from `fissile function revisions`, not {text:?}; a version needs --alias"
         )
     })
+}
+
+/// An update's spec waits for its build. Ending that build would let it serve for a moment with the code
+/// of the last one, and be recorded as a revision that nobody has deployed.
+async fn withdraw_spec_of_unbuilt_update(
+    platform: &Platform,
+    name: &str,
+    package: &Package,
+    serving: &FunctionRevisionSpec,
+) -> Result<()> {
+    if package.build_status().is_runnable() || package.name() != serving.snapshot.package.package_ref.name {
+        return Ok(());
+    }
+    let edit = |function: &mut Function| {
+        restore_spec(function, serving);
+        Ok(())
+    };
+    objects::update(platform, name, edit).await?;
+    Ok(())
 }
 
 async fn restore(platform: &Platform, stored: &Function, target: &FunctionRevisionSpec) -> Result<()> {
