@@ -7,7 +7,7 @@ use fissile_resources::{
 use serde_json::json;
 
 use super::{
-    provisioned,
+    provisioned, revisions,
     snapshot::SnapshotFlags,
     table::{mount_names, serving_revision, update_state},
     variables,
@@ -41,7 +41,8 @@ pub(super) async fn run(platform: &Platform, flags: &SnapshotFlags, format: Form
         return format.print(everything, || ());
     }
 
-    print_summary(&function, package.as_ref());
+    let entry_point = entry_point_summary(platform, &function, package.as_ref()).await;
+    print_summary(&function, package.as_ref(), entry_point);
     match &version {
         Some(version) => print_version(version),
         None => print_state(&function),
@@ -61,7 +62,7 @@ pub(super) async fn run(platform: &Platform, flags: &SnapshotFlags, format: Form
     pods::print(pods, Format::Table)
 }
 
-fn print_summary(function: &Function, package: Option<&Package>) {
+fn print_summary(function: &Function, package: Option<&Package>, entry_point: String) {
     let spec = &function.spec;
     print_fields([
         ("Name:", function.name().to_owned()),
@@ -70,7 +71,7 @@ fn print_summary(function: &Function, package: Option<&Package>) {
         ("Environment:", spec.environment.name.clone()),
         ("Image:", json::text(&spec.podspec["containers"][0]["image"])),
         ("Package:", package_summary(&spec.package.package_ref.name, package)),
-        ("Entry point:", function.spec.package.function_name.clone()),
+        ("Entry point:", entry_point),
         ("Executor:", spec.executor().as_str().to_owned()),
         ("Timeout:", format!("{:?}", spec.effective_timeout())),
         ("Idle timeout:", format!("{:?}", spec.effective_idle_timeout())),
@@ -110,6 +111,21 @@ fn print_fields(fields: impl IntoIterator<Item = (&'static str, String)>) {
         if !value.is_empty() {
             say!("{label:14}{value}");
         }
+    }
+}
+
+async fn entry_point_summary(platform: &Platform, function: &Function, package: Option<&Package>) -> String {
+    let entry_point = &function.spec.package.function_name;
+    if package.is_none_or(|package| package.build_status().is_runnable()) {
+        return entry_point.clone();
+    }
+    // A cluster that keeps no revisions can still describe the function.
+    let revisions = revisions::of_function(platform, function).await.unwrap_or_default();
+    match revisions.last().map(|serving| &serving.spec.snapshot.package.function_name) {
+        Some(earlier) if earlier != entry_point => {
+            format!("{entry_point} ({earlier:?} until the build succeeds)")
+        }
+        _ => entry_point.clone(),
     }
 }
 
