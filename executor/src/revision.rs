@@ -70,9 +70,7 @@ impl Revision {
         spec.snapshot.versioning = None;
         if let Some(package) = &self.package {
             let mut package_spec = package.spec.clone();
-            if package.build_status().is_runnable() {
-                spec.package_content_hash.clone_from(&package.status.content_hash);
-            } else {
+            if !package.build_status().is_runnable() {
                 // The deployment archive comes from an earlier source, which is no longer known.
                 package_spec.source = Default::default();
             }

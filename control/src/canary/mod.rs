@@ -15,4 +15,5 @@ mod traffic;
 mod verdict;
 
 pub(crate) use self::rollout::run;
+pub(crate) use self::status::has_ended;
 pub(crate) use self::traffic::CanaryTraffic;

@@ -42,7 +42,7 @@ pub(super) fn is_same_spec(config: &CanaryConfig, other: &CanaryConfig) -> bool 
 }
 
 /// Whether the canary has succeeded, failed or been aborted. An edit after that starts it again.
-pub(super) fn has_ended(config: &CanaryConfig) -> bool {
+pub(crate) fn has_ended(config: &CanaryConfig) -> bool {
     let is_pending = matches!(config.status.status.as_str(), "" | PENDING);
     !is_pending && !is_of_earlier_spec(config)
 }

@@ -7,8 +7,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use fissile_resources::{
-    CanaryConfig, Condition, Environment, Event as StoreEvent, Function, HttpTrigger, KubernetesWatchTrigger,
-    MessageQueueTrigger, Package, Recorder, Resource, Store, TimeTrigger,
+    CanaryConfig, Condition, Environment, Event as StoreEvent, Function, FunctionAlias, HttpTrigger,
+    KubernetesWatchTrigger, MessageQueueTrigger, Package, Recorder, Resource, Store, TimeTrigger,
 };
 use futures_util::StreamExt;
 use jiff::Timestamp;
@@ -20,7 +20,9 @@ use kube::runtime::events::EventType;
 use super::request::send;
 
 /// The conditions that report a fault when they are false.
-const FAULT_CONDITIONS: [&str; 3] = ["Ready", "PackageReady", "BuildSucceeded"];
+const FAULT_CONDITIONS: [&str; 4] = ["Ready", "PackageReady", Function::UP_TO_DATE, "BuildSucceeded"];
+/// The reason of a function or an alias whose update is under way, which is no fault.
+const LOADING: &str = "Loading";
 const MAX_MESSAGE_BYTES: usize = 1024;
 const SOURCE_COMPONENT: &str = "fissile-control";
 
@@ -41,6 +43,7 @@ pub(super) async fn run(store: Store, client: kube::Client) {
         follow_kind::<Environment>(&store, &client, |object| &object.status.conditions),
         follow_kind::<Package>(&store, &client, |object| &object.status.conditions),
         follow_kind::<Function>(&store, &client, |object| &object.status.conditions),
+        follow_kind::<FunctionAlias>(&store, &client, |object| &object.status.conditions),
         follow_kind::<HttpTrigger>(&store, &client, |object| &object.status.conditions),
         follow_kind::<TimeTrigger>(&store, &client, |object| &object.status.conditions),
         follow_kind::<MessageQueueTrigger>(&store, &client, |object| &object.status.conditions),
@@ -106,7 +109,9 @@ fn first_fault(conditions: &[Condition]) -> Option<Fault<'_>> {
     }
 
     let failed = conditions.iter().find(|condition| {
-        condition.status == "False" && FAULT_CONDITIONS.contains(&condition.type_.as_str())
+        condition.status == "False"
+            && condition.reason != LOADING
+            && FAULT_CONDITIONS.contains(&condition.type_.as_str())
     })?;
     let id = FaultId { reason: failed.reason.clone(), generation: failed.observed_generation };
     Some(Fault { id, message: &failed.message })

@@ -7,6 +7,8 @@ use fissile_resources::{
     MessageQueueTrigger, Query, Resource, Store, TimeTrigger,
 };
 
+use crate::canary::has_ended;
+
 /// A kind whose objects keep versions from being collected.
 pub(super) trait PinsVersions: Resource {
     /// The names of those versions. An empty name stands for none.
@@ -26,12 +28,7 @@ impl_for_triggers!(HttpTrigger, TimeTrigger, MessageQueueTrigger, KubernetesWatc
 
 impl PinsVersions for CanaryConfig {
     fn pinned_versions(&self) -> Vec<&str> {
-        let is_pending = matches!(self.status.status.as_str(), "" | "pending");
-        // An edit starts a canary that has ended again.
-        let earlier_generations = 1..self.generation();
-        let mut conditions = self.status.conditions.iter();
-        let is_edited = conditions.any(|it| earlier_generations.contains(&it.observed_generation));
-        if is_pending || is_edited { vec![&self.spec.old_function, &self.spec.new_function] } else { vec![] }
+        if has_ended(self) { vec![] } else { vec![&self.spec.old_function, &self.spec.new_function] }
     }
 }
 

@@ -22,7 +22,6 @@ impl History {
             let mut package = Package::named(record.namespace(), &function.spec.package.package_ref.name);
             package.spec = spec.clone();
             package.status.build_status = BuildStatus::Succeeded.as_str().into();
-            package.status.content_hash.clone_from(&record.spec.package_content_hash);
             Arc::new(package)
         });
         let revision = Revision {

@@ -402,8 +402,9 @@ impl Function {
     }
 
     fn is_setting(key: &str) -> bool {
-        let is_ours = key.starts_with("fissile/") && !Self::DEPLOY_ANNOTATIONS.contains(&key);
-        is_ours || key == Self::CONCURRENCY_ENFORCEMENT
+        // `spec apply` keeps its own records under the longer prefix.
+        let is_bookkeeping = key.starts_with("fissile/applied-") || Self::DEPLOY_ANNOTATIONS.contains(&key);
+        (key.starts_with("fissile/") && !is_bookkeeping) || key == Self::CONCURRENCY_ENFORCEMENT
     }
 
     /// The metadata of an object that belongs to this function, and is deleted with it.

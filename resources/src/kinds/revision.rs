@@ -64,10 +64,6 @@ pub struct FunctionRevisionSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub package: Option<PackageSpec>,
 
-    /// The package's `status.contentHash`, which spares a rollback the build.
-    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
-    pub package_content_hash: String,
-
     /// Fields that this version doesn't know.
     #[serde(flatten)]
     #[schemars(skip)]

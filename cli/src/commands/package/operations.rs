@@ -68,6 +68,7 @@ pub(crate) async fn update(
     code: &CodeFlags,
     force: bool,
 ) -> Result<Package> {
+    super::refuse_if_published(stored)?;
     let name = stored.name();
     let functions = list_functions(platform).await?;
     let users = users_of(stored, &functions);

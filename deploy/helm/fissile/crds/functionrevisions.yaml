@@ -412,9 +412,6 @@ spec:
                 required:
                 - environment
                 x-kubernetes-preserve-unknown-fields: true
-              packageContentHash:
-                type: string
-                description: The package's `status.contentHash`, which spares a rollback the build.
             description: What the user asks for.
             required:
             - functionName
