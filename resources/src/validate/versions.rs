@@ -11,7 +11,11 @@ pub(super) fn version(check: &mut Check<'_>, version: &FunctionVersion) {
     digest(check, &spec.package_digest);
 
     let expected = FunctionVersion::name_for(&spec.function_name, spec.sequence);
-    check.that(version.name() == expected, "metadata.name", &format!("must be {expected:?}"));
+    check.that(
+        version.name() == expected || spec.sequence < 1,
+        "metadata.name",
+        &format!("must be {expected:?}"),
+    );
 }
 
 pub(super) fn alias(check: &mut Check<'_>, alias: &FunctionAlias) {
