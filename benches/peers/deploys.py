@@ -105,7 +105,8 @@ def milliseconds_to_roll_back(platform: Platform, flags: str, calls: list[Call])
 
 
 def report_rollbacks(label: str, times: list[float], calls: list[Call]) -> None:
-    print(f"Rollback, {label}: {statistics.median(times):.0f} ms, at most {max(times):.0f}; {summary(calls)}", flush=True)
+    figures = f"{statistics.median(times):.0f} ms, at most {max(times):.0f}"
+    print(f"Rollback, {label}: {figures}; {summary(calls)}", flush=True)
 
 
 def rollbacks(platform: Platform, rounds: int) -> None:
