@@ -198,7 +198,7 @@ impl FunctionPlan {
 #[derive(Debug)]
 pub(crate) struct LoadRequest {
     pub(crate) token: String,
-    /// Whether the function's status shows that an earlier daemon has seen it.
+    /// Whether the function's status shows that an earlier daemon has seen it through.
     pub(crate) is_answered: bool,
 }
 

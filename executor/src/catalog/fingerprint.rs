@@ -8,7 +8,7 @@ use fissile_resources::{Archive, Environment, Function, Resource};
 use serde_json::{Value, json};
 
 use crate::plan::{ScalingPolicy, SlotSharing};
-use crate::pods::{inherited_annotations, inherited_labels};
+use crate::pods::{annotations_from, inherited_annotations, inherited_labels};
 use crate::variables::Variables;
 use crate::{Files, Fingerprint, Sandbox};
 
@@ -49,7 +49,7 @@ pub(super) fn with_pod_inputs(
         inherited_labels(function),
         inherited_annotations(function),
         inherited_labels(environment),
-        inherited_annotations(environment),
+        annotations_from(environment, false),
     ];
     if sources.is_empty() && metadata.iter().all(|entries| entries.is_empty()) {
         return fingerprint;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fissile_resources::{ExecutorType, Function, Resource};
+use fissile_resources::{Condition, ExecutorType, Function, Resource};
 
 use super::code::{self, Code, ResolvedCode, package_write_of};
 use super::objects::KnownPackage;
@@ -36,7 +36,7 @@ pub(super) fn plan_live(
 
     let load_request = function.annotation(Function::LOAD_REQUEST).map(|token| LoadRequest {
         token: token.into(),
-        is_answered: function.status.observed_load_request == token,
+        is_answered: function.status.observed_load_request == token && !is_shown_as_pending(function),
     });
     let package_write = package.map(|package| package_write_of(&package.resource));
     FunctionPlan {
@@ -68,6 +68,12 @@ pub(super) fn plan_version(planner: &Planner<'_>, name: &Name, version: &Publish
         load_request: None,
         is_in_use: version.is_in_use,
     }
+}
+
+/// Whether the function's status says that a load or a build is under way.
+fn is_shown_as_pending(function: &Function) -> bool {
+    let up_to_date = Condition::find(&function.status.conditions, Function::UP_TO_DATE);
+    up_to_date.is_some_and(|condition| matches!(condition.reason.as_str(), "Loading" | "PackageNotBuilt"))
 }
 
 fn package_of<'a>(planner: &Planner<'a>, name: &Name, function: &Function) -> Option<&'a KnownPackage> {

@@ -234,7 +234,6 @@ impl EventLoop {
             for command in outbox.commands {
                 self.backend_calls.spawn(command);
             }
-            // A revision's record goes out before the status that names it.
             let has_new_revisions = !outbox.revisions.is_empty();
             for serving in outbox.revisions {
                 if let Some(record) = self.catalog.set_serving(serving) {

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use super::config::Config;
 use super::labels::{
     EXECUTOR_TYPE_LABEL, FINGERPRINT_LABEL, GROUP_LABEL, MANAGED_BY_LABEL, MANAGED_LABEL,
-    RESTRICTED_ANNOTATION, SERVICE_LABEL, StringMap, UNLOADS_ANNOTATION, identity_labels,
+    RESTRICTED_ANNOTATION, SERVICE_LABEL, StringMap, annotations_from, identity_labels,
     inherited_annotations, inherited_labels, owner_reference, value_of,
 };
 use super::names::GroupNames;
@@ -196,14 +196,7 @@ impl PodTemplate {
             labels.insert(Environment::SANDBOXED.into(), "true".into());
         }
 
-        let mut annotations = inherited_annotations(environment);
-        if environment.spec.allow_access_to_external_network {
-            annotations.insert("sidecar.istio.io/inject".into(), "false".into());
-        }
-        if plan.sandboxed || environment.annotation(UNLOADS_ANNOTATION) == Some("true") {
-            annotations.insert(UNLOADS_ANNOTATION.into(), "true".into());
-        }
-
+        let annotations = annotations_from(environment, plan.sandboxed);
         let spec = template::runtime_pod_spec(plan, function, config, fetchers)?;
         Ok(Self { labels, annotations, spec, port: RUNTIME_PORT.into() })
     }
@@ -226,7 +219,7 @@ fn deployment_spec(plan: &EnvironmentPlan, selector: StringMap, mut pod: PodTemp
         ObjectMeta { labels: Some(pod.labels), annotations: Some(pod.annotations), ..ObjectMeta::default() };
 
     // All pods may be replaced at once. A pool's have no requests, and a function's update gets a Deployment
-    // of its own. Whatever else changes a template, `preStop` hooks wait for the requests inside the pods.
+    // of its own. That leaves an upgrade of the platform, when `preStop` hooks wait for running requests.
     let all_pods = IntOrString::String("100%".into());
     let strategy = DeploymentStrategy {
         type_: Some("RollingUpdate".into()),

@@ -75,6 +75,8 @@ pub(super) struct Group {
     pub(super) apply_result: Option<oneshot::Sender<Result<(), Fault>>>,
     /// No function is scaled down, and no unwanted object is deleted, before this time.
     pub(super) keep_until: Instant,
+    /// Whether its plan has been removed. One that an earlier leader left may never have had a plan.
+    was_abandoned: bool,
     pub(super) objects: GroupObjects,
     /// By the pod's name.
     pub(super) pods: BTreeMap<String, GroupPod>,
@@ -95,6 +97,7 @@ impl Group {
             service_target: None,
             apply_result: None,
             keep_until,
+            was_abandoned: false,
             objects: GroupObjects::default(),
             pods: BTreeMap::new(),
             restricted: false,
@@ -152,13 +155,17 @@ impl Group {
     pub(super) fn abandon(&mut self) {
         self.desired = None;
         self.apply_result = None;
+        self.was_abandoned = true;
         self.keep_until = Instant::now();
         self.notify_changed();
     }
 
     /// Whether no plan wants the group, and the time for one to come has passed.
     pub(super) fn is_abandoned(&self, now: Instant) -> bool {
-        self.desired.is_none() && now >= self.keep_until
+        // No plan names the Deployment of a revision that was draining when the leader changed.
+        let is_in_use = |pod: &GroupPod| matches!(pod.role, PodRole::Claimed { .. });
+        let is_draining = !self.was_abandoned && self.pods.values().any(is_in_use);
+        self.desired.is_none() && now >= self.keep_until && !is_draining
     }
 
     /// Whether nothing is wanted of the group, and nothing is left of it.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fissile_resources::Resource;
+use fissile_resources::{Environment, Resource};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 /// Labels or annotations.
@@ -43,6 +43,18 @@ pub(crate) fn inherited_labels(object: &impl Resource) -> StringMap {
 /// those that are reserved.
 pub fn inherited_annotations(object: &impl Resource) -> BTreeMap<String, String> {
     inheritable(&object.meta().annotations)
+}
+
+/// All the annotations that a runtime's pod gets from its environment.
+pub(crate) fn annotations_from(environment: &Environment, sandboxed: bool) -> StringMap {
+    let mut annotations = inherited_annotations(environment);
+    if environment.spec.allow_access_to_external_network {
+        annotations.insert("sidecar.istio.io/inject".into(), "false".into());
+    }
+    if sandboxed || environment.annotation(UNLOADS_ANNOTATION) == Some("true") {
+        annotations.insert(UNLOADS_ANNOTATION.into(), "true".into());
+    }
+    annotations
 }
 
 fn inheritable(entries: &Option<StringMap>) -> StringMap {

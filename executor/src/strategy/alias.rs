@@ -1,6 +1,7 @@
 //! Moves an alias's traffic to the versions that its spec names, once they have instances for it.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use fissile_protocol::feed::{self, change::Kind};
 use tokio::time::Instant;
@@ -9,7 +10,10 @@ use super::context::Context;
 use super::function::{FunctionController, Warmth};
 use super::timers::NextWakeup;
 use crate::plan::{AliasPlan, AliasTarget};
-use crate::{AliasProgress, AliasState, Name, Status};
+use crate::{AliasProgress, AliasState, Name, Reason, Status};
+
+/// A version's package is created just after the version.
+const PACKAGE_COPY_WAIT: Duration = Duration::from_secs(5);
 
 type Functions = HashMap<Name, FunctionController>;
 
@@ -19,8 +23,10 @@ pub(super) struct AliasController {
     targets: Vec<AliasTarget>,
     /// The versions that have been asked to start instances for it.
     warming: Vec<Name>,
-    /// When one of those versions was last seen to be loading, during this move.
-    last_progress: Option<Instant>,
+    /// When its spec or its versions last changed what it wants.
+    wanted_since: Instant,
+    /// Since when those versions have had instances, and no host for more.
+    waiting_for_hosts_since: Option<Instant>,
     last_reported: Option<AliasState>,
 }
 
@@ -28,23 +34,26 @@ impl AliasController {
     /// It carries on from the targets in the alias's status, which an earlier daemon may have written.
     pub(super) fn new(plan: AliasPlan, cx: &mut Context) -> Self {
         let targets = plan.recorded.clone();
-        let alias = Self { plan, targets, warming: Vec::new(), last_progress: None, last_reported: None };
+        let alias = Self {
+            plan,
+            targets,
+            warming: Vec::new(),
+            wanted_since: cx.now,
+            waiting_for_hosts_since: None,
+            last_reported: None,
+        };
         if let Some(change) = alias.announcement() {
             cx.outbox.broadcast(change);
         }
         alias
     }
 
-    pub(super) fn put_plan(&mut self, plan: AliasPlan) {
+    pub(super) fn put_plan(&mut self, plan: AliasPlan, now: Instant) {
         if plan.wanted != self.plan.wanted {
-            self.last_progress = None;
+            self.wanted_since = now;
+            self.waiting_for_hosts_since = None;
         }
         self.plan = plan;
-    }
-
-    /// Whether it waits for versions to load, and so must be reconciled whenever functions have been.
-    pub(super) fn is_moving(&self) -> bool {
-        !self.warming.is_empty()
     }
 
     /// What routers are told of it, unless it has no targets.
@@ -135,15 +144,21 @@ impl AliasController {
                 Warmth::Enough => {}
                 // It hasn't tried since the move began, so its failure may be an old one.
                 Warmth::Failed(_) if !self.warming.contains(name) => progress = AliasProgress::Loading,
+                Warmth::Failed(fault)
+                    if fault.reason == Reason::PackageNotFound
+                        && !wakeup.is_due_else_schedule(self.wanted_since + PACKAGE_COPY_WAIT, cx.now) =>
+                {
+                    progress = AliasProgress::Loading;
+                }
                 Warmth::Failed(fault) => {
                     return AliasProgress::Failed(name.qualifier().unwrap_or_default().into(), fault);
                 }
                 Warmth::Loading => {
-                    self.last_progress = None;
+                    self.waiting_for_hosts_since = None;
                     progress = AliasProgress::Loading;
                 }
                 Warmth::WaitingForFurtherHosts => {
-                    let since = *self.last_progress.get_or_insert(cx.now);
+                    let since = *self.waiting_for_hosts_since.get_or_insert(cx.now);
                     if !wakeup.is_due_else_schedule(since + cx.wait_for_further_hosts(), cx.now) {
                         progress = AliasProgress::Loading;
                     }
@@ -156,7 +171,7 @@ impl AliasController {
     fn switch_to(&mut self, targets: Vec<AliasTarget>, cx: &mut Context) {
         tracing::info!(alias = %self.plan.name, targets = ?versions_and_weights(&targets), "moving the traffic");
         self.targets = targets;
-        self.last_progress = None;
+        self.waiting_for_hosts_since = None;
         if let Some(change) = self.announcement() {
             cx.outbox.broadcast(change);
         }

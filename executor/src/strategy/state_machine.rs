@@ -26,8 +26,8 @@ pub(crate) struct Strategy {
     /// The functions that the next [`decide`](Self::decide) reconciles.
     pub(super) dirty: BTreeSet<Name>,
     aliases: HashMap<Name, AliasController>,
-    /// The aliases that have changed, or wait for versions to load. Each `decide` reconciles them.
-    moving_aliases: BTreeSet<Name>,
+    /// The aliases that the next `decide` reconciles.
+    dirty_aliases: BTreeSet<Name>,
     pub(super) cx: Context,
 }
 
@@ -40,7 +40,7 @@ impl Strategy {
             functions: HashMap::new(),
             dirty: BTreeSet::new(),
             aliases: HashMap::new(),
-            moving_aliases: BTreeSet::new(),
+            dirty_aliases: BTreeSet::new(),
             cx,
         }
     }
@@ -129,7 +129,7 @@ impl Strategy {
         loop {
             self.reconcile_dirty_functions();
             self.hand_out_hosts();
-            self.reconcile_moving_aliases();
+            self.reconcile_dirty_aliases();
             if !self.dirty.is_empty() {
                 continue;
             }
@@ -161,7 +161,7 @@ impl Strategy {
         while let Some(timer) = self.cx.timers.pop_due(self.cx.now) {
             match timer {
                 Timer::Function(name) => _ = self.dirty.insert(name),
-                Timer::Alias(name) => _ = self.moving_aliases.insert(name),
+                Timer::Alias(name) => _ = self.dirty_aliases.insert(name),
                 Timer::Pool(name) => self.cx.pools.mark_dirty(&name),
                 Timer::LostRouter(router) => {
                     self.forget_lost_router(&router);
@@ -176,6 +176,7 @@ impl Strategy {
             let name = function_of_rollout(&key).unwrap_or(key);
             let Some(function) = self.functions.get_mut(&name) else { continue };
             let next_wakeup = function.reconcile(&mut self.cx);
+            self.dirty_aliases.extend(function.waiting_aliases().cloned());
             if function.is_deleted_and_drained() {
                 self.functions.remove(&name);
             }
@@ -184,9 +185,9 @@ impl Strategy {
     }
 
     fn put_alias(&mut self, plan: AliasPlan) {
-        self.moving_aliases.insert(plan.name.clone());
+        self.dirty_aliases.insert(plan.name.clone());
         match self.aliases.get_mut(&plan.name) {
-            Some(alias) => alias.put_plan(plan),
+            Some(alias) => alias.put_plan(plan, self.cx.now),
             None => _ = self.aliases.insert(plan.name.clone(), AliasController::new(plan, &mut self.cx)),
         }
     }
@@ -198,15 +199,12 @@ impl Strategy {
         }
     }
 
-    fn reconcile_moving_aliases(&mut self) {
-        for name in std::mem::take(&mut self.moving_aliases) {
+    fn reconcile_dirty_aliases(&mut self) {
+        for name in std::mem::take(&mut self.dirty_aliases) {
             let Some(alias) = self.aliases.get_mut(&name) else { continue };
             let mut wakeup = NextWakeup::default();
             self.dirty.extend(alias.reconcile(&mut self.functions, &mut self.cx, &mut wakeup));
             self.cx.timers.set(Timer::Alias(name.clone()), wakeup.deadline());
-            if alias.is_moving() {
-                self.moving_aliases.insert(name);
-            }
         }
     }
 
@@ -228,13 +226,38 @@ impl Strategy {
             return true;
         }
 
-        let Some(eviction) = eviction::choose(&self.functions, &mut self.cx) else { return false };
+        let Some(eviction) = eviction::choose(&self.functions, &mut self.cx) else {
+            return self.evict_streams();
+        };
         let InstanceRef { function, instance } = eviction.target;
         tracing::info!(%function, reason = eviction.reason, "stopping an instance");
         self.update_function(&function, |function, cx| {
             function.instances.evict(instance, eviction.reason, cx);
         });
         true
+    }
+
+    /// Ends one long drain, if a function waits for its first host and no other instance can make way.
+    fn evict_streams(&mut self) -> bool {
+        let pools = &self.cx.pools;
+        let lacks_room = pools.needs_eviction()
+            || pools.pools_needing_eviction().iter().any(|pool| pool.for_first_instance);
+        if !lacks_room || pools.hosts.is_evicting() {
+            return false;
+        }
+
+        let instances: Vec<_> =
+            pools.hosts.evictable_instances().map(|(id, name)| (id, name.clone())).collect();
+        for (id, name) in instances {
+            if let Some(function) = self.functions.get_mut(&name)
+                && function.instances.evict_streams(id, &mut self.cx)
+            {
+                tracing::info!(function = %name, "ending a long drain, since room is short");
+                self.dirty.insert(name);
+                return true;
+            }
+        }
+        false
     }
 
     fn ensure_function(&mut self, name: &Name) {

@@ -58,7 +58,7 @@ impl Instances {
         }
     }
 
-    /// Follows a new policy. Instances of an earlier version must have been withdrawn under the old one.
+    /// Follows a new policy. Instances of an earlier revision must have been withdrawn under the old one.
     pub(super) fn set_policy(&mut self, policy: &ScalingPolicy) {
         self.sharing = policy.sharing;
         self.drain_timeout = policy.drain_timeout;
@@ -101,7 +101,11 @@ impl Instances {
     pub(crate) fn recently_used_count(&self, now: Instant) -> u32 {
         let is_in_use = |instance: &&ServingInstance| {
             let has_had_request = instance.last_used > instance.serving_since;
-            !instance.is_idle() || (has_had_request && now - instance.last_used < RECENT_USE)
+            // Routers may have yet to report their use of an instance that has just been adopted.
+            let is_newly_adopted = now < instance.keep_until;
+            !instance.is_idle()
+                || is_newly_adopted
+                || (has_had_request && now - instance.last_used < RECENT_USE)
         };
         self.serving.values().filter(is_in_use).count() as u32
     }
@@ -215,6 +219,20 @@ impl Instances {
             instance.close_streams_at =
                 instance.close_streams_at.map(|close_at| close_at.min(instance.deadline));
         }
+    }
+
+    /// Ends a draining instance's long drain, so that another function can have its room. Returns whether it
+    /// had one.
+    pub(crate) fn evict_streams(&mut self, id: InstanceId, cx: &mut Context) -> bool {
+        let Some(instance) = self.draining.get_mut(&id).filter(|instance| instance.has_streams()) else {
+            return false;
+        };
+        if instance.close_streams_at.is_none_or(|close_at| close_at <= instance.deadline) {
+            return false;
+        }
+        instance.close_streams_at = Some(instance.deadline);
+        cx.pools.hosts.mark_evicted(instance.host, false);
+        true
     }
 
     /// Withdraws every instance for an update.

@@ -80,11 +80,13 @@ impl Rollout {
         let loaded = self.loaded.len() as u32;
         let loading = self.loading.len() as u32;
 
-        // Once one instance has loaded the code is good, and a failure means only that there will be no more.
-        if let Some(fault) = self.fault.as_ref().or(cx.pools.runtime_fault(pool)) {
-            return if loaded == 0 { RolloutState::Failed(fault.clone()) } else { RolloutState::Ready };
+        // Once one instance has loaded the code is good, and a failure means only that no more are started.
+        let fault = self.fault.as_ref().or(cx.pools.runtime_fault(pool));
+        let may_start = fault.is_none();
+        if let Some(fault) = fault.filter(|_| loaded == 0) {
+            return RolloutState::Failed(fault.clone());
         }
-        if loaded >= target {
+        if loaded >= target || (!may_start && loading == 0) {
             return RolloutState::Ready;
         }
 
@@ -101,7 +103,7 @@ impl Rollout {
         }
 
         // The first instance loads alone, so that broken code takes only one host.
-        let wanted = if loaded == 0 { 1 } else { target };
+        let wanted = if loaded == 0 || !may_start { 1 } else { target };
         let current_size = loaded + loading;
         let hosts = wanted.saturating_sub(current_size).min(MAX_CONCURRENT_LOADS.saturating_sub(loading));
         if self.workload.environment.shared {
@@ -118,7 +120,7 @@ impl Rollout {
     }
 
     fn no_host_fault(&self, waited: Duration) -> Fault {
-        let message = format!("there was no room for another instance within {} s", waited.as_secs());
+        let message = format!("no host came within {} s; there may be no room for one", waited.as_secs());
         self.delay.clone().unwrap_or_else(|| Fault::new(Reason::Unschedulable, message))
     }
 

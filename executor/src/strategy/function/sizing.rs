@@ -43,7 +43,7 @@ pub(super) struct Sizer {
 }
 
 impl Sizer {
-    /// Forgets what was measured of the earlier version's requests. `busy` is how many of its instances
+    /// Forgets what was measured of the earlier revision's requests. `busy` is how many of its instances
     /// were in use.
     pub(super) fn on_new_fingerprint(&mut self, busy: u32) {
         self.busy_before_update = self.busy_before_update.max(busy);

@@ -92,7 +92,7 @@ impl Updates {
 
         // If the revision that serves has lost a secret, say, its instances stay only while their
         // replacements load for the first time.
-        let is_revoked = plan.last_good.is_some() && last_good.is_none();
+        let is_revoked = plan.last_good.as_ref().is_some_and(|last_good| last_good.workload.is_err());
         let wanted_may_load = wanted.workload.is_ok() && !(is_revoked && self.fault_of(wanted).is_some());
         let may_stay = health.has_instances
             && (last_good.is_some() || wanted_may_load)
@@ -121,7 +121,7 @@ impl Updates {
         let untried = candidates().find(|candidate| self.fault_of(candidate).is_none());
         let under_way = || candidates().find(|candidate| candidate.fingerprint() == current);
         let due_for_retry = || {
-            candidates().find(|candidate| {
+            candidates().filter(|candidate| is_safe_to_retry(candidate)).find(|candidate| {
                 let failed = candidate.fingerprint().and_then(|fingerprint| self.failed.get(&fingerprint));
                 failed.is_some_and(|failed| wakeup.is_due_else_schedule(failed.retry_at, now))
             })
@@ -137,6 +137,13 @@ pub(super) fn runs_the_same(one: &RevisionPlan, other: &RevisionPlan) -> bool {
 pub(super) fn is_outdated(active: &RevisionPlan, plan: &FunctionPlan) -> bool {
     let mut current = plan.last_good.iter().chain([&plan.wanted]);
     active.workload.is_ok() && !current.any(|current| runs_the_same(current, active))
+}
+
+/// In an infinite environment, code that crashes as it loads takes every function's one process with it.
+fn is_safe_to_retry(plan: &RevisionPlan) -> bool {
+    plan.workload
+        .as_ref()
+        .is_ok_and(|workload| !workload.environment.shared || workload.environment.sandboxed)
 }
 
 /// `None` too if it differs from the wanted plan only in settings that need no new instances.

@@ -150,6 +150,7 @@ impl Pools {
         let refills = pool.plan.pool_size > 1
             && !pool.plan.shared
             && pool.unschedulable.is_empty()
+            && pool.start_fault.is_none()
             && self.hosts.has_room_for(1);
         refills.then(|| pool.spare.len().saturating_sub(1) as u32)
     }

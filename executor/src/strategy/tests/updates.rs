@@ -205,6 +205,11 @@ fn instances_outlast_a_secret_that_does_not_load_but_not_its_deletion() {
     world.failing_loads = usize::MAX;
     put_secret(&mut world, "key", "bad");
     world.skip(ms(1_000_000));
+    world.function("f", |function| {
+        with_secret("key")(function);
+        function.spec.function_timeout = 5;
+    });
+    world.run(ms(100));
     assert_eq!(call(&mut world).unwrap(), "one");
 
     world.update(Update::Secret(WatchEvent::Listed(Vec::new())));
@@ -400,4 +405,39 @@ fn a_dedicated_function_has_a_second_pool_only_while_it_rolls() {
     assert_eq!(roles(&world), [true]);
     assert_none_waited(&world);
     assert_eq!(codes_answered(&world), ["one", "slow"]);
+}
+
+#[test]
+fn a_long_drain_makes_way_for_a_cold_neighbour() {
+    let mut world = World::new(|function| function.spec.function_timeout = 1);
+    world.function("g", |_| {});
+    world.apply(Event::Capacity(2));
+    world.send(1, &sleeping(10));
+    world.run(ms(10));
+    let load = &mut world.router("a").endpoint("endpoint-1").unwrap().load;
+    load.tunnels = 1;
+    load.streams = 1;
+    world.package("two");
+    world.run(ms(1000));
+    world.send(1, &looping(sleeping(500)));
+    world.run(ms(5000));
+    assert!(world.router("a").endpoint("endpoint-1").is_some());
+
+    world.send(1, &Request { function: "g", ..QUICK });
+    world.run(ms(2000));
+    assert!(world.answers.iter().any(|answer| answer.request.function == "g" && answer.outcome.is_ok()));
+}
+
+#[test]
+fn one_failed_load_among_many_does_not_cancel_the_others() {
+    let mut world = World::new(|_| {});
+    under_load(&mut world);
+    world.package("slow");
+    world.run(SLOW_LOAD);
+    // The simulation fails the next load that begins.
+    world.failing_loads = 1;
+    while world.state().revision == 1 {
+        world.run(ms(1));
+    }
+    assert_eq!(world.serving("f"), 3);
 }

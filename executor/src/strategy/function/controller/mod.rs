@@ -237,6 +237,10 @@ impl FunctionController {
         self.status.report_state(&self.name, state, &mut cx.outbox);
     }
 
+    pub(crate) fn waiting_aliases(&self) -> impl Iterator<Item = &Name> {
+        self.minimum.for_aliases.keys()
+    }
+
     /// Sets how many instances an alias waits for, and returns whether that has changed.
     pub(crate) fn set_minimum_for_alias(&mut self, alias: &Name, instances: u32) -> bool {
         let for_aliases = &mut self.minimum.for_aliases;

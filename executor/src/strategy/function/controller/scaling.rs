@@ -51,7 +51,9 @@ impl FunctionController {
     ) -> u32 {
         let pool = &workload.environment.name;
         let is_warming = policy.provisioning.is_some() && missing > 0 && self.demand.held() == 0;
-        match cx.pools.spare_beyond_one(pool) {
+        // While fair shares hold hosts back, they keep room for cold starts themselves.
+        let is_throttled = cx.fair_share.smallest_throttled_size().is_some();
+        match cx.pools.spare_beyond_one(pool).filter(|_| !is_throttled) {
             Some(spare) if is_warming && spare < missing && self.instances.size() > 0 => {
                 cx.pools.refill_now(pool);
                 wakeup.schedule(cx.now + WARMING_RECHECK_INTERVAL);
@@ -107,7 +109,7 @@ impl FunctionController {
 
         if self.instances.has_granted_slots() {
             // Streams on old instances must not keep an exact limit used up for the whole of a long drain.
-            if self.max_size(policy) == 0 && self.demand.held() > 0 {
+            if self.instances.serving_count() >= self.max_size(policy) && self.demand.held() > 0 {
                 self.instances.end_long_drains();
             }
             self.instances.finish_drains(cx, wakeup);

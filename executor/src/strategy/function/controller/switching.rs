@@ -76,8 +76,12 @@ impl FunctionController {
             let policy = &rollout.plan.policy;
             let for_traffic =
                 revisions::instances_to_take_over(&self.instances, self.demand.requests(), policy, cx.now);
-            let target =
-                for_traffic.max(self.minimum.instances(policy, cx.now, wakeup)).min(policy.max).max(1);
+            let wanted = for_traffic.max(self.minimum.instances(policy, cx.now, wakeup));
+            // Memory must hold the old instances and the new at once.
+            let memory_limit = cx.memory.instance_limits.get(&self.name);
+            let room =
+                memory_limit.map_or(u32::MAX, |limit| (*limit as u32).saturating_sub(self.instances.size()));
+            let target = wanted.min(policy.max).min(room).max(1);
 
             if let Some(switch) = self.revisions.advance_rollout(target, cx, wakeup) {
                 self.switch(switch, plan, cx);
