@@ -916,7 +916,7 @@ spec:
               optionalOldSelf: true
               message: is required with a weight
               fieldPath: .secondaryVersion
-            - rule: "(self.?secondaryVersion.orValue('') == '' || self.?secondaryVersion.orValue('') != self.?version.orValue('')) || (oldSelf.hasValue() && (has(self.secondaryVersion) ? has(oldSelf.value().secondaryVersion) && self.secondaryVersion == oldSelf.value().secondaryVersion : !has(oldSelf.value().secondaryVersion)) && (has(self.version) ? has(oldSelf.value().version) && self.version == oldSelf.value().version : !has(oldSelf.value().version)))"
+            - rule: "(!has(self.version) || !has(self.secondaryVersion) || self.secondaryVersion == '' || self.secondaryVersion != self.version) || (oldSelf.hasValue() && (has(self.secondaryVersion) ? has(oldSelf.value().secondaryVersion) && self.secondaryVersion == oldSelf.value().secondaryVersion : !has(oldSelf.value().secondaryVersion)) && (has(self.version) ? has(oldSelf.value().version) && self.version == oldSelf.value().version : !has(oldSelf.value().version)))"
               optionalOldSelf: true
               message: must differ from the version
               fieldPath: .secondaryVersion
@@ -1279,7 +1279,6 @@ spec:
                             name:
                               description: Unique among the function's windows.
                               type: string
-                              minLength: 1
                               maxLength: 63
                             start:
                               description: When it opens, written as a timer's schedule.
@@ -1988,7 +1987,6 @@ spec:
                         name:
                           description: Unique among the function's windows.
                           type: string
-                          minLength: 1
                           maxLength: 63
                           default: ""
                         start:
@@ -2013,6 +2011,11 @@ spec:
                       - start
                       - duration
                       x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-validations:
+                      - rule: (self.name != '') || (oldSelf.hasValue() && !(oldSelf.value().name != ''))
+                        optionalOldSelf: true
+                        message: is required
+                        fieldPath: .name
                     description: While any of these is open, the largest of their targets replaces `target`.
                     maxItems: 32
                     x-kubernetes-list-type: map
@@ -2456,7 +2459,6 @@ spec:
                             name:
                               description: Unique among the function's windows.
                               type: string
-                              minLength: 1
                               maxLength: 63
                             start:
                               description: When it opens, written as a timer's schedule.

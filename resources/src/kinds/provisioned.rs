@@ -35,7 +35,7 @@ pub struct ProvisionedConcurrency {
 pub struct ProvisionedWindow {
     /// Unique among the function's windows.
     #[serde(deserialize_with = "null_as_default")]
-    #[schemars(length(min = 1, max = 63))]
+    #[schemars(length(max = 63))]
     pub name: String,
 
     /// When it opens, written as a timer's schedule.

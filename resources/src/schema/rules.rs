@@ -152,6 +152,7 @@ fn function(spec: &mut Node<'_>) {
         "is only for poolmgr; other executors have MinScale",
     );
     spec.at("provisionedConcurrency.windows").keyed_by("name");
+    spec.at("provisionedConcurrency.windows.*").rule("name", "self.name != ''", REQUIRED);
     duration(&mut spec.at("provisionedConcurrency.windows.*.duration"));
     podspec(&mut spec.at("podspec"));
     spec.at("podspec.containers.*").declare("ports", schema_of::<Vec<Value>>());
@@ -204,7 +205,8 @@ fn alias(spec: &mut Node<'_>) {
     }
     spec.unbounded_rule(
         "secondaryVersion",
-        &format!("{secondary} == '' || {secondary} != {}", cel_string("version")),
+        "!has(self.version) || !has(self.secondaryVersion) || self.secondaryVersion == '' \
+         || self.secondaryVersion != self.version",
         "must differ from the version",
     );
 }

@@ -94,7 +94,7 @@ spec:
               optionalOldSelf: true
               message: is required with a weight
               fieldPath: .secondaryVersion
-            - rule: "(self.?secondaryVersion.orValue('') == '' || self.?secondaryVersion.orValue('') != self.?version.orValue('')) || (oldSelf.hasValue() && (has(self.secondaryVersion) ? has(oldSelf.value().secondaryVersion) && self.secondaryVersion == oldSelf.value().secondaryVersion : !has(oldSelf.value().secondaryVersion)) && (has(self.version) ? has(oldSelf.value().version) && self.version == oldSelf.value().version : !has(oldSelf.value().version)))"
+            - rule: "(!has(self.version) || !has(self.secondaryVersion) || self.secondaryVersion == '' || self.secondaryVersion != self.version) || (oldSelf.hasValue() && (has(self.secondaryVersion) ? has(oldSelf.value().secondaryVersion) && self.secondaryVersion == oldSelf.value().secondaryVersion : !has(oldSelf.value().secondaryVersion)) && (has(self.version) ? has(oldSelf.value().version) && self.version == oldSelf.value().version : !has(oldSelf.value().version)))"
               optionalOldSelf: true
               message: must differ from the version
               fieldPath: .secondaryVersion

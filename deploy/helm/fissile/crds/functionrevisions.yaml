@@ -281,7 +281,6 @@ spec:
                             name:
                               description: Unique among the function's windows.
                               type: string
-                              minLength: 1
                               maxLength: 63
                             start:
                               description: When it opens, written as a timer's schedule.

@@ -520,7 +520,6 @@ spec:
                         name:
                           description: Unique among the function's windows.
                           type: string
-                          minLength: 1
                           maxLength: 63
                           default: ""
                         start:
@@ -545,6 +544,11 @@ spec:
                       - start
                       - duration
                       x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-validations:
+                      - rule: (self.name != '') || (oldSelf.hasValue() && !(oldSelf.value().name != ''))
+                        optionalOldSelf: true
+                        message: is required
+                        fieldPath: .name
                     description: While any of these is open, the largest of their targets replaces `target`.
                     maxItems: 32
                     x-kubernetes-list-type: map
