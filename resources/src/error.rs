@@ -41,6 +41,11 @@ impl Error {
         matches!(self, Self::NotFound { .. })
     }
 
+    /// Whether the API doesn't serve the kind at all, as when a cluster lacks its CRD.
+    pub fn is_missing_kind(&self) -> bool {
+        matches!(self, Self::Refused { status: 404, .. })
+    }
+
     /// Whether this is [`Error::AlreadyExists`].
     pub fn is_already_exists(&self) -> bool {
         matches!(self, Self::AlreadyExists { .. })

@@ -10,9 +10,7 @@ use std::{
 };
 
 use backon::{ConstantBuilder, Retryable};
-use fissile_resources::{
-    Error as StoreError, Event, FunctionRevision, Package, PackageSpec, Query, Resource, Store,
-};
+use fissile_resources::{Event, FunctionRevision, Package, PackageSpec, Query, Resource, Store};
 use futures_util::{Stream, StreamExt};
 
 use crate::{
@@ -217,7 +215,7 @@ async fn list_referrers<T: Resource>(
     let items = match resources.raw().list(T::KIND, &Query::all()).await {
         Ok(listing) => listing.items,
         // A cluster that still has the CRDs of Fission, or of an earlier release, has no revisions.
-        Err(StoreError::Refused { status: 404, .. }) if T::KIND == FunctionRevision::KIND => Vec::new(),
+        Err(error) if error.is_missing_kind() && T::KIND == FunctionRevision::KIND => Vec::new(),
         Err(error) => return Err(unreadable(error.to_string())),
     };
 

@@ -68,6 +68,19 @@ impl Selection {
         files
     }
 
+    /// Takes out the files that `is_unwanted` picks, and returns them.
+    pub fn remove_files(&mut self, is_unwanted: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+        let mut removed = Vec::from_iter(self.lone_file.take_if(|file| is_unwanted(file)));
+        self.entries.retain(|_, entry| match entry {
+            ZipEntry::File { path, .. } if is_unwanted(path) => {
+                removed.push(path.clone());
+                false
+            }
+            _ => true,
+        });
+        removed
+    }
+
     /// The environment files that stay out because no pattern names them.
     pub fn left_out(&self) -> &[PathBuf] {
         &self.left_out

@@ -3,12 +3,12 @@
 use std::{
     fs::{self, File},
     io::{self, Read},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
 use fissile_resources::Archive;
-use fissile_storage::{ArchiveFile, ArchiveLoader, Selection, archive_url, limits};
+use fissile_storage::{ArchiveFile, ArchiveLoader, archive_url, limits};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::{output, platform::Platform};
@@ -16,11 +16,10 @@ use crate::{output, platform::Platform};
 const PROGRESS_TEMPLATE: &str = "Uploading {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}";
 const PRINT_BUFFER_BYTES: usize = 64 << 10;
 
-/// Tells which environment files, such as `.env`, an archive goes without, and the `place` to name them.
-pub(crate) fn note_left_out(selection: &Selection, place: &str) {
+/// Tells which files of one `sort` an archive goes without, and the `place` to name them.
+pub(crate) fn note_left_out(sort: &str, files: &[PathBuf], place: &str) {
     const MAX_LISTED: usize = 5;
 
-    let files = selection.left_out();
     if files.is_empty() {
         return;
     }
@@ -28,7 +27,7 @@ pub(crate) fn note_left_out(selection: &Selection, place: &str) {
     if files.len() > MAX_LISTED {
         names.push(format!("and {} more", files.len() - MAX_LISTED));
     }
-    note!("Environment files stay out of the archive: {}. To pack one, name it {place}", names.join(", "));
+    note!("{sort} stay out of the archive: {}. To pack one, name it {place}", names.join(", "));
 }
 
 /// How a package refers to these bytes: it holds them if they are few, else names them in the store.

@@ -117,6 +117,9 @@ impl AliasCommand {
             Self::Update { name, owner, flags } => {
                 let alias = owner.find(context, &name).await?;
                 let written = resource::update(context, alias.name(), &flags).await?;
+                if !flags.wait {
+                    aliases::linger(context.platform().await?, &written).await;
+                }
                 flags.wait_if_asked(context, &written).await
             }
             Self::Delete { flags, owner } => {

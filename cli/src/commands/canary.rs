@@ -131,7 +131,7 @@ impl ObjectEdit for CanaryFlags {
     }
 }
 
-/// A canary on an alias fails at once if a version is missing, so that is an error here and no warning.
+/// A canary on an alias would wait for ever for a mistyped version, so that is an error here and no warning.
 async fn check_versions(platform: &Platform, canary: &CanaryConfig, function: &str) -> Result<()> {
     let spec = &canary.spec;
     for name in [&spec.old_function, &spec.new_function] {

@@ -67,7 +67,7 @@ async fn check_kinds(platform: &Platform) -> Result<String> {
     for kind in Kind::STORED.into_iter().filter(|kind| kind.is_fission() && *kind != Kind::RECORDER) {
         let is_optional = VERSION_KINDS.contains(&kind);
         match platform.store.raw().list(kind, &query).await {
-            Err(Error::Refused { status: 404, .. }) if is_optional => missing.push(kind.plural),
+            Err(error) if error.is_missing_kind() && is_optional => missing.push(kind.plural),
             Err(error @ Error::Refused { status: 403, .. }) if is_optional => warn!("{error}"),
             listed => _ = listed?,
         }

@@ -153,7 +153,7 @@ impl CodeFlags {
             }
             Some(CodeLocation::Globs(globs)) => {
                 let selection = ArchiveBuilder::new("").include(globs).select()?;
-                transfer::note_left_out(&selection, "beside the other files");
+                transfer::note_left_out("Environment files", selection.left_out(), "beside the other files");
                 selection.build()?
             }
             Some(CodeLocation::Git(repository)) => repository.pack(Path::new(""))?,

@@ -57,10 +57,10 @@ pub(super) async fn aliases_in(platform: &Platform, environment: &Environment) -
 
 async fn find(platform: &Platform, environment: &Environment) -> Result<Vec<Impact>> {
     let functions: Vec<Function> = platform.store.list(&platform.namespace_query()).await?;
-    let versions: Vec<FunctionVersion> = list_if_served(platform).await?;
+    let versions: Vec<FunctionVersion> = list_if_allowed(platform).await?;
     let versions: HashMap<_, _> = versions.iter().map(|version| (version.name(), version)).collect();
     let mut aliases_by_function: HashMap<String, Vec<FunctionAlias>> = HashMap::new();
-    for alias in list_if_served::<FunctionAlias>(platform).await? {
+    for alias in list_if_allowed::<FunctionAlias>(platform).await? {
         aliases_by_function.entry(alias.spec.function_name.clone()).or_default().push(alias);
     }
 
@@ -106,13 +106,12 @@ fn drift(version: &FunctionVersion, environment: &Environment) -> &'static str {
 }
 
 /// A cluster may lack the kind's CRD, and a user's role may have been written before the kind existed.
-async fn list_if_served<T: Resource>(platform: &Platform) -> Result<Vec<T>> {
-    match platform.store.list(&platform.namespace_query()).await {
-        Err(Error::Refused { status: 404, .. }) => Ok(Vec::new()),
+async fn list_if_allowed<T: Resource>(platform: &Platform) -> Result<Vec<T>> {
+    match platform.store.list_if_served(&platform.namespace_query()).await {
         Err(error @ Error::Refused { status: 403, .. }) => {
             warn!("leaving out {}: {error}", T::KIND.plural);
             Ok(Vec::new())
         }
-        listed => Ok(listed?),
+        listed => Ok(listed?.into_iter().flatten().collect()),
     }
 }

@@ -255,12 +255,8 @@ fn row(OwnedObject { key, value, .. }: &OwnedObject) -> Vec<String> {
 async fn destroy(platform: &Platform, specs: &Specs, force: bool, report: &mut ChangeReport) -> Result<()> {
     let in_specs = specs.keys();
     for object in live::owned(platform, specs).await?.into_iter().rev() {
-        if object.is_shared {
-            note!(
-                "{} '{}' stays, for the copy of these specs that has other values",
-                object.key.kind,
-                object.key.name
-            );
+        if object.is_shared() {
+            object.note_if_shared();
         } else if force || in_specs.contains(&object.key) {
             live::delete(platform, &object).await?;
             report.record(Change::Deleted, object.key);

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use fissile_resources::{Condition, FunctionAlias, FunctionVersion, Kind, Resource};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
-use super::{access, polling::PollBackoff};
+use super::{access, polling::PollBackoff, rollouts::LINGER_LIMIT};
 use crate::platform::Platform;
 
 /// The reasons for which an alias is not ready yet, and may become so with no further change to it.
@@ -86,7 +86,7 @@ pub(crate) async fn find_if_exists(
 pub(crate) async fn wait_until_serving(
     platform: &Platform,
     alias: &FunctionAlias,
-    timeout: Duration,
+    limit: Duration,
 ) -> Result<()> {
     let name = alias.alias_name();
     let start = Instant::now();
@@ -104,10 +104,22 @@ pub(crate) async fn wait_until_serving(
             Some(ready) => bail!("alias '{name}' did not take effect: {}\n{}", ready.reason, ready.message),
             None => "the platform has not acted on the last change".to_owned(),
         };
-        if start.elapsed() >= timeout {
+        if start.elapsed() >= limit {
             bail!("timed out waiting for alias '{name}': {}", cause.trim_end());
         }
         backoff.sleep().await;
+    }
+}
+
+/// Gives a quick change the time to take the traffic, so that a call straight after the command follows it.
+/// Says so if the change has failed or is still under way.
+pub(crate) async fn linger(platform: &Platform, alias: &FunctionAlias) {
+    match timeout(LINGER_LIMIT, wait_until_serving(platform, alias, Duration::MAX)).await {
+        Ok(Ok(())) => {}
+        Ok(Err(error)) => warn!("{error:#}"),
+        Err(_) => {
+            note!("Alias '{}' has yet to move its traffic; `fissile alias wait` follows it", alias.name())
+        }
     }
 }
 

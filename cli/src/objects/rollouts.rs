@@ -1,9 +1,9 @@
 //! Follows a change to a function through its `UpToDate` condition, until the change serves or has failed.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
-use anyhow::{Result, bail, ensure};
-use fissile_resources::{BuildStatus, Condition, Function, Package, Resource, Store};
+use anyhow::{Result, ensure};
+use fissile_resources::{BuildStatus, Condition, Error, Function, Package, Query, Resource, Store};
 use tokio::time::{Instant, timeout};
 
 use super::polling::PollBackoff;
@@ -11,9 +11,12 @@ use super::polling::PollBackoff;
 /// The time for a host to start. The function's specialization timeout comes on top.
 const HOST_START_LIMIT: Duration = Duration::from_secs(120);
 /// How long the daemon has to show any sign of having seen a change.
-const DAEMON_LIMIT: Duration = Duration::from_secs(30);
+pub(crate) const DAEMON_LIMIT: Duration = Duration::from_secs(30);
 /// How long a command without `--wait` gives its change to take the traffic.
 pub(crate) const LINGER_LIMIT: Duration = Duration::from_secs(2);
+/// The daemon watches each kind separately, so it may see a function before the package, environment, secret
+/// or configmap that was written just ahead of it. This is how long it has to see that too.
+const NOT_FOUND_LIMIT: Duration = Duration::from_secs(2);
 /// How long a status that doesn't say which change it is about is suspected of being about an earlier one.
 const UNDATED_STATUS_DELAY: Duration = Duration::from_secs(1);
 
@@ -138,10 +141,16 @@ pub(crate) async fn load_and_wait(store: &Store, namespace: &str, function: &str
     let mut rollout = Rollout::new(store, namespace, function);
     let mut backoff = PollBackoff::quick();
     let mut daemon_has_acted = false;
+    let mut not_found_since = None;
     loop {
         match rollout.poll().await? {
             Progress::Loaded => return Ok(()),
-            Progress::Failed { message, .. } => bail!("function '{function}' did not load: {message}"),
+            Progress::Failed { reason, message } => {
+                let may_yet_be_found = reason.ends_with("NotFound")
+                    && not_found_since.get_or_insert_with(Instant::now).elapsed() < NOT_FOUND_LIMIT;
+                ensure!(may_yet_be_found, "function '{function}' did not load: {message}");
+                daemon_has_acted = true;
+            }
             Progress::Unreported => {
                 warn!("the daemon is too old to say whether function '{function}' loads; upgrade it");
                 return Ok(());
@@ -209,6 +218,27 @@ pub(crate) fn mark_package_write(function: &mut Function, package: &Package) {
 pub(crate) fn unmark_rollback(function: &mut Function) {
     if let Some(annotations) = &mut function.metadata.annotations {
         annotations.remove(Function::RESTORES);
+    }
+}
+
+/// [`unmark_rollback`] for each function that uses one of these packages. It comes before they are written,
+/// since their new code may be recorded as a revision at once. The mark only labels a revision, so a failure
+/// stops no deploy.
+pub(crate) async fn unmark_rollbacks_of_users(store: &Store, namespace: &str, packages: &HashSet<String>) {
+    let unmark_all = async {
+        for function in store.list::<Function>(&Query::namespace(namespace)).await? {
+            let is_user = packages.contains(&function.spec.package.package_ref.name);
+            if is_user && function.annotation(Function::RESTORES).is_some() {
+                match store.update(namespace, function.name(), unmark_rollback).await {
+                    Ok(_) | Err(Error::NotFound { .. }) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        Ok(())
+    };
+    if let Err(error) = unmark_all.await {
+        warn!("can't clear the marks of earlier rollbacks, so this update may be listed as one: {error}");
     }
 }
 
@@ -304,5 +334,16 @@ mod tests {
         let began = Instant::now();
         linger(&store, "default", "f").await;
         assert_eq!(began.elapsed(), LINGER_LIMIT);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_an_object_that_stays_missing_fails_the_load() {
+        let store = store_with_function().await;
+        load_with_reports(&store, &[("SecretNotFound", Some(1)), ("Loaded", Some(1))]).await.unwrap();
+
+        let began = Instant::now();
+        let outcome = load_with_reports(&store, &[("SecretNotFound", Some(1))]).await;
+        assert!(outcome.unwrap_err().ends_with("SecretNotFound!"));
+        assert_eq!(began.elapsed().as_secs(), NOT_FOUND_LIMIT.as_secs());
     }
 }

@@ -110,6 +110,7 @@ impl Applier<'_> {
 
         // The archives go first, so that no package refers to one that the store lacks.
         plan::upload_archives(self.platform, &writes, &live).await?;
+        plan::unmark_rollbacks(self.platform, &writes, &live).await;
         conflict_check.avoid_tie().await;
 
         let mut report = ChangeReport::default();
@@ -203,11 +204,9 @@ impl Applier<'_> {
         }
         let mut conflict_check = ConflictCheck::begin(self.platform, routes).await?;
 
-        if self.options.delete {
-            for OwnedObject { key, .. } in live::owned(self.platform, specs).await? {
-                if key.kind == Kind::HTTP_TRIGGER {
-                    conflict_check.expect_deletion(&key.namespace, &key.name);
-                }
+        for object in self.surplus_objects(specs).await? {
+            if object.key.kind == Kind::HTTP_TRIGGER && !object.is_shared() {
+                conflict_check.expect_deletion(&object.key.namespace, &object.key.name);
             }
         }
         conflict_check.refuse_takeovers()?;
@@ -249,11 +248,21 @@ impl Applier<'_> {
     }
 
     async fn delete_surplus_objects(&self, specs: &Specs, report: &mut ChangeReport) -> Result<()> {
-        for object in self.surplus_objects(specs).await? {
+        for object in self.objects_to_delete(specs).await? {
             live::delete(self.platform, &object).await?;
             report.record(Change::Deleted, object.key);
         }
         Ok(())
+    }
+
+    /// The surplus objects that no other copy of the specs may need. Says which ones stay.
+    async fn objects_to_delete(&self, specs: &Specs) -> Result<Vec<OwnedObject>> {
+        let mut objects = self.surplus_objects(specs).await?;
+        for object in &objects {
+            object.note_if_shared();
+        }
+        objects.retain(|object| !object.is_shared());
+        Ok(objects)
     }
 
     /// With `--delete`, what the specs have made and no longer hold, each before what it refers to.
@@ -280,7 +289,7 @@ impl Applier<'_> {
                 differences.push(Difference { key, before: before.cloned(), after });
             }
         }
-        for OwnedObject { key, value, .. } in self.surplus_objects(specs).await? {
+        for OwnedObject { key, value, .. } in self.objects_to_delete(specs).await? {
             differences.push(Difference { key, before: Some(value), after: None });
         }
         Ok(differences)

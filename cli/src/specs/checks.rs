@@ -1,10 +1,7 @@
 //! Checks the parts of the specs against each other, against the files that they include, and
 //! against what the local platform can do.
 
-use std::{
-    collections::{HashMap, HashSet},
-    path::PathBuf,
-};
+use std::collections::{HashMap, HashSet};
 
 use fissile_resources::{HttpTrigger, HttpTriggerSpec, Kind, Resource};
 
@@ -106,17 +103,25 @@ fn check_alias_names(specs: &Specs, findings: &mut Findings) {
 
 /// Checks that each archive can be made, and says what it will lack.
 pub(crate) fn check_included_files(specs: &Specs, findings: &mut Findings) {
+    let values_files = specs.values_files();
     for DeclaredUpload { upload, document } in specs.uploads.values() {
-        match upload.select(&specs.project_root) {
-            Ok(selection) => {
+        match upload.select(&specs.project_root, &values_files) {
+            Ok((selection, left_out_values)) => {
                 for pattern in selection.unmatched() {
                     findings.warn(document, "include", format!("no file matches {pattern:?}"));
                 }
-                for file in values_files_among(selection.files(), specs) {
-                    let problem = format!("packs the values file {file:?}; add it to `exclude`");
-                    findings.warn(document, "include", problem);
+                // Specs without variables leave nothing out, though they may be given a values file.
+                if specs.values.is_empty() {
+                    for file in
+                        selection.files().iter().filter(|file| is_one_of(file, &specs.given_values_files))
+                    {
+                        let problem = format!("packs the values file {file:?}; add it to `exclude`");
+                        findings.warn(document, "include", problem);
+                    }
                 }
-                note_left_out(&selection, &format!("at {}", document.location_of("include")));
+                let place = format!("at {}", document.location_of("include"));
+                note_left_out("Environment files", selection.left_out(), &place);
+                note_left_out("Values files", &left_out_values, &place);
             }
             Err(error) => {
                 let field = if upload.git.is_some() { "git" } else { "include" };
@@ -124,12 +129,6 @@ pub(crate) fn check_included_files(specs: &Specs, findings: &mut Findings) {
             }
         }
     }
-}
-
-/// Values may be secret, and whoever can read a package can read its files.
-fn values_files_among(mut files: Vec<PathBuf>, specs: &Specs) -> Vec<PathBuf> {
-    files.retain(|file| is_one_of(file, &specs.values_files));
-    files
 }
 
 /// Warns of the fields that only pods act on.

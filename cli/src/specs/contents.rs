@@ -14,6 +14,7 @@ use super::{
     kinds::{APPLY_ORDER, DEPLOYMENT_CONFIG, UPLOAD_SPEC},
     object::{ImpliedPackage, Placement, SpecObject},
     upload::UploadSpec,
+    values_files::ValuesFiles,
 };
 use crate::json;
 
@@ -27,7 +28,7 @@ pub(crate) struct Specs {
     pub(super) values: BTreeMap<String, String>,
     /// Whether they stand for every copy of the directory, whatever values it was applied with.
     pub(super) covers_all_values: bool,
-    pub(super) values_files: Vec<PathBuf>,
+    pub(super) given_values_files: Vec<PathBuf>,
     /// By name.
     pub(super) uploads: BTreeMap<String, DeclaredUpload>,
     /// In [`APPLY_ORDER`].
@@ -69,6 +70,10 @@ impl Specs {
 
     pub(crate) fn keys(&self) -> HashSet<ObjectKey> {
         self.objects.iter().map(SpecObject::key).collect()
+    }
+
+    pub(super) fn values_files(&self) -> ValuesFiles<'_> {
+        ValuesFiles::new(&self.given_values_files, self.values.keys())
     }
 
     pub(super) fn objects_of(&self, kind: Kind) -> impl Iterator<Item = &SpecObject> {

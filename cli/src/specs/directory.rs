@@ -67,7 +67,7 @@ impl SpecDirectory {
         let ExpandedDocuments { documents, values } = self.expanded_documents(findings)?;
         let mut specs = Specs::from_documents(documents, self.project_root(), placement, findings);
         specs.values = values;
-        specs.values_files = self.values.files.clone();
+        specs.given_values_files = self.values.files.clone();
         if findings.has_errors() {
             return Ok(specs);
         }

@@ -1,12 +1,18 @@
 //! The objects on the platform, and which of them a spec directory owns.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use anyhow::{Context, Result};
 use fissile_resources::{Error, Kind, Query, Resource, store::Deletion};
 use serde_json::{Value, json};
 
-use super::{contents::Specs, key::ObjectKey, kinds::APPLY_ORDER, object::SpecObject, template};
+use super::{
+    contents::Specs,
+    copies::{self, APPLIED_WITH_ANNOTATION, NameTemplates},
+    key::ObjectKey,
+    kinds::APPLY_ORDER,
+    object::SpecObject,
+};
 use crate::{json, platform::Platform};
 
 const UID_ANNOTATION: &str = "fission-uid";
@@ -14,16 +20,37 @@ const NAME_ANNOTATION: &str = "fission-name";
 /// Marks an object whose namespace came from the command line. One directory can then be applied
 /// to several namespaces, and `--delete` in one leaves the others alone.
 const APPLIED_TO_ANNOTATION: &str = "fissile/applied-to";
-/// The JSON of the variables in an object's name and namespace, with their values. Other values make
-/// another copy of the directory, and `--delete` in one copy leaves the others alone.
-const APPLIED_WITH_ANNOTATION: &str = "fissile/applied-with";
 
 /// An object that a spec directory has made.
 pub(crate) struct OwnedObject {
     pub(crate) key: ObjectKey,
     pub(crate) value: Value,
-    /// Whether a copy of the directory that has other values makes this same object.
-    pub(crate) is_shared: bool,
+    other_user: Option<OtherUser>,
+}
+
+/// Another copy of the directory that may need an object.
+enum OtherUser {
+    CopyWithOtherValues,
+    /// It was applied before the specs named its objects by variables, so nothing says which stage it is.
+    UnmarkedCopy,
+}
+
+impl OwnedObject {
+    /// Whether another copy of the directory may need it. If so, it must not be deleted.
+    pub(crate) fn is_shared(&self) -> bool {
+        self.other_user.is_some()
+    }
+
+    /// Says why it is not deleted, if it is shared.
+    pub(crate) fn note_if_shared(&self) {
+        let user = match self.other_user {
+            Some(OtherUser::CopyWithOtherValues) => "a copy of these specs that has other values",
+            Some(OtherUser::UnmarkedCopy) => "what these specs made before they had variables in names",
+            None => return,
+        };
+        let ObjectKey { kind, namespace, name } = &self.key;
+        note!("{kind} '{name}' stays in namespace '{namespace}', since it may be a part of {user}");
+    }
 }
 
 /// The object as its file has it, with the annotations that say which directory owns it.
@@ -35,23 +62,11 @@ pub(super) fn with_owner_annotations(platform: &Platform, specs: &Specs, object:
     if object.has_command_namespace {
         annotations[APPLIED_TO_ANNOTATION] = json!(platform.namespace);
     }
-    let naming_values = naming_values(specs, object);
+    let naming_values = copies::naming_values(specs, object);
     if !naming_values.is_empty() {
         annotations[APPLIED_WITH_ANNOTATION] = json!(naming_values).to_string().into();
     }
     value
-}
-
-/// The variables that decide which object this is, with their values.
-fn naming_values<'a>(specs: &'a Specs, object: &SpecObject) -> BTreeMap<&'a String, &'a String> {
-    let fields: &[&str] = if object.has_command_namespace {
-        &["metadata.name"]
-    } else {
-        &["metadata.name", "metadata.namespace"]
-    };
-    let texts = fields.iter().filter_map(|field| object.document.substituted.get(*field));
-    let names = texts.flat_map(|text| template::names(&text.written));
-    names.filter_map(|name| specs.values.get_key_value(name)).collect()
 }
 
 pub(super) fn is_owned_by(object: &Value, specs: &Specs) -> bool {
@@ -116,30 +131,31 @@ pub(crate) async fn owned(platform: &Platform, specs: &Specs) -> Result<Vec<Owne
             }
 
             let key = ObjectKey::of(kind, &value);
-            let applied_with = applied_with(&value);
+            let applied_with = copies::applied_with(&value);
             let has_these_values =
                 applied_with.iter().all(|(name, text)| specs.values.get(name) == Some(text));
             if has_these_values || in_specs.contains(&key) || specs.covers_all_values {
-                owned.push(OwnedObject { key, value, is_shared: false });
+                owned.push(OwnedObject { key, value, other_user: None });
             } else {
                 other_copies.insert(applied_with);
             }
         }
     }
 
-    // Another copy makes the same object if it agrees on every variable that the object is named by.
+    let templates = NameTemplates::of(specs);
+    let has_unmarked_copy = owned.iter().any(|OwnedObject { key, value, .. }| {
+        copies::applied_with(value).is_empty() && !in_specs.contains(key) && templates.fit(key)
+    });
     for object in &mut owned {
-        let own_values = applied_with(&object.value);
-        let agrees =
-            |other: &BTreeMap<_, _>| own_values.iter().all(|(name, text)| other.get(name) == Some(text));
-        object.is_shared = other_copies.iter().any(agrees);
+        let own_values = copies::applied_with(&object.value);
+        if own_values.is_empty() && has_unmarked_copy {
+            // This also keeps what that copy refers to by a name that fits no template.
+            object.other_user = Some(OtherUser::UnmarkedCopy);
+        } else if other_copies.iter().any(|other| copies::may_be_of_one_copy(&own_values, other)) {
+            object.other_user = Some(OtherUser::CopyWithOtherValues);
+        }
     }
     Ok(owned)
-}
-
-fn applied_with(object: &Value) -> BTreeMap<String, String> {
-    let annotation = json::text(&object["metadata"]["annotations"][APPLIED_WITH_ANNOTATION]);
-    serde_json::from_str(&annotation).unwrap_or_default()
 }
 
 /// A version's copy of a package may have the annotations of the original. It is deleted with the version.
@@ -174,7 +190,7 @@ async fn list_if_allowed(platform: &Platform, kind: Kind, query: &Query) -> Resu
         Ok(listing) => Ok(Some(listing.items)),
         Err(Error::Refused { status: 403, .. }) => Ok(None),
         // Fission's own CRDs have no recorders, and those of earlier releases have no aliases.
-        Err(Error::Refused { status: 404, .. }) if matches!(kind, Kind::RECORDER | Kind::FUNCTION_ALIAS) => {
+        Err(error) if error.is_missing_kind() && matches!(kind, Kind::RECORDER | Kind::FUNCTION_ALIAS) => {
             Ok(None)
         }
         Err(error) => Err(error.into()),

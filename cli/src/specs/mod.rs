@@ -8,6 +8,8 @@
 //!
 //! **Variables.** `template.rs` finds the references in a text, `values.rs` reads their values, and
 //! `variables.rs` joins the two for `convert.rs`. `field_types.rs` gives the result its field's type.
+//! `copies.rs` tells apart what was applied with other values, and `values_files.rs` keeps values out of
+//! archives.
 //!
 //! **Applying.** `apply.rs` turns the objects into the writes of `plan.rs`, compares them with what
 //! the platform has (`live.rs`, in the spelling of `canonical.rs`), writes those that differ
@@ -24,6 +26,7 @@ mod changes;
 pub(crate) mod checks;
 mod contents;
 mod convert;
+mod copies;
 mod diff;
 mod directory;
 mod document;
@@ -42,6 +45,7 @@ mod template;
 mod unified;
 mod upload;
 mod values;
+mod values_files;
 mod variables;
 mod wait;
 pub(crate) mod watch;

@@ -14,11 +14,12 @@ use super::{
     live,
     object::SpecObject,
     upload::{ARCHIVE_FIELDS, ArchiveCache, upload_name},
-    write::Desired,
+    write::{self, Desired},
 };
 use crate::{
     archives::{git, transfer},
     json,
+    objects::rollouts,
     platform::Platform,
 };
 
@@ -51,7 +52,9 @@ impl<'a> PlannedWrite<'a> {
         for field in ARCHIVE_FIELDS {
             let declared = upload_name(&object.spec()[field]).and_then(|name| specs.uploads.get(name));
             let Some(DeclaredUpload { upload, document }) = declared else { continue };
-            let packed = cache.pack(upload, &specs.project_root).with_context(|| document.location())?;
+            let packed = cache
+                .pack(upload, &specs.project_root, &specs.values_files())
+                .with_context(|| document.location())?;
             let archive = transfer::reference_to(&packed).with_context(|| document.location())?;
 
             // A repository is source only if the environment can build it. Otherwise it is run as it is.
@@ -127,4 +130,25 @@ pub(super) async fn upload_archives(
         transfer::upload(platform, packed).await?;
     }
     Ok(())
+}
+
+/// Takes the mark of a rollback off each function whose package is about to change.
+pub(super) async fn unmark_rollbacks(
+    platform: &Platform,
+    writes: &[PlannedWrite<'_>],
+    live: &HashMap<ObjectKey, Value>,
+) {
+    let mut changing_by_namespace = HashMap::<String, HashSet<String>>::new();
+    for PlannedWrite { object, desired, .. } in writes.iter().filter(|it| it.object.kind == Kind::PACKAGE) {
+        let key = object.key();
+        let keeps_spec = live.get(&key).is_some_and(|live| {
+            write::replacement(desired, live).is_none_or(|next| next["spec"] == live["spec"])
+        });
+        if !keeps_spec {
+            changing_by_namespace.entry(key.namespace).or_default().insert(key.name);
+        }
+    }
+    for (namespace, packages) in &changing_by_namespace {
+        rollouts::unmark_rollbacks_of_users(&platform.store, namespace, packages).await;
+    }
 }

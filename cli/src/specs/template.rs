@@ -61,6 +61,27 @@ pub(super) fn names(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+/// Whether some values would make `name` of the template. The separators beside a reference are optional,
+/// since `shop-$(var.stage)` is as likely to have replaced `shop` as `shop-prod`.
+pub(super) fn fits_name(template: &str, name: &str) -> bool {
+    let pieces = parse(template);
+    let mut rest = name;
+    for (index, piece) in pieces.iter().enumerate() {
+        let Piece::Text(text) = piece else { continue };
+        let text = text.trim_matches(['-', '.']);
+        let after = if index == 0 {
+            rest.strip_prefix(text)
+        } else if index + 1 == pieces.len() {
+            rest.ends_with(text).then_some("")
+        } else {
+            rest.split_once(text).map(|(_, after)| after)
+        };
+        let Some(after) = after else { return false };
+        rest = after;
+    }
+    rest.is_empty() || matches!(pieces.last(), Some(Piece::Variable(_)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::{Piece::*, *};
@@ -83,5 +104,18 @@ mod tests {
     fn other_languages_variables_are_text() {
         let text = "${HOME} $(VAR) $$(VAR) $$ {{ x }} ${{ x }} {id} ${var.region} $(variable)";
         assert_eq!(parse(text), [Text(text)]);
+    }
+
+    #[test]
+    fn a_name_fits_a_template_with_or_without_values() {
+        for (template, fitting, other) in [
+            ("shop-$(var.a)", ["shop", "shop-prod"], "my-shop"),
+            ("$(var.a).shop", ["shop", "shop.shop"], "shop-db"),
+            ("a-$(var.a)-b-$(var.b)-c", ["a-b-c", "a-x-b-y-c"], "a-x-c"),
+        ] {
+            assert!(fitting.iter().all(|name| fits_name(template, name)), "{template}");
+            assert!(!fits_name(template, other), "{template}");
+        }
+        assert!(fits_name("$(var.a)", "prod"));
     }
 }

@@ -7,12 +7,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use fissile_storage::{ArchiveBuilder, ArchiveFile, Selection};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::kinds::UPLOAD_SPEC;
+use super::{kinds::UPLOAD_SPEC, values::is_one_of, values_files::ValuesFiles};
 use crate::{archives::git::Repository, json};
 
 /// How the URL starts by which a package in the specs refers to an upload.
@@ -77,8 +77,27 @@ impl UploadSpec {
         document
     }
 
-    /// The files on this machine that go into the archive. Fails if it could not be made.
-    pub(super) fn select(&self, project_root: &Path) -> Result<Selection> {
+    /// The files on this machine that go into the archive, and the values files that stay out of it because
+    /// `include` doesn't name them. Fails if the archive could not be made.
+    pub(super) fn select(
+        &self,
+        project_root: &Path,
+        values_files: &ValuesFiles,
+    ) -> Result<(Selection, Vec<PathBuf>)> {
+        let root = project_root.join(&self.rootdir);
+        let named: Vec<_> = self.include.iter().map(|pattern| root.join(pattern)).collect();
+        let mut selection = self.matches(project_root)?;
+        let left_out = selection.remove_files(|file| values_files.contains(file) && !is_one_of(file, &named));
+        if let Some(first) = left_out.first()
+            && selection.files().is_empty()
+        {
+            bail!("the archive would be empty: the values file {first:?} stays out unless it is named");
+        }
+        Ok((selection, left_out))
+    }
+
+    /// The files on this machine that its globs take, values files included.
+    pub(super) fn matches(&self, project_root: &Path) -> Result<Selection> {
         if let Some(repository) = &self.git {
             let names_files = !self.include.is_empty() || !self.exclude.is_empty();
             ensure!(!names_files, "give either `git` or `include` and `exclude`");
@@ -131,9 +150,14 @@ struct CachedArchive {
 }
 
 impl ArchiveCache {
-    pub(super) fn pack(&mut self, upload: &UploadSpec, project_root: &Path) -> Result<ArchiveFile> {
+    pub(super) fn pack(
+        &mut self,
+        upload: &UploadSpec,
+        project_root: &Path,
+        values_files: &ValuesFiles,
+    ) -> Result<ArchiveFile> {
         let key = UploadSpec { name: String::new(), ..upload.clone() };
-        let selection = upload.select(project_root)?;
+        let (selection, _) = upload.select(project_root, values_files)?;
         let fingerprint = fingerprint(&selection.files());
         if let Some(cached) = self.by_upload.get(&key)
             && cached.fingerprint == fingerprint

@@ -9,18 +9,18 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{contents::Specs, key::ObjectKey, object::SpecObject};
 use crate::{
-    objects::{PollBackoff, aliases, builds, rollouts},
+    objects::{
+        PollBackoff, aliases, builds,
+        rollouts::{self, DAEMON_LIMIT, LINGER_LIMIT},
+    },
     platform::Platform,
 };
 
 /// Each load starts an instance, so a large directory must not ask for all of them at once.
 const CONCURRENT_LOADS: usize = 4;
 const CONCURRENT_LINGERS: usize = 16;
-const LINGER_LIMIT: Duration = Duration::from_secs(2);
 /// The daemon may be about to publish the version that an alias names, for a function of the same apply.
 const PUBLISH_LIMIT: Duration = Duration::from_secs(5);
-/// How long the daemon has to show any sign of having seen the aliases.
-const DAEMON_LIMIT: Duration = Duration::from_secs(30);
 
 /// `--wait`. Goes on after a failure, and then fails with all of them.
 pub(super) async fn until_serving(platform: &Platform, specs: &Specs, limit: Duration) -> Result<()> {

@@ -113,7 +113,7 @@ fn sources_fingerprint(directory: &SpecDirectory, uploads: &[UploadSpec]) -> u64
     let project_root = directory.project_root();
     let mut files = Vec::new();
     for upload in uploads {
-        files.extend(upload.select(&project_root).unwrap_or_default().files());
+        files.extend(upload.matches(&project_root).unwrap_or_default().files());
     }
     fingerprint(&files)
 }

@@ -137,6 +137,10 @@ pub(super) fn replacement(desired: &Desired, live: &Value) -> Option<Value> {
     if has_same_spec {
         next["spec"] = live["spec"].clone();
     }
+    // This change is no rollback. The mark of an earlier one is no reason to write, so it is removed last.
+    if let Some(Value::Object(annotations)) = next.pointer_mut("/metadata/annotations") {
+        annotations.shift_remove(Function::RESTORES);
+    }
     Some(next)
 }
 

@@ -41,8 +41,7 @@ impl<'a> AliasSplit<'a> {
 
     async fn find<T: Resource>(&self, name: &str) -> Result<Option<T>, Error> {
         match self.store.find(self.config.namespace(), name).await {
-            // The cluster lacks the kind's CRD.
-            Err(Error::Refused { status: 404, .. }) => Ok(None),
+            Err(error) if error.is_missing_kind() => Ok(None),
             found => found,
         }
     }
@@ -143,12 +142,19 @@ impl Split for AliasSplit<'_> {
             return invalid(format!("alias {name:?} is at {:?}, not at {old:?}", alias.spec.version));
         };
 
-        if !self.has_version(old).await? {
-            return invalid(format!("function {function:?} has no version {old:?}"));
-        }
         if !self.has_version(new).await? {
             let message = format!("function {function:?} has no version {new:?}");
-            return if weight == 0 { invalid(message) } else { Ok(SplitState::NewSideBroken(message)) };
+            return Ok(if weight > 0 {
+                SplitState::NewSideBroken(message)
+            } else if FunctionVersion::is_name_for(function, new) {
+                // The apply that made this canary may have changed the function, which is then published.
+                SplitState::NewSideMissing(format!("{message} yet"))
+            } else {
+                SplitState::Invalid(message)
+            });
+        }
+        if !self.has_version(old).await? {
+            return invalid(format!("function {function:?} has no version {old:?}"));
         }
         if weight == 0 {
             return Ok(SplitState::Serving(0));

@@ -12,7 +12,10 @@ use tokio_util::sync::CancellationToken;
 use super::alias::AliasSplit;
 use super::route::RouteSplit;
 use super::split::{FULL_WEIGHT, Split, SplitState};
-use super::status::{self, FAILED, PENDING, PROMOTING, ROLLING_BACK, SUCCEEDED};
+use super::status::{
+    self, ABORTED, AWAITING_ALIAS, AWAITING_TRAFFIC, BOTH_UNHEALTHY, FAILED, INCONCLUSIVE, PENDING,
+    PROMOTING, ROLLING_BACK, STEPPING, SUCCEEDED,
+};
 use super::traffic::{CanaryTraffic, RouteCounter, Sides};
 use super::verdict::{Criteria, Evidence, Sample, Symptom, Verdict, judge};
 
@@ -44,6 +47,8 @@ struct Rollout<'a> {
     evidence: Evidence,
     /// Why the new side has failed. It is kept here in case writing it to the status fails.
     failure: Option<String>,
+    /// Whether the new side has had weight. The status forgets that while the canary waits for its route.
+    has_moved_traffic: bool,
 }
 
 enum NextStep {
@@ -66,6 +71,7 @@ impl<'a> Rollout<'a> {
             sampled_weight: None,
             evidence: Evidence::default(),
             failure: None,
+            has_moved_traffic: false,
         }
     }
 
@@ -111,7 +117,15 @@ impl<'a> Rollout<'a> {
         }
 
         let is_promoting = status::message_if_reason(stored, PROMOTING).is_some();
+        self.has_moved_traffic |= status::has_moved_traffic(stored);
         let weight = match split.state(is_promoting).await? {
+            // Someone has taken the traffic back. A first step would send it to the new side again.
+            SplitState::Serving(0) | SplitState::NewSideMissing(_) if self.has_moved_traffic => {
+                let new = &self.config.spec.new_function;
+                let message =
+                    format!("someone has taken all traffic from {new:?}; an edit starts the canary again");
+                return self.end(ABORTED, "SplitRemoved", &message).await;
+            }
             SplitState::Serving(weight) => weight,
             SplitState::Promoted => {
                 let message = format!("{:?} takes all the traffic", self.config.spec.new_function);
@@ -121,10 +135,12 @@ impl<'a> Rollout<'a> {
                 // After a restart, this keeps another canary from taking the alias meanwhile.
                 self.hold_route(split.sides());
                 self.sampled_weight = None;
-                self.write_pending(if is_promoting { PROMOTING } else { "AwaitingAlias" }, &message).await?;
+                self.write_pending(if is_promoting { PROMOTING } else { AWAITING_ALIAS }, &message).await?;
                 return Ok(NextStep::After(CHANGE_POLL_PERIOD));
             }
-            SplitState::Unusable(message) => return self.wait_for_route("TriggerUnusable", &message).await,
+            SplitState::Unusable(message) | SplitState::NewSideMissing(message) => {
+                return self.wait_for_route("TriggerUnusable", &message).await;
+            }
             SplitState::Invalid(message) => return self.end(FAILED, "AliasUnusable", &message).await,
             SplitState::NewSideBroken(cause) => return self.roll_back(split, cause).await,
         };
@@ -163,7 +179,7 @@ impl<'a> Rollout<'a> {
 
     async fn begin_sample(&mut self, weight: i64) -> Result<NextStep, Error> {
         let spec = &self.config.spec;
-        self.write_pending("Stepping", &format!("{:?} has weight {weight}", spec.new_function)).await?;
+        self.write_pending(STEPPING, &format!("{:?} has weight {weight}", spec.new_function)).await?;
 
         // The calls so far were made at another weight.
         self.collect_counts();
@@ -187,17 +203,17 @@ impl<'a> Rollout<'a> {
             Verdict::TooFewCalls => {
                 let calls = self.evidence.new.calls;
                 let needed = self.criteria.minimum_calls;
-                ("AwaitingTraffic", format!("it has had {calls} of the {needed} calls that a step needs"))
+                (AWAITING_TRAFFIC, format!("it has had {calls} of the {needed} calls that a step needs"))
             }
             Verdict::Inconclusive(symptom) => {
-                ("Inconclusive", format!("{}, which may be chance", self.describe(symptom)))
+                (INCONCLUSIVE, format!("{}, which may be chance", self.describe(symptom)))
             }
             Verdict::BothBad(symptom) => {
                 let cause = self.describe(symptom);
                 // Calls from an outage of both sides would long hide a difference once it is over.
                 self.evidence.old = Sample::default();
                 self.evidence.new = Sample::default();
-                ("BothUnhealthy", cause)
+                (BOTH_UNHEALTHY, cause)
             }
         };
 
@@ -223,7 +239,7 @@ impl<'a> Rollout<'a> {
     }
 
     /// Moves one increment of the traffic to the new side, whose weight was `from` when it was judged.
-    async fn advance(&self, split: &impl Split, from: i64) -> Result<NextStep, Error> {
+    async fn advance(&mut self, split: &impl Split, from: i64) -> Result<NextStep, Error> {
         let spec = &self.config.spec;
         let to = from.saturating_add(spec.effective_increment()).min(FULL_WEIGHT);
 
@@ -237,6 +253,7 @@ impl<'a> Rollout<'a> {
                 .await?;
             split.promote(from).await?
         };
+        self.has_moved_traffic |= has_moved;
         Ok(NextStep::After(if has_moved { Duration::ZERO } else { RETRY_DELAY }))
     }
 

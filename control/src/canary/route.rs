@@ -39,7 +39,11 @@ impl Split for RouteSplit<'_> {
         };
         // A route is served while a missing function has weight 0. Giving it weight would stop the route.
         if !self.function_exists(new).await? {
-            return Ok(SplitState::Unusable(format!("function {new:?} does not exist")));
+            let message = format!("function {new:?} does not exist");
+            return Ok(match weights.new {
+                0 => SplitState::NewSideMissing(message),
+                _ => SplitState::Unusable(message),
+            });
         }
         if is_promoting && weights.new == FULL_WEIGHT {
             return Ok(SplitState::Promoted);

@@ -34,6 +34,8 @@ pub(super) enum SplitState {
     Promoted,
     /// Traffic has yet to follow the last change.
     Changing(String),
+    /// The new side has no weight, and doesn't exist. It may be about to.
+    NewSideMissing(String),
     /// The canary waits until someone has put this right.
     Unusable(String),
     /// The canary fails, and changes nothing.

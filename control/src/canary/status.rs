@@ -6,12 +6,20 @@ use fissile_resources::{CanaryConfig, Condition, Error, Resource, Store};
 pub(super) const PENDING: &str = "pending";
 pub(super) const SUCCEEDED: &str = "succeeded";
 pub(super) const FAILED: &str = "failed";
+pub(super) const ABORTED: &str = "aborted";
 
 const PROGRESSING_CONDITION: &str = "Progressing";
 /// That condition's reason while a rollback has been decided but may not have reached the split.
 pub(super) const ROLLING_BACK: &str = "RollingBack";
 /// The same for a promotion.
 pub(super) const PROMOTING: &str = "Promoting";
+
+// With a promotion's, these are the reasons that a canary has only once its new side has had weight.
+pub(super) const AWAITING_ALIAS: &str = "AwaitingAlias";
+pub(super) const STEPPING: &str = "Stepping";
+pub(super) const AWAITING_TRAFFIC: &str = "AwaitingTraffic";
+pub(super) const INCONCLUSIVE: &str = "Inconclusive";
+pub(super) const BOTH_UNHEALTHY: &str = "BothUnhealthy";
 
 pub(super) async fn write(
     store: &Store,
@@ -52,6 +60,12 @@ pub(super) fn message_if_reason(config: &CanaryConfig, reason: &str) -> Option<S
     let progress = Condition::find(&config.status.conditions, PROGRESSING_CONDITION)?;
     let has_reason = progress.reason == reason && !is_of_earlier_spec(config);
     has_reason.then(|| progress.message.clone())
+}
+
+/// Whether the status shows that the new side has had weight under the present spec.
+pub(super) fn has_moved_traffic(config: &CanaryConfig) -> bool {
+    let reasons = [AWAITING_ALIAS, STEPPING, AWAITING_TRAFFIC, INCONCLUSIVE, BOTH_UNHEALTHY, PROMOTING];
+    reasons.iter().any(|reason| message_if_reason(config, reason).is_some())
 }
 
 /// A condition that names no generation, which reads as 0, is taken to be of the present spec.

@@ -308,11 +308,10 @@ async fn a_version_that_fails_or_cannot_load_loses_its_split() {
 #[tokio::test(start_paused = true)]
 async fn an_unsuitable_alias_fails_the_canary_and_is_left_alone() {
     type Edit = fn(&mut FunctionAlias, &mut CanaryConfig);
-    let cases: [(Edit, &str); 5] = [
+    let cases: [(Edit, &str); 4] = [
         (|alias, _| alias.spec.function_name = "g".into(), r#"has no alias "prod""#),
         (|alias, _| alias.spec.package_digest = "sha256:0".into(), "follows a package digest"),
         (|_, config| config.spec.old_function = "f-v3".into(), r#"is at "f-v1", not at "f-v3""#),
-        (|_, config| config.spec.new_function = "f-v9".into(), r#"has no version "f-v9""#),
         (|_, config| config.spec.new_function = "g-v1".into(), r#"has no version "g-v1""#),
     ];
     for (edit, cause) in cases {
@@ -332,4 +331,65 @@ async fn only_one_canary_moves_an_alias_even_through_two_routes() {
     fixture.store.create(&second).await.unwrap();
     sleep(Duration::from_secs(5)).await;
     assert_eq!(fixture.summary("second").await, "f-v1=80,f-v2 pending TriggerBusy");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_canary_waits_for_its_new_version_to_be_published() {
+    let fixture = Fixture::on_alias(20, |_, config| config.spec.new_function = "f-v4".into()).await;
+    assert_eq!(fixture.interval_with(&[]).await, "f-v1 pending TriggerUnusable");
+    assert_eq!(fixture.message().await, r#"function "f" has no version "f-v4" yet"#);
+
+    let mut version = FunctionVersion::named("default", "f-v4");
+    version.spec.function_name = "f".into();
+    fixture.store.create(&version).await.unwrap();
+    assert_eq!(fixture.interval_with(&[]).await, "f-v1=80,f-v4 pending AwaitingAlias");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_route_that_is_set_back_aborts_its_canary_until_an_edit() {
+    for (restarts, deletes_function) in [(false, false), (true, false), (false, true)] {
+        let mut fixture = Fixture::new(20).await;
+        let set_back = |route: &mut HttpTrigger| {
+            route.spec.function_ref.weights = [("old".into(), 100), ("new".into(), 0)].into();
+        };
+        fixture.store.update("default", "route", set_back).await.unwrap();
+        if restarts {
+            fixture.restart().await;
+        }
+        if deletes_function {
+            fixture.store.delete::<Function>("default", "new").await.unwrap();
+        }
+        assert_eq!(fixture.interval(20, 0).await, "100/0 aborted SplitRemoved");
+
+        let edit = |config: &mut CanaryConfig| config.spec.weight_increment = 5;
+        fixture.store.update("default", "c", edit).await.unwrap();
+        sleep(Duration::from_secs(1)).await;
+        let expected =
+            if deletes_function { "100/0 pending TriggerUnusable" } else { "95/5 pending Stepping" };
+        assert_eq!(fixture.summary("c").await, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_alias_that_is_rolled_back_aborts_its_canary_at_any_stage() {
+    for stage in ["AwaitingAlias", "Stepping", "Promoting"] {
+        let mut fixture = Fixture::on_alias(50, |_, _| {}).await;
+        if stage != "AwaitingAlias" {
+            fixture.alias_becomes("Available").await;
+        }
+        if stage == "Promoting" {
+            fixture.interval_with(&[report("f:f-v2", 50, 0)]).await;
+        }
+        assert!(fixture.summary("c").await.ends_with(stage));
+
+        let roll_back = |alias: &mut FunctionAlias| {
+            alias.spec.version = "f-v1".into();
+            alias.spec.weight = None;
+            alias.spec.secondary_version.clear();
+        };
+        fixture.daemon = None;
+        fixture.store.update("default", "f.prod", roll_back).await.unwrap();
+        fixture.restart().await;
+        assert_eq!(fixture.summary("c").await, "f-v1 aborted SplitRemoved", "{stage}");
+    }
 }

@@ -95,9 +95,8 @@ pub(super) fn judge(evidence: &Evidence, criteria: Criteria) -> Verdict {
         return Verdict::TooFewCalls;
     }
 
-    let baseline = evidence.baseline(criteria);
-    let by_failures = compare(evidence.new, baseline, Symptom::Failures, criteria);
-    let by_latency = compare(evidence.new, baseline, Symptom::SlowCalls, criteria);
+    let by_failures = compare(evidence, Symptom::Failures, criteria);
+    let by_latency = compare(evidence, Symptom::SlowCalls, criteria);
     match (by_failures, by_latency) {
         (Verdict::Worse(_), _) => by_failures,
         (_, Verdict::Worse(_)) | (Verdict::Healthy, _) => by_latency,
@@ -105,16 +104,19 @@ pub(super) fn judge(evidence: &Evidence, criteria: Criteria) -> Verdict {
     }
 }
 
-fn compare(new: Sample, old: Sample, symptom: Symptom, criteria: Criteria) -> Verdict {
+fn compare(evidence: &Evidence, symptom: Symptom, criteria: Criteria) -> Verdict {
     let tolerance = match symptom {
         Symptom::Failures => criteria.failure_threshold,
         Symptom::SlowCalls => SLOW_CALLS_TOLERANCE,
     };
-    let new_share = Share::of(new, symptom);
+    let old = evidence.baseline(criteria);
+    let new_share = Share::of(evidence.new, symptom);
     let old_share = Share::of(old, symptom);
 
     let is_over_tolerance = new_share.exceeds(old_share, tolerance);
-    if is_over_tolerance && (old_share.bad == 0.0 || z_score(new_share, old_share) >= SIGNIFICANT_Z_SCORE) {
+    // An idle old side gets no more calls, so waiting might never tell a difference from chance.
+    let is_beyond_waiting = evidence.is_old_idle || old_share.bad == 0.0;
+    if is_over_tolerance && (is_beyond_waiting || z_score(new_share, old_share) >= SIGNIFICANT_Z_SCORE) {
         return Verdict::Worse(symptom);
     }
     if new_share.is_majority() && old_share.is_majority() {
@@ -203,6 +205,8 @@ mod tests {
             ((0, 5), (300, 1000), false, Healthy),
             ((0, 20), (300, 1000), false, Worse(Failures)),
             ((1, 2), (0, 0), true, Worse(Failures)),
+            ((0, 0), (3, 20), false, Inconclusive(Failures)),
+            ((0, 0), (3, 20), true, Worse(Failures)),
         ] {
             let evidence = Evidence {
                 new: failing((30, 100)),

@@ -70,19 +70,12 @@ impl LoggingHost {
                 let after_namespace =
                     after_bracket.strip_prefix(&*environment.namespace)?.strip_prefix('/')?;
                 let (qualified_name, text) = after_namespace.split_once("] ")?;
-                let (function, version) = split_version(qualified_name);
-                Some((LogOwner::Function(environment.sibling(function)), stored(version, text)))
+                let writer = environment.sibling(qualified_name);
+                let version = writer.qualifier().map(Arc::from);
+                Some((LogOwner::Function(writer.unqualified()), stored(version, text)))
             }
             owner => Some((owner.clone(), stored(self.version.clone(), line))),
         }
-    }
-}
-
-/// The parts of `function` or `function:version`.
-pub(super) fn split_version(qualified_name: &str) -> (&str, Option<Arc<str>>) {
-    match qualified_name.split_once(':') {
-        Some((function, version)) => (function, Some(version.into())),
-        None => (qualified_name, None),
     }
 }
 

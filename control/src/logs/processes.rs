@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::line::{LogLine, LogOptions, LogOwner, LoggingHost, MAX_LINE_BYTES, keep_tail, split_version};
+use super::line::{LogLine, LogOptions, LogOwner, LoggingHost, MAX_LINE_BYTES, keep_tail};
 use super::store::Logs;
 
 /// Collects from each host that is sent, until that host ends.
@@ -24,8 +24,7 @@ async fn collect_host(logs: &Logs, info: HostInfo) {
 
     let (owner, version) = match info.workload {
         Some(workload) => {
-            let (function, version) = split_version(&workload.name.name);
-            (LogOwner::Function(workload.name.sibling(function)), version)
+            (LogOwner::Function(workload.name.unqualified()), workload.name.qualifier().map(Into::into))
         }
         None => (LogOwner::Environment(info.environment.name.clone()), None),
     };

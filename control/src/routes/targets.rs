@@ -67,16 +67,17 @@ impl Targets {
 
     /// Whether it is too early to say that `target` is missing.
     pub(super) fn awaits_listing_for(&self, target: &Name) -> bool {
-        target.name.contains(':') && !(self.has_listed_versions && self.has_listed_aliases)
+        target.qualifier().is_some() && !(self.has_listed_versions && self.has_listed_aliases)
     }
 
     /// Why routers can't serve `target`, which may be qualified, if they can't.
     pub(super) fn why_missing(&self, target: &Name) -> Option<String> {
-        let (function, qualifier) = split_qualified(target);
-        if !self.functions.contains_key(&target.sibling(function)) {
+        let unqualified = target.unqualified();
+        let function = &*unqualified.name;
+        if !self.functions.contains_key(&unqualified) {
             return Some(format!("function {function:?} not found"));
         }
-        let qualifier = qualifier?;
+        let qualifier = target.qualifier()?;
 
         let version = self.versions.get(&target.sibling(qualifier));
         if version.is_some_and(|version| version.function == function) {
@@ -108,21 +109,10 @@ impl Targets {
 
 /// The names of all the objects, of any kind, that [`Targets::why_missing`] looks for.
 pub(super) fn objects_behind(target: &Name) -> Vec<Name> {
-    match split_qualified(target) {
-        (_, None) => vec![target.clone()],
-        (function, Some(qualifier)) => vec![
-            target.sibling(function),
-            target.sibling(qualifier),
-            target.sibling(&format!("{function}.{qualifier}")),
-        ],
-    }
-}
-
-fn split_qualified(target: &Name) -> (&str, Option<&str>) {
-    match target.name.split_once(':') {
-        Some((function, qualifier)) => (function, Some(qualifier)),
-        None => (&target.name, None),
-    }
+    let Some(qualifier) = target.qualifier() else { return vec![target.clone()] };
+    let function = target.unqualified();
+    let full_alias_name = target.sibling(&format!("{}.{qualifier}", function.name));
+    vec![function, target.sibling(qualifier), full_alias_name]
 }
 
 /// Keeps `summarize` of each object in `known`, and returns the names whose entries have changed.

@@ -16,7 +16,7 @@ pub struct Collection {
     pub retained: usize,
 }
 
-/// Deletes all but the newest `keep` versions, and those that an alias, a trigger or a canary depends on.
+/// Deletes all but the newest `keep` versions, and those that another object depends on.
 ///
 /// The newest always stays, because the next sequence number is counted from it.
 pub async fn collect(store: &Store, function: &Function, keep: usize) -> Result<Collection, Error> {

@@ -76,6 +76,7 @@ struct Controller {
 
 /// The objects that refer to versions. They only spare reads: the store is asked before any deletion.
 struct Pins {
+    functions: Index<Function>,
     aliases: Index<FunctionAlias>,
     routes: Index<HttpTrigger>,
     timers: Index<TimeTrigger>,
@@ -86,7 +87,8 @@ struct Pins {
 
 impl Pins {
     fn contains(&self, version: &Name) -> bool {
-        self.aliases.is_referred_to(version)
+        self.functions.is_referred_to(version)
+            || self.aliases.is_referred_to(version)
             || self.routes.is_referred_to(version)
             || self.timers.is_referred_to(version)
             || self.queues.is_referred_to(version)
@@ -105,6 +107,7 @@ impl Controller {
             versions: Index::new(|version| vec![&version.spec.function_name]),
             aliases: Index::new(|alias| vec![&alias.spec.function_name]),
             pins: Pins {
+                functions: Index::new(PinsVersions::pinned_versions),
                 aliases: Index::new(PinsVersions::pinned_versions),
                 routes: Index::new(PinsVersions::pinned_versions),
                 timers: Index::new(PinsVersions::pinned_versions),
@@ -122,7 +125,7 @@ impl Controller {
     }
 
     fn on_function_event(&mut self, event: Event<Arc<Function>>) {
-        for Update { name, old, new } in self.functions.apply(event) {
+        for Update { name, old, new } in self.functions.apply(event.clone()) {
             let Some(new) = new else { continue };
             let is_unchanged = old.is_some_and(|old| has_same_settings(&old, &new));
             let needs_care = new.spec.versioning.is_some()
@@ -132,6 +135,7 @@ impl Controller {
                 self.restart_settling(&new);
             }
         }
+        self.on_pin_event(event, |pins| &mut pins.functions);
     }
 
     fn on_package_event(&mut self, event: Event<Arc<Package>>) {

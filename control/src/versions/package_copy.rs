@@ -9,8 +9,15 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::error::PublishError;
 
+const NAME_SUFFIX: &str = "-pkg";
+
 pub(super) fn name_for(version: &str) -> String {
-    format!("{version}-pkg")
+    format!("{version}{NAME_SUFFIX}")
+}
+
+/// The version whose copy would have this name.
+pub(super) fn version_for(package: &str) -> Option<&str> {
+    package.strip_suffix(NAME_SUFFIX)
 }
 
 /// The name of the version's copy. `None` if it needs none, as that of a container function doesn't.
@@ -84,12 +91,8 @@ async fn find_code(store: &Store, version: &FunctionVersion) -> Result<Option<Ar
 
     let selector = format!("{}={}", Function::UID_LABEL, version.spec.function_uid);
     let query = Query::namespace(version.namespace()).labels(selector);
-    let revisions = match store.list::<FunctionRevision>(&query).await {
-        // The cluster lacks the CRD.
-        Err(Error::Refused { status: 404, .. }) => Vec::new(),
-        listed => listed?,
-    };
-    let packages = revisions.into_iter().filter_map(|revision| revision.spec.package);
+    let revisions = store.list_if_served::<FunctionRevision>(&query).await?;
+    let packages = revisions.into_iter().flatten().filter_map(|revision| revision.spec.package);
     Ok(packages.map(|package| package.deployment).find(is_published_code))
 }
 

@@ -1,4 +1,4 @@
-//! Finds the versions that aliases, triggers and canaries depend on.
+//! Finds the versions that aliases, triggers, canaries and functions depend on.
 
 use std::collections::HashSet;
 
@@ -7,6 +7,7 @@ use fissile_resources::{
     MessageQueueTrigger, Query, Resource, Store, TimeTrigger,
 };
 
+use super::package_copy;
 use crate::canary::has_ended;
 
 /// A kind whose objects keep versions from being collected.
@@ -29,6 +30,13 @@ impl_for_triggers!(HttpTrigger, TimeTrigger, MessageQueueTrigger, KubernetesWatc
 impl PinsVersions for CanaryConfig {
     fn pinned_versions(&self) -> Vec<&str> {
         if has_ended(self) { vec![] } else { vec![&self.spec.old_function, &self.spec.new_function] }
+    }
+}
+
+/// The CLI gives no function a version's copy of a package, but another client may.
+impl PinsVersions for Function {
+    fn pinned_versions(&self) -> Vec<&str> {
+        Vec::from_iter(package_copy::version_for(&self.spec.package.package_ref.name))
     }
 }
 
@@ -62,6 +70,7 @@ pub(super) async fn read_pinned(
 ) -> Result<HashSet<String>, Error> {
     let namespace = function.namespace();
     let mut pinned = HashSet::new();
+    pinned.extend(pinned_by(&read_all::<Function>(store, namespace).await?));
     pinned.extend(pinned_by(&read_all::<HttpTrigger>(store, namespace).await?));
     pinned.extend(pinned_by(&read_all::<TimeTrigger>(store, namespace).await?));
     pinned.extend(pinned_by(&read_all::<MessageQueueTrigger>(store, namespace).await?));
@@ -99,15 +108,5 @@ fn pinned_by<T: PinsVersions>(objects: &[T]) -> impl Iterator<Item = String> {
 
 /// Unlike [`Store::list`], this fails on an object that doesn't parse, since that may pin a version too.
 async fn read_all<T: Resource>(store: &Store, namespace: &str) -> Result<Vec<T>, Error> {
-    let items = match store.raw().list(T::KIND, &Query::namespace(namespace)).await {
-        // The cluster lacks the CRD.
-        Err(Error::Refused { status: 404, .. }) => Vec::new(),
-        listed => listed?.items,
-    };
-    let mut objects = Vec::new();
-    for json in &items {
-        let name = json["metadata"]["name"].as_str().unwrap_or_default();
-        objects.push(T::from_json(json).map_err(|faults| faults.of(T::KIND, name))?);
-    }
-    Ok(objects)
+    store.list_if_served(&Query::namespace(namespace)).await?.into_iter().collect()
 }

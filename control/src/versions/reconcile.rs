@@ -28,7 +28,13 @@ pub(super) async fn reconcile(store: &Store, state: &FunctionState<'_>) -> Resul
     if state.function.metadata.deletion_timestamp.is_some() {
         return Ok(());
     }
-    adopt_aliases(store, state).await?;
+    // Versions don't depend on an alias's owner, so they are kept up even if that can't be set.
+    let adoption = adopt_aliases(store, state).await;
+    reconcile_versions(store, state).await?;
+    adoption
+}
+
+async fn reconcile_versions(store: &Store, state: &FunctionState<'_>) -> Result<(), Error> {
     restore_package_copies(store, state).await?;
 
     let Some(versioning) = &state.function.spec.versioning else { return Ok(()) };

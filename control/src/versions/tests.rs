@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use fissile_resources::store::Mode;
 use fissile_resources::{
     AliasHistoryEntry, Archive, CanaryConfig, Function, FunctionAlias, FunctionRevision, FunctionVersion,
     HttpTrigger, Package, Query, Resource, Store, TimeTrigger, Versioning,
@@ -269,4 +270,47 @@ async fn dependents_follow_their_function_even_if_it_went_while_no_daemon_ran() 
     assert_eq!(fixture.names::<FunctionRevision>().await, [""; 0]);
     assert_eq!(fixture.names::<FunctionAlias>().await, ["absent"]);
     assert_eq!(fixture.names::<Package>().await, ["p"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_version_stays_while_a_function_uses_its_package() {
+    let fixture = Fixture::new().await;
+    fixture.publish_many(3).await;
+    fixture
+        .add("g", |function: &mut Function| function.spec.package.package_ref.name = "f-v1-pkg".into())
+        .await;
+    let collection = collect(&fixture.store, &fixture.get("f").await, 1).await.unwrap();
+    assert_eq!(collection, Collection { deleted: 1, skipped: 1, retained: 1 });
+
+    tokio::spawn(run(fixture.store.clone()));
+    fixture.set_versioning("manual", 1).await;
+    settle().await;
+    assert_eq!(fixture.names::<FunctionVersion>().await, ["f-v1", "f-v3"]);
+    fixture.delete::<Function>("g").await;
+    settle().await;
+    assert_eq!(fixture.names::<FunctionVersion>().await, ["f-v3"]);
+}
+
+#[tokio::test]
+async fn an_alias_that_cannot_be_adopted_does_not_stop_publishing() {
+    let fixture = Fixture::new().await;
+    fixture.set_versioning("auto", 10).await;
+    let mut cached = FunctionAlias::named("default", "prod");
+    cached.spec.function_name = "f".into();
+    // The stored alias doesn't parse, so every update of it fails.
+    let mut stored = cached.to_json();
+    stored["spec"]["weight"] = "half".into();
+    fixture.store.raw().create(FunctionAlias::KIND, stored, Mode::Commit).await.unwrap();
+
+    let state = reconcile::FunctionState {
+        function: &fixture.get("f").await,
+        package: Some(&fixture.get("p").await),
+        versions: Vec::new(),
+        highest_sequence: 0,
+        aliases: vec![&cached],
+        packages: &index::Index::new(|_| Vec::new()),
+        is_pinned: &|_| false,
+    };
+    reconcile::reconcile(&fixture.store, &state).await.unwrap_err();
+    assert_eq!(fixture.names::<FunctionVersion>().await, ["f-v1"]);
 }

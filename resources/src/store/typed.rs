@@ -90,6 +90,15 @@ impl Store {
         Ok(self.backend.list(T::KIND, query).await?.items.iter().filter_map(readable).collect())
     }
 
+    /// Lists a kind that has no objects if the cluster lacks its CRD. One that doesn't have its kind's shape
+    /// is an error in the list, for the caller to skip or to fail on.
+    pub async fn list_if_served<T: Resource>(&self, query: &Query) -> Result<Vec<Result<T, Error>>, Error> {
+        match self.backend.list(T::KIND, query).await {
+            Err(error) if error.is_missing_kind() => Ok(Vec::new()),
+            listed => Ok(listed?.items.iter().map(typed).collect()),
+        }
+    }
+
     /// Follows every object of a kind, as [`Self::watch`] does, through the kind's shared cache.
     ///
     /// All subscribers of this store and its clones share one watch and one copy of each object. The

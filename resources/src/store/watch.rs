@@ -91,7 +91,7 @@ impl Watcher {
     }
 
     fn log(&mut self, error: &Error) {
-        if matches!(error, Error::Refused { status: 404, .. }) {
+        if error.is_missing_kind() {
             if self.has_logged_missing_kind {
                 return;
             }

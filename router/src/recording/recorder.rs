@@ -4,7 +4,7 @@
 //! the queue full is served unrecorded.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     convert::Infallible,
     sync::{
         Arc,
@@ -40,7 +40,8 @@ pub(crate) struct Recorder {
 
 /// What the daemon wants recorded, and where the recordings go.
 struct RecordingSubscription {
-    functions: HashSet<FunctionName>,
+    /// Their names by namespace, so that a request is looked up without an allocation.
+    functions: HashMap<String, HashSet<String>>,
     route_ids: HashSet<String>,
     queue: mpsc::Sender<feed::Exchange>,
 }
@@ -118,13 +119,11 @@ impl RecordingSubscription {
             return None;
         }
 
-        let functions =
-            subjects.functions.iter().map(|function| FunctionName::new(&function.namespace, &function.name));
-        Some(Self {
-            functions: functions.collect(),
-            route_ids: subjects.routes.into_iter().collect(),
-            queue: queue.clone(),
-        })
+        let mut functions = HashMap::<String, HashSet<String>>::new();
+        for function in subjects.functions {
+            functions.entry(function.namespace).or_default().insert(function.name);
+        }
+        Some(Self { functions, route_ids: subjects.routes.into_iter().collect(), queue: queue.clone() })
     }
 
     fn covers(&self, matched: &Match) -> bool {
@@ -133,12 +132,8 @@ impl RecordingSubscription {
 
     /// A recorder of a function also records the calls to its versions.
     fn covers_function(&self, function: &FunctionName) -> bool {
-        match function.qualifier() {
-            Some(_) => {
-                self.functions.contains(&FunctionName::new(function.namespace(), function.unqualified_name()))
-            }
-            None => self.functions.contains(function),
-        }
+        let names = self.functions.get(function.namespace());
+        names.is_some_and(|names| names.contains(function.unqualified_name()))
     }
 }
 

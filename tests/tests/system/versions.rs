@@ -49,6 +49,9 @@ async fn a_version_in_use_is_kept_whole_and_goes_with_its_function() {
     for command in ["delete --force", "update --code f.sh", "rebuild"] {
         assert_has(&platform.fails(&format!("package {command} --name f-v1-pkg")).await, &["version 'f-v1'"]);
     }
+    for command in ["create --name g", "update --name f"] {
+        assert_has(&platform.fails(&format!("fn {command} --pkg f-v1-pkg")).await, &["version 'f-v1'"]);
+    }
     platform.ok("package delete --orphan").await;
     assert_has(&platform.ok("package getdeploy --name f-v1-pkg").await, &["printf 1"]);
 
@@ -175,4 +178,15 @@ async fn traffic_logs_and_instances_can_be_chosen_by_version() {
     assert_eq!(logged(&platform, "f").await, ["ran 1", "ran 2"]);
     let pods = platform.ok("fn pods --name f --alias prod").await;
     assert!(pods.contains("f-v2") && !pods.contains("f-v1"), "{pods}");
+}
+
+#[tokio::test]
+async fn an_alias_update_without_wait_gives_its_traffic_a_moment_to_move() {
+    let platform = with_shell().await;
+    publish_versions(&platform, "f", 1).await;
+    platform.ok("alias create --name prod --function f --version 1 --wait").await;
+    let unpublished = format!("alias update --name prod --package-digest sha256:{}", "0".repeat(64));
+    assert_has(&platform.run(&unpublished).await.stderr, &["has yet to move its traffic"]);
+    let notes = platform.run("alias update --name prod --version 1").await.stderr;
+    assert!(!notes.contains("has yet to") && !notes.contains("Warning"), "{notes}");
 }

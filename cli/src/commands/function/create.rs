@@ -74,8 +74,8 @@ impl CreateFlags {
 
         let platform = context.platform_for_writing().await?;
         if new_objects.package.is_none() {
-            // This fails if the package doesn't exist.
-            objects::read::<Package>(platform, &package_name).await?;
+            let existing: Package = objects::read(platform, &package_name).await?;
+            package::check_usable_by_function(&existing)?;
         }
         self.create_all_or_none(platform, &new_objects).await?;
 

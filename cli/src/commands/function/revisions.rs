@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
-use fissile_resources::{Error, Function, FunctionRevision, FunctionRevisionSpec, FunctionSpec, Resource};
+use fissile_resources::{Function, FunctionRevision, FunctionRevisionSpec, FunctionSpec, Resource};
 use serde_json::json;
 
 use crate::{
@@ -19,7 +19,7 @@ const COLUMNS: [&str; 4] = ["REVISION", "SERVING", "CREATED", "CHANGES"];
 pub(super) async fn of_function(platform: &Platform, function: &Function) -> Result<Vec<FunctionRevision>> {
     let query = platform.namespace_query().labels(format!("{}={}", Function::UID_LABEL, function.uid()));
     let mut revisions: Vec<FunctionRevision> = match platform.store.list(&query).await {
-        Err(Error::Refused { status: 404, .. }) => {
+        Err(error) if error.is_missing_kind() => {
             bail!(
                 "this cluster keeps no revisions, since it lacks the CRD FunctionRevision; apply Fissile's CRDs"
             )

@@ -42,6 +42,9 @@ impl UpdateFlags {
         let mut changed_package = None;
         if concerns_package {
             let package: Package = objects::read(platform, package_name).await?;
+            if self.settings.package.is_some() {
+                package::check_usable_by_function(&package)?;
+            }
             changed_package = self.update_package(platform, &package).await?;
             // A function that is given a package takes its environment too, unless --env names one.
             if self.settings.package.is_some() && self.settings.env.is_none() {

@@ -1,13 +1,14 @@
 //! Creates and updates packages, for both `fissile package` and `fissile function`.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
+use fissile_control::versions::owning_version;
 use fissile_resources::{Function, Kind, Package, Reference, Resource};
 
 use crate::{
     arguments::flags::{Destination, set_if_given},
     commands::{code::CodeFlags, resource},
-    objects::{self, builds},
+    objects::{self, builds, rollouts},
     platform::{Context, Platform},
 };
 
@@ -85,9 +86,24 @@ pub(crate) async fn update(
         new_code.apply(&mut package.spec);
         Ok(())
     };
+    rollouts::unmark_rollbacks_of_users(&platform.store, &platform.namespace, &[name.to_owned()].into())
+        .await;
     let written = objects::update(platform, name, edit).await?;
     builds::update_status_for_new_spec(&platform.store, &stored.spec, &written).await?;
     Ok(written)
+}
+
+/// Fails for a version's copy of its code, which is deleted with the version.
+pub(crate) fn check_usable_by_function(package: &Package) -> Result<()> {
+    if let Some(version) = owning_version(package) {
+        bail!(
+            "package '{}' belongs to version '{}' and is deleted with it, so no function can use it; \
+             `fissile package getdeploy` downloads its code",
+            package.name(),
+            version.name
+        );
+    }
+    Ok(())
 }
 
 pub(crate) async fn list_functions(platform: &Platform) -> Result<Vec<Function>> {

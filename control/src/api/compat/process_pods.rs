@@ -85,7 +85,7 @@ fn labels(host: &HostInfo) -> BTreeMap<String, String> {
             set("functionNamespace", function.namespace());
             set("functionUid", function.uid());
             set("fission.io/function-generation", &function.generation().to_string());
-            if let Some((_function, version)) = workload.name.name.split_once(':') {
+            if let Some(version) = workload.name.qualifier() {
                 set(Function::VERSION_LABEL, version);
             }
             if host.phase == Phase::Ready {

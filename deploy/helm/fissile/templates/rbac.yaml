@@ -33,6 +33,11 @@ rules:
   - apiGroups: [fission.io]
     resources: [packages, functionversions, functionrevisions]
     verbs: [create, delete]
+  # The daemon makes a function the owner of its aliases. With the admission plugin
+  # OwnerReferencesPermissionEnforcement, only someone who may delete an object can change its owners.
+  - apiGroups: [fission.io]
+    resources: [functionaliases]
+    verbs: [delete]
   # Archives are tied to the UID of this CRD, so that they outlast its deletion.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

@@ -277,3 +277,60 @@ async fn wait_ends_when_an_alias_of_a_new_function_serves() {
     platform.write("specs/alias.yaml", ALIAS.replace("f-v1", "f-v9"));
     assert_has(&platform.fails("spec apply --wait").await, &["alias 'prod' did not take effect"]);
 }
+
+#[tokio::test]
+async fn an_update_after_a_rollback_that_never_served_is_no_rollback() {
+    let platform = project().await;
+    platform.ok("spec apply --wait").await;
+    let package = platform.json("pkg list").await[0]["metadata"]["name"].take();
+    let file = fs::read_to_string(platform.path("specs/function-f.yaml")).unwrap();
+    let mark =
+        async || get(&platform, "functions/f").await["metadata"]["annotations"][Function::RESTORES].take();
+
+    for (command, path, text) in [
+        ("spec apply".into(), "app/run", "echo two".into()),
+        ("spec apply".into(), "specs/function-f.yaml", file.replace("spec:\n", "spec:\n  retainPods: 1\n")),
+        (format!("pkg update --name {package} --deploy 'app/*'"), "app/run", "echo six".into()),
+    ] {
+        patch(&platform, "functions/f", json!({"metadata": {"annotations": {Function::RESTORES: "1/x"}}}))
+            .await;
+        assert_eq!(platform.ok("spec apply").await, UP_TO_DATE);
+        assert_eq!(mark().await, "1/x");
+
+        platform.write(path, text);
+        platform.ok(&command).await;
+        platform.ok("fn wait --name f").await;
+        assert_eq!(mark().await, Value::Null, "{command}");
+    }
+    let revisions = platform.ok("fn revisions --name f").await;
+    assert!(revisions.lines().count() == 5 && !revisions.contains("rollback"), "{revisions}");
+}
+
+#[tokio::test]
+async fn a_canary_is_applied_with_its_version_and_its_rollback_outlasts_an_apply() {
+    let platform = project().await;
+    let edit = |path: &str, old: &str, new: &str| {
+        platform.write(path, fs::read_to_string(platform.path(path)).unwrap().replace(old, new));
+    };
+    edit("specs/function-f.yaml", "  InvokeStrategy:", "  versioning: {mode: auto}\n  InvokeStrategy:");
+    fs::remove_file(platform.path("specs/route-r.yaml")).unwrap();
+    platform.ok("route create --spec --name r --url /f --function f --function-alias prod").await;
+    platform.write("specs/alias.yaml", ALIAS);
+    platform.ok("spec apply --wait").await;
+    assert_has(&platform.fails("fn rollback --name f --alias prod").await, &["--detach"]);
+
+    platform.write("app/run", "echo two");
+    let spec = "{trigger: r, oldfunction: f-v1, newfunction: f-v2, weightincrement: 100, duration: 1s, minimumCalls: 1}";
+    platform.write("specs/canary.yaml", format!("kind: CanaryConfig\nmetadata: {{name: c}}\nspec: {spec}"));
+    platform.ok("spec apply").await;
+    fissile_tests::until_true("the canary to succeed", async || {
+        platform.get("/f").await;
+        get(&platform, "canaryconfigs/c").await["status"]["status"] == "succeeded"
+    })
+    .await;
+    assert_eq!(platform.get("/f").await.body, "two\n");
+
+    assert_has(&platform.ok("fn rollback --name f --alias prod --wait").await, &["rolled back to f-v1"]);
+    assert_eq!(platform.ok("spec apply --wait").await, UP_TO_DATE);
+    assert_eq!(platform.get("/f").await.body, "one\n");
+}

@@ -179,10 +179,93 @@ async fn a_watch_follows_the_values_file() {
 }
 
 #[tokio::test]
-async fn packing_a_values_file_is_warned_of() {
-    let project = Project::default();
-    project.write("specs/config.yaml", CONFIG);
-    project.write("specs/code.yaml", "kind: ArchiveUploadSpec\nname: code\ninclude: ['*.yaml']");
-    project.write("prod.yaml", "{}");
-    assert_has(&project.run("spec validate --values prod.yaml").await.stderr, &["packs the values file"]);
+async fn values_files_stay_out_of_archives_unless_they_are_named() {
+    let specs = |include: &str| {
+        format!(
+            "kind: ArchiveUploadSpec\nname: code\ninclude: [{include}]\n---\n\
+             kind: Package\nmetadata: {{name: p}}\n\
+             spec: {{environment: sh, deployment: {{type: url, url: 'archive://code'}}}}\n---\n\
+             kind: Secret\nmetadata: {{name: s}}\nstringData: {{password: $(var.db.password)}}"
+        )
+    };
+    let platform = platform_with(&specs("'app/*'")).await;
+    platform.write("app/run", "echo CODE");
+    platform.write("app/settings.yaml", "db: {}\nother: SETTING");
+    platform.write("app/staging.values", "db.password: STAGING");
+    platform.write("app/stages/prod.yaml", "db: {password: PRODUCTION}");
+    let apply = "spec apply --values app/staging.values";
+    let packed = async || {
+        platform.ok("pkg getdeploy --name p -o code.zip").await;
+        // Entries are not compressed.
+        let zip = String::from_utf8_lossy(&std::fs::read(platform.path("code.zip")).unwrap()).into_owned();
+        Vec::from_iter(["CODE", "SETTING", "STAGING", "PRODUCTION"].into_iter().filter(|it| zip.contains(it)))
+    };
+
+    let notes = platform.run(apply).await.stderr;
+    assert_has(&notes, &["Values files stay out of the archive", "staging.values", "prod.yaml"]);
+    assert_eq!(packed().await, ["CODE", "SETTING"]);
+
+    platform.write("specs/app.yaml", specs("'app/*', app/staging.values"));
+    platform.ok(apply).await;
+    assert_eq!(packed().await, ["CODE", "SETTING", "STAGING"]);
+
+    platform.write("specs/app.yaml", specs("'app/stages/*.yaml'"));
+    assert_has(&platform.fails(apply).await, &["the archive would be empty"]);
+
+    platform.write("specs/app.yaml", specs("'app/*'").replace("$(var.db.password)", "x"));
+    assert_has(&platform.run(apply).await.stderr, &["packs the values file"]);
+    assert_eq!(packed().await, ["CODE", "SETTING", "STAGING", "PRODUCTION"]);
+}
+
+/// Specs with a configmap for each of these contents of `metadata`.
+fn configmaps(metadata: &[&str]) -> String {
+    metadata.iter().map(|fields| format!("---\nkind: ConfigMap\nmetadata: {{{fields}}}\n")).collect()
+}
+
+#[tokio::test]
+async fn what_was_applied_before_names_had_variables_is_not_deleted() {
+    let platform = platform_with(&configmaps(&["name: shop", "name: db"])).await;
+    platform.ok("spec apply").await;
+    platform.write("specs/app.yaml", configmaps(&["name: shop-$(var.stage)", "name: data-$(var.stage)"]));
+    let applied = platform.run("spec apply --delete --set stage=staging").await;
+    assert_has(&applied.stderr, &["configmap 'shop' stays", "before they had variables"]);
+    platform.ok("spec destroy --force --set stage=staging").await;
+    assert_eq!(listed(&platform, "--deployid u1").await, "default/db default/shop");
+
+    // With that copy gone, a name that fits no template is deleted as usual.
+    platform.ok("configmap delete --name shop").await;
+    assert_has(&platform.ok("spec apply --delete --set stage=staging").await, &["1 configmap deleted: db"]);
+
+    let environment = |namespace: &str| {
+        let spec = "{poolsize: 0, runtime: {image: fission/binary-env}}";
+        format!("kind: Environment\nmetadata: {{name: sh, namespace: {namespace}}}\nspec: {spec}")
+    };
+    let platform = platform_with(&environment("prod")).await;
+    platform.ok("spec apply").await;
+    platform.write("specs/app.yaml", environment("$(var.stage)"));
+    assert_eq!(platform.ok("spec apply --delete --set stage=staging").await, "1 environment created: sh\n");
+    assert_eq!(listed(&platform, "--deployid u1").await, "prod/sh staging/sh");
+}
+
+#[tokio::test]
+async fn an_apply_does_not_delete_what_another_copy_shares() {
+    let platform = platform_with(&configmaps(&["name: old", "name: shop-$(var.stage)"])).await;
+    platform.ok("spec apply --set stage=prod").await;
+    platform.write("specs/app.yaml", configmaps(&["name: new", "name: shop-$(var.stage)"]));
+    let applied = platform.run("spec apply --delete --set stage=staging").await;
+    assert_has(&applied.stderr, &["configmap 'old' stays", "has other values"]);
+    assert_eq!(platform.ok("spec diff --delete --set stage=staging").await, "");
+    assert_eq!(listed(&platform, "--set stage=prod").await, "default/new default/old default/shop-prod");
+}
+
+#[tokio::test]
+async fn copies_may_share_an_object_that_another_variable_names() {
+    let platform = platform_with(&configmaps(&["name: shop-$(var.stage)", "name: api-$(var.release)"])).await;
+    for stage in ["prod", "staging"] {
+        platform.ok(&format!("spec apply --set stage={stage} --set release=r1")).await;
+    }
+    let destroyed = platform.ok("spec destroy --set stage=staging --set release=r1").await;
+    assert_eq!(destroyed, "1 configmap deleted: shop-staging\n");
+    platform.ok("spec destroy --set stage=prod --set release=r1").await;
+    assert_eq!(listed(&platform, "--deployid u1").await, "");
 }

@@ -141,3 +141,13 @@ async fn an_alias_stays_at_the_old_version_if_the_new_one_fails() {
     assert_eq!(alias["spec"], json!({"functionName": "shop-v1", "version": "shop-v1-v1"}));
     platform.serves("/shop", "v1\n").await;
 }
+
+#[tokio::test]
+async fn a_rollback_of_its_alias_aborts_a_canary() {
+    let platform = with_alias("echo next").await;
+    super::reaches(&platform, "canary get --name c", "Progressing", "AwaitingTraffic").await;
+    platform.ok("fn rollback --name shop-v1 --alias prod --wait").await;
+    assert_has(&platform.fails("canary wait --name c").await, &["has taken all traffic from"]);
+    let alias = platform.json("alias get --name prod").await;
+    assert_eq!(alias["spec"], json!({"functionName": "shop-v1", "version": "shop-v1-v1"}));
+}

@@ -1,14 +1,11 @@
 //! Moves an alias back to a version that it has left.
 
-use std::time::Duration;
-
 use anyhow::{Result, bail, ensure};
-use fissile_resources::{Condition, Environment, FunctionAlias, FunctionVersion, Resource};
-use tokio::time::timeout;
+use fissile_resources::{CanaryConfig, Condition, Environment, FunctionAlias, FunctionVersion, Resource};
 
 use super::flags::RollbackFlags;
 use crate::{
-    objects::{self, aliases, rollouts::LINGER_LIMIT},
+    objects::{self, aliases},
     platform::Platform,
     specs::live,
 };
@@ -17,8 +14,11 @@ pub(super) async fn roll_back(platform: &Platform, name: &str, flags: &RollbackF
     let function = &flags.name;
     let alias = aliases::find(platform, Some(function), name).await?;
     if let Some(directory) = live::directory_of(&alias) {
+        // An apply leaves an alias that a canary has changed as it is, until its file changes. The
+        // rollback keeps the canary's annotation, so the same holds for what it writes.
+        let is_left_by_apply = alias.annotation(CanaryConfig::BEFORE_CANARY).is_some();
         ensure!(
-            flags.detach,
+            flags.detach || is_left_by_apply,
             "alias '{name}' belongs to the spec directory '{directory}', so the next `fissile spec apply` \
              would undo a rollback; change its file, or take it out of the directory with --detach"
         );
@@ -48,11 +48,7 @@ pub(super) async fn roll_back(platform: &Platform, name: &str, flags: &RollbackF
     if flags.wait {
         return aliases::wait_until_serving(platform, &written, flags.timeout).await;
     }
-    match timeout(LINGER_LIMIT, aliases::wait_until_serving(platform, &written, Duration::MAX)).await {
-        Ok(Ok(())) => {}
-        Ok(Err(error)) => warn!("{error:#}"),
-        Err(_) => note!("{target} is still loading, and gets the traffic once it has loaded"),
-    }
+    aliases::linger(platform, &written).await;
     Ok(())
 }
 
@@ -66,11 +62,18 @@ fn default_target(alias: &FunctionAlias) -> Result<String> {
 
     // While an earlier rollback is loading, the spec is further back than the traffic.
     let current = if alias.spec.version.is_empty() { resolved } else { &alias.spec.version };
+    let secondary = &alias.spec.secondary_version;
+    let is_split = !secondary.is_empty() && alias.spec.weight.is_some_and(|weight| weight < 100);
+    if is_split {
+        // The version on trial is the later one. That is the secondary, unless the split was made by hand.
+        return Ok(std::cmp::min_by_key(current, secondary, |version| sequence(version)).clone());
+    }
+
     let history = &alias.status.history;
     if let Some(earlier) = history.iter().rfind(|entry| sequence(&entry.version) < sequence(current)) {
         return Ok(earlier.version.clone());
     }
-    if !alias.spec.secondary_version.is_empty() {
+    if !secondary.is_empty() {
         return Ok(current.clone());
     }
     bail!("alias '{name}' has had no version earlier than {current}; choose one with --to")
@@ -151,5 +154,20 @@ mod tests {
         assert!(default_target(&alias).unwrap_err().to_string().contains("no version earlier than f-v1"));
         alias.spec.secondary_version = "f-v3".into();
         assert_eq!(default_target(&alias).unwrap(), "f-v1");
+    }
+
+    #[test]
+    fn a_split_is_undone_before_the_history_is_used() {
+        for (primary, weight, secondary, expected) in [
+            (2, 80, "f-v3", "f-v2"),
+            (2, 0, "f-v10", "f-v2"),
+            (3, 10, "f-v2", "f-v2"),
+            (2, 100, "f-v3", "f-v1"),
+        ] {
+            let mut alias = alias(primary, primary, &[1], "Available");
+            alias.spec.weight = Some(weight);
+            alias.spec.secondary_version = secondary.into();
+            assert_eq!(default_target(&alias).unwrap(), expected, "{alias:?}");
+        }
     }
 }
