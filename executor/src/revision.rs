@@ -20,8 +20,6 @@ pub(crate) struct Revision {
     pub(crate) package: Option<Arc<Package>>,
     /// Of the code in that package.
     pub(crate) code: Fingerprint,
-    /// The write of the package with which the revision began, as [`Function::PACKAGE_WRITE`] would name it.
-    pub(crate) package_write: String,
 }
 
 /// The revision that a function has begun to serve, or has just loaded for the first time.

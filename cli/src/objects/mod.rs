@@ -3,13 +3,14 @@
 //! `access.rs` reads and edits one object. The other files wait for the daemon to act on a write, by
 //! polling with the delays of `polling.rs`: `conditions.rs` for any object's conditions, `builds.rs`
 //! for a package's build, and `route_conflicts.rs` for a route's place in the routing table.
-//! `rollouts.rs` follows an update of a function until it serves.
+//! `rollouts.rs` follows an update of a function until it serves, and `deploy_marks.rs` makes two writes one update.
 //! `aliases.rs` finds an alias by its name, and waits for it.
 
 mod access;
 pub(crate) mod aliases;
 pub(crate) mod builds;
 pub(crate) mod conditions;
+pub(crate) mod deploy_marks;
 mod polling;
 pub(crate) mod rollouts;
 pub(crate) mod route_conflicts;

@@ -1,12 +1,12 @@
 //! Follows a change to a function through its `UpToDate` condition, until the change serves or has failed.
 
-use std::{collections::HashSet, time::Duration};
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use fissile_resources::{BuildStatus, Condition, Error, Function, Package, Query, Resource, Store};
+use anyhow::{Result, bail, ensure};
+use fissile_resources::{BuildStatus, Condition, Function, Package, Resource, Store};
 use tokio::time::{Instant, timeout};
 
-use super::polling::PollBackoff;
+use super::{deploy_marks::annotate, polling::PollBackoff};
 
 /// The time for a host to start. The function's specialization timeout comes on top.
 const HOST_START_LIMIT: Duration = Duration::from_secs(120);
@@ -20,12 +20,18 @@ const NOT_FOUND_LIMIT: Duration = Duration::from_secs(2);
 /// How long a status that doesn't say which change it is about is suspected of being about an earlier one.
 const UNDATED_STATUS_DELAY: Duration = Duration::from_secs(1);
 
+/// What [`Progress::HalfWritten`] means to the user.
+pub(crate) const HALF_WRITTEN: &str = "another deploy has changed its package, and has yet to change the \
+                                       function; if that was interrupted, run it again or roll back";
+
 /// How the latest change to a function stands.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Progress {
     /// The status is about an earlier change.
     Unseen,
     Building,
+    /// A deploy has written the package, and has yet to write the function.
+    HalfWritten,
     Loading,
     Loaded,
     /// It serves, but no instance of it has loaded yet.
@@ -81,12 +87,18 @@ impl<'a> Rollout<'a> {
     pub(crate) async fn progress_of(&mut self, function: &Function) -> Result<Progress> {
         let progress = Progress::of(function);
         self.has_seen_loading |= progress == Progress::Loading;
-        if matches!(progress, Progress::Unseen | Progress::Building | Progress::Loading) {
+        if matches!(progress, Progress::Unseen | Progress::Loading) {
+            return Ok(progress);
+        }
+        let package = package_of(self.store, function).await?;
+        if package.as_ref().is_some_and(|package| package.awaits(function)) {
+            return Ok(Progress::HalfWritten);
+        }
+        if progress == Progress::Building {
             return Ok(progress);
         }
 
         // A build can begin or end with no new generation, so the package's own status has the last word.
-        let package = package_of(self.store, function).await?;
         let blames_build =
             matches!(&progress, Progress::Failed { reason, .. } if reason == "PackageBuildFailed");
         let is_failure = matches!(progress, Progress::Failed { .. });
@@ -151,6 +163,7 @@ pub(crate) async fn load_and_wait(store: &Store, namespace: &str, function: &str
                 ensure!(may_yet_be_found, "function '{function}' did not load: {message}");
                 daemon_has_acted = true;
             }
+            Progress::HalfWritten => bail!("function '{function}' can't take the update: {HALF_WRITTEN}"),
             Progress::Unreported => {
                 warn!("the daemon is too old to say whether function '{function}' loads; upgrade it");
                 return Ok(());
@@ -179,6 +192,7 @@ pub(crate) async fn linger(store: &Store, namespace: &str, function: &str) {
         Ok(Ok(Progress::Failed { message, .. })) => {
             warn!("the update of function '{function}' failed: {message}");
         }
+        Ok(Ok(Progress::HalfWritten)) => warn!("function '{function}' can't take the update: {HALF_WRITTEN}"),
         Ok(Ok(Progress::Building)) => {
             note!("Function '{function}' takes the update once its package is built; --wait follows that");
         }
@@ -206,44 +220,6 @@ async fn outcome_unless_building(store: &Store, namespace: &str, name: &str) -> 
             outcome => return Ok(outcome),
         }
     }
-}
-
-/// Tells the daemon that this write of the function belongs with the write that has just raised the
-/// package's generation, so that the two make one revision.
-pub(crate) fn mark_package_write(function: &mut Function, package: &Package) {
-    annotate(function, Function::PACKAGE_WRITE, format!("{}/{}", package.uid(), package.generation()));
-}
-
-/// For a change that is no rollback. A rollback that recorded no revision has left its mark unused.
-pub(crate) fn unmark_rollback(function: &mut Function) {
-    if let Some(annotations) = &mut function.metadata.annotations {
-        annotations.remove(Function::RESTORES);
-    }
-}
-
-/// [`unmark_rollback`] for each function that uses one of these packages. It comes before they are written,
-/// since their new code may be recorded as a revision at once. The mark only labels a revision, so a failure
-/// stops no deploy.
-pub(crate) async fn unmark_rollbacks_of_users(store: &Store, namespace: &str, packages: &HashSet<String>) {
-    let unmark_all = async {
-        for function in store.list::<Function>(&Query::namespace(namespace)).await? {
-            let is_user = packages.contains(&function.spec.package.package_ref.name);
-            if is_user && function.annotation(Function::RESTORES).is_some() {
-                match store.update(namespace, function.name(), unmark_rollback).await {
-                    Ok(_) | Err(Error::NotFound { .. }) => {}
-                    Err(error) => return Err(error),
-                }
-            }
-        }
-        Ok(())
-    };
-    if let Err(error) = unmark_all.await {
-        warn!("can't clear the marks of earlier rollbacks, so this update may be listed as one: {error}");
-    }
-}
-
-pub(crate) fn annotate(function: &mut Function, key: &str, value: String) {
-    function.metadata.annotations.get_or_insert_default().insert(key.into(), value);
 }
 
 #[cfg(test)]

@@ -23,7 +23,11 @@ use super::{
     wait,
     write::{self, Written},
 };
-use crate::{objects::route_conflicts::ConflictCheck, output, platform::Platform};
+use crate::{
+    objects::{deploy_marks, route_conflicts::ConflictCheck},
+    output,
+    platform::Platform,
+};
 
 /// The flags of `spec apply`, whose help says what each means.
 pub(crate) struct ApplyOptions {
@@ -153,6 +157,7 @@ impl Applier<'_> {
         for write in &mut writes {
             write.allow_for_canary(&canary_routes, &live);
         }
+        plan::name_awaited_functions(&mut writes, &live);
         let conflict_check = self.begin_conflict_check(specs, &writes).await?;
         Ok(Plan { writes, live, conflict_check })
     }
@@ -222,6 +227,7 @@ impl Applier<'_> {
         updated_functions: &mut Vec<ObjectKey>,
     ) -> Result<()> {
         let mut changed_packages = HashMap::<ObjectKey, Package>::new();
+        let mut awaiting_packages = Vec::new();
         for PlannedWrite { object, mut desired, .. } in writes {
             let key = object.key();
             let live_object = live.remove(&key);
@@ -231,11 +237,19 @@ impl Applier<'_> {
                 object.package_key().and_then(|key| changed_packages.get(&key).cloned());
 
             let may_replace = |live_object: &Value| self.may_replace(specs, live_object);
-            let written = write::upsert(self.platform, &desired, live_object, may_replace)
+            let written = write::upsert(self.platform, &desired, live_object.clone(), may_replace)
                 .await
                 .with_context(|| object.document.location())?;
             if is_existing_function && (written.is_some() || desired.changed_package.is_some()) {
                 updated_functions.push(key.clone());
+            }
+
+            // A package that needs no write may have the mark of an apply that was interrupted.
+            let present = written.as_ref().map(|written| &written.object).or(live_object.as_ref());
+            if let Some(package) =
+                present.filter(|it| it["metadata"]["annotations"][Package::AWAITED_FUNCTIONS].is_string())
+            {
+                awaiting_packages.push(Package::from_json(package)?);
             }
 
             let Some(Written { change, object: stored, has_new_spec }) = written else { continue };
@@ -243,6 +257,9 @@ impl Applier<'_> {
             if key.kind == Kind::PACKAGE && has_new_spec {
                 changed_packages.insert(key, Package::from_json(&stored)?);
             }
+        }
+        for package in &awaiting_packages {
+            deploy_marks::stop_awaiting(&self.platform.store, package).await?;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result};
-use fissile_resources::{CanaryConfig, Environment, Function, Kind, Resource};
+use fissile_resources::{CanaryConfig, Environment, Function, Kind, Package, Resource};
 use fissile_storage::ArchiveFile;
 use serde_json::{Value, json};
 
@@ -19,7 +19,7 @@ use super::{
 use crate::{
     archives::{git, transfer},
     json,
-    objects::rollouts,
+    objects::deploy_marks,
     platform::Platform,
 };
 
@@ -42,7 +42,9 @@ impl<'a> PlannedWrite<'a> {
         let mut desired = live::with_owner_annotations(platform, specs, object);
         // A file that was saved from a live object has these, and they say nothing of the next deploy.
         json::fields_mut(&mut desired["metadata"]["annotations"]).retain(|key, _| {
-            key != CanaryConfig::BEFORE_CANARY && !Function::DEPLOY_ANNOTATIONS.contains(&key.as_str())
+            key != CanaryConfig::BEFORE_CANARY
+                && key != Package::AWAITED_FUNCTIONS
+                && !Function::DEPLOY_ANNOTATIONS.contains(&key.as_str())
         });
         if adds_commit_label {
             desired["metadata"]["labels"]["commit"] = git::commit_of(&object.document.file)?.into();
@@ -132,6 +134,23 @@ pub(super) async fn upload_archives(
     Ok(())
 }
 
+/// Tells each package which of its present and future functions are about to change.
+pub(super) fn name_awaited_functions(writes: &mut [PlannedWrite<'_>], live: &HashMap<ObjectKey, Value>) {
+    let mut changing_by_package = HashMap::<ObjectKey, Vec<String>>::new();
+    for PlannedWrite { object, desired, .. } in writes.iter().filter(|it| it.object.kind == Kind::FUNCTION) {
+        let key = object.key();
+        let Some(before) = live.get(&key) else { continue };
+        let Some(after) = write::replacement(desired, before) else { continue };
+        let package_name = |function: &Value| json::text(&function["spec"]["package"]["packageref"]["name"]);
+        for name in HashSet::from([package_name(before), package_name(&after)]) {
+            changing_by_package.entry(key.sibling(Kind::PACKAGE, &name)).or_default().push(key.name.clone());
+        }
+    }
+    for write in writes {
+        write.desired.awaited_functions = changing_by_package.remove(&write.object.key()).unwrap_or_default();
+    }
+}
+
 /// Takes the mark of a rollback off each function whose package is about to change.
 pub(super) async fn unmark_rollbacks(
     platform: &Platform,
@@ -149,6 +168,6 @@ pub(super) async fn unmark_rollbacks(
         }
     }
     for (namespace, packages) in &changing_by_namespace {
-        rollouts::unmark_rollbacks_of_users(&platform.store, namespace, packages).await;
+        deploy_marks::unmark_rollbacks_of_users(&platform.store, namespace, packages).await;
     }
 }

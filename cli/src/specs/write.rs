@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{canaries, canonical::canonical, changes::Change, key::ObjectKey, upload::ARCHIVE_FIELDS};
 use crate::{
     json,
-    objects::{PollBackoff, builds, rollouts},
+    objects::{PollBackoff, builds, deploy_marks},
     platform::Platform,
 };
 
@@ -21,11 +21,19 @@ pub(super) struct Desired {
     pub(super) has_unchanged_canary: bool,
     /// A function's package, if the same apply has just changed that.
     pub(super) changed_package: Option<Package>,
+    /// Those of a package's functions that the same apply is about to change.
+    pub(super) awaited_functions: Vec<String>,
 }
 
 impl Desired {
     pub(super) fn new(kind: Kind, value: Value) -> Self {
-        Self { kind, value, has_unchanged_canary: false, changed_package: None }
+        Self {
+            kind,
+            value,
+            has_unchanged_canary: false,
+            changed_package: None,
+            awaited_functions: Vec::new(),
+        }
     }
 }
 
@@ -53,7 +61,7 @@ pub(super) async fn upsert(
             Some(live) if !may_replace(live) => bail!("{kind} '{name}' now belongs to someone else"),
             Some(live) => match replacement(desired, live) {
                 Some(replacement) => {
-                    store.replace(kind, with_package_write(replacement, desired)?, Mode::Commit).await
+                    store.replace(kind, with_deploy_mark(replacement, desired)?, Mode::Commit).await
                 }
                 None => return Ok(None),
             },
@@ -77,12 +85,20 @@ pub(super) async fn upsert(
     bail!("{kind} '{name}' keeps changing; is something else writing it?")
 }
 
-/// The mark is no reason to write, so it is added only to a function that is written anyway.
-fn with_package_write(replacement: Value, desired: &Desired) -> Result<Value> {
-    let Some(package) = &desired.changed_package else { return Ok(replacement) };
-    let mut function = Function::from_json(&replacement)?;
-    rollouts::mark_package_write(&mut function, package);
-    Ok(function.to_json())
+/// A mark is no reason to write, so it is added only to an object that is written anyway.
+fn with_deploy_mark(replacement: Value, desired: &Desired) -> Result<Value> {
+    if let Some(package) = &desired.changed_package {
+        let mut function = Function::from_json(&replacement)?;
+        deploy_marks::mark_package_write(&mut function, package);
+        return Ok(function.to_json());
+    }
+    if !desired.awaited_functions.is_empty() {
+        let names: Vec<_> = desired.awaited_functions.iter().map(String::as_str).collect();
+        let mut package = Package::from_json(&replacement)?;
+        deploy_marks::await_functions(&mut package, &names);
+        return Ok(package.to_json());
+    }
+    Ok(replacement)
 }
 
 async fn finish_update(
@@ -114,7 +130,10 @@ pub(super) fn replacement(desired: &Desired, live: &Value) -> Option<Value> {
     next["status"] = live["status"].clone();
 
     match kind {
-        Kind::PACKAGE => keep_live_archives(&mut next["spec"], &live["spec"]),
+        Kind::PACKAGE => {
+            keep_live_archives(&mut next["spec"], &live["spec"]);
+            keep_live_metadata(&mut next, live, "annotations", &[Package::AWAITED_FUNCTIONS]);
+        }
         Kind::FUNCTION => {
             keep_live_package_version(&mut next, live);
             keep_live_metadata(&mut next, live, "annotations", &Function::DEPLOY_ANNOTATIONS);

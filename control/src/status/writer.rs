@@ -147,8 +147,7 @@ impl StatusWriter {
         tracing::warn!(kind = key.kind, name = %key.name, "can't write a status: {error}");
         let would_fail_again = matches!(error, Error::Invalid { .. });
         if !would_fail_again {
-            let is_kind_missing = matches!(error, Error::Refused { status: 404, .. });
-            let delay = if is_kind_missing { MISSING_KIND_RETRY_DELAY } else { RETRY_DELAY };
+            let delay = if error.is_missing_kind() { MISSING_KIND_RETRY_DELAY } else { RETRY_DELAY };
             self.queue(key.name, status, delay);
         }
     }

@@ -213,10 +213,8 @@ impl Controller {
 
     /// Whether the function was written after its package's last change, by the client that made that.
     fn names_last_package_write(&self, function: &Function) -> bool {
-        self.package_of(function).is_some_and(|package| {
-            let last_write = format!("{}/{}", package.uid(), package.generation());
-            function.annotation(Function::PACKAGE_WRITE) == Some(&last_write)
-        })
+        self.package_of(function)
+            .is_some_and(|package| package.generation_known_to(function) == Some(package.generation()))
     }
 
     fn package_of(&self, function: &Function) -> Option<&Package> {
@@ -264,5 +262,6 @@ fn has_same_settings(old: &Function, new: &Function) -> bool {
 fn has_same_code(old: &Package, new: &Package) -> bool {
     old.uid() == new.uid()
         && old.generation() == new.generation()
+        && old.annotation(Package::AWAITED_FUNCTIONS) == new.annotation(Package::AWAITED_FUNCTIONS)
         && current_build_status(old) == current_build_status(new)
 }

@@ -37,6 +37,9 @@ impl Draft {
 
     pub(super) fn new(function: Function, package: Option<Package>) -> Result<Self, PublishError> {
         let digest = match (&package, package_name(&function)) {
+            (Some(package), _) if package.awaits(&function) => {
+                return Err(PublishError::HalfWritten(package.name().into()));
+            }
             (Some(package), _) => package_digest(package)?,
             (None, Some(name)) => {
                 return Err(Error::NotFound { kind: Package::KIND, name: name.into() }.into());

@@ -10,6 +10,11 @@ pub enum PublishError {
     /// The named package's build has failed.
     #[error("the build of package '{0}' has failed")]
     BuildFailed(String),
+    /// The named package awaits a change to the function.
+    #[error(
+        "a deploy has changed package '{0}', and has yet to change the function; if it was interrupted, run it again or roll back"
+    )]
+    HalfWritten(String),
     /// The named package has a URL with no checksum.
     #[error("package '{0}' has a URL without a checksum, so its code could change under a version")]
     NoDigest(String),

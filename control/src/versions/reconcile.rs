@@ -40,8 +40,13 @@ async fn reconcile_versions(store: &Store, state: &FunctionState<'_>) -> Result<
     let Some(versioning) = &state.function.spec.versioning else { return Ok(()) };
     if versioning.is_automatic() {
         match publish_if_changed(store, state).await {
-            // The end of the build, or the missing object, brings the function here again.
-            Ok(()) | Err(PublishError::BuildPending(_) | PublishError::Store(Error::NotFound { .. })) => {}
+            // The end of the build or of the deploy, or the missing object, brings the function here again.
+            Ok(())
+            | Err(
+                PublishError::BuildPending(_)
+                | PublishError::HalfWritten(_)
+                | PublishError::Store(Error::NotFound { .. }),
+            ) => {}
             Err(PublishError::Store(error)) => return Err(error),
             Err(error) => tracing::warn!(function = %Name::of(state.function), "can't publish it: {error}"),
         }

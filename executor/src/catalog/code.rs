@@ -113,11 +113,6 @@ pub(super) fn resolve_published(
     }
 }
 
-/// The value of [`Function::PACKAGE_WRITE`] that names this generation of the package.
-pub(super) fn package_write_of(package: &Package) -> String {
-    format!("{}/{}", package.uid(), package.generation())
-}
-
 /// Whether the function's spec can run on the code that serves, while its package is at fault.
 fn is_meant_for_earlier_code(function: &Function, serving: &Revision, fault: &Fault) -> bool {
     let earlier = &serving.function;
@@ -131,13 +126,18 @@ fn is_meant_for_earlier_code(function: &Function, serving: &Revision, fault: &Fa
     fault.reason == Reason::PackageBuildFailed && has_same_sources && !came_with_package
 }
 
-/// Functions, packages and builds are heard of in no fixed order. This finds a package that looks ready
-/// only because its next event has yet to come.
+/// Functions, packages and builds are written one by one, and heard of in no fixed order. This finds a
+/// package that looks ready only because a write that goes with it has yet to come.
 fn lagging_package_fault(function: &Function, package: &Package) -> Option<Fault> {
-    let written_generation = function
-        .annotation(Function::PACKAGE_WRITE)
-        .and_then(|write| write.strip_prefix(package.uid())?.strip_prefix('/')?.parse::<i64>().ok());
-    let lacks_write = written_generation.is_some_and(|generation| generation > package.generation());
+    if package.awaits(function) {
+        let message = format!(
+            "package {:?} was changed by a deploy that has yet to change the function; if that was \
+             interrupted, run it again or roll back",
+            package.name()
+        );
+        return Some(Fault::new(Reason::PackageNotBuilt, message));
+    }
+    let lacks_write = package.generation_known_to(function) > Some(package.generation());
 
     let ready = Condition::find(&package.status.conditions, "Ready");
     let is_status_stale = !package.spec.source.is_empty()

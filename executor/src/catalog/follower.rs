@@ -113,12 +113,14 @@ pub(super) async fn start(store: &Store) -> Following {
 
 /// Lists objects, trying until the store answers. `None` if it doesn't have the kind.
 async fn list<T: Resource>(store: &Store, query: Query) -> Option<Vec<T>> {
-    let is_missing_kind = |error: &Error| matches!(error, Error::Refused { status: 404, .. });
     let log = |error: &Error| tracing::warn!("can't list {}: {error}", T::KIND.plural);
 
     let attempt = || store.list::<T>(&query);
-    let outcome =
-        attempt.retry(READ_RETRIES).when(|error| !is_missing_kind(error)).notify(|error, _| log(error)).await;
+    let outcome = attempt
+        .retry(READ_RETRIES)
+        .when(|error| !error.is_missing_kind())
+        .notify(|error, _| log(error))
+        .await;
     outcome.inspect_err(log).ok()
 }
 

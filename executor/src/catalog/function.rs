@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fissile_resources::{Condition, ExecutorType, Function, Resource};
 
-use super::code::{self, Code, ResolvedCode, package_write_of};
+use super::code::{self, Code, ResolvedCode};
 use super::objects::KnownPackage;
 use super::planner::Planner;
 use super::versions::PublishedFunction;
@@ -38,13 +38,14 @@ pub(super) fn plan_live(
         token: token.into(),
         is_answered: function.status.observed_load_request == token && !is_shown_as_pending(function),
     });
-    let package_write = package.map(|package| package_write_of(&package.resource));
+    let is_client_done = package.is_some_and(|package| {
+        package.resource.generation_known_to(function) == Some(package.resource.generation())
+    });
     FunctionPlan {
         name: name.clone(),
         generation: function.generation(),
         package_generation: package.map_or(0, |package| package.resource.generation()),
-        is_client_done: package_write
-            .is_some_and(|write| function.annotation(Function::PACKAGE_WRITE) == Some(&write)),
+        is_client_done,
         wanted: Arc::new(wanted),
         last_good,
         package_fault,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fissile_resources::{BuildStatus, Function, FunctionRevision, Package, Resource};
 
-use super::code::{Code, package_write_of};
+use super::code::Code;
 use crate::Name;
 use crate::revision::{Revision, ServingRevision};
 
@@ -29,7 +29,6 @@ impl History {
             restores: record.spec.restores,
             has_loaded: record.spec.loaded,
             code: Code::of_stored(package.as_ref(), &function).fingerprint,
-            package_write: String::new(),
             function: Arc::new(function),
             package,
         };
@@ -48,11 +47,8 @@ impl History {
     /// Records what a function serves. Returns the revision if its record must be written.
     pub(super) fn set_serving(&mut self, serving: ServingRevision) -> Option<Arc<Revision>> {
         let ServingRevision { function: name, mut revision, has_loaded } = serving;
-        let same_as_before = self.serving(&name, &revision.function).filter(|before| {
-            before.sequence == revision.sequence
-                && before.restores == revision.restores
-                && before.has_same_content(&revision)
-        });
+        let same_as_before =
+            self.serving(&name, &revision.function).filter(|before| before.sequence == revision.sequence);
         let had_loaded = same_as_before.map(|before| before.has_loaded);
 
         let has_loaded = has_loaded || had_loaded == Some(true);
@@ -82,30 +78,21 @@ pub(super) fn next_revision(serving: Option<&Revision>, function: &Arc<Function>
         restores: 0,
         has_loaded: false,
         function: function.clone(),
-        package_write: package.as_deref().map(package_write_of).unwrap_or_default(),
         package,
         code: code.fingerprint,
     };
     let Some(serving) = serving else { return next };
 
-    let new_annotation =
-        |key| function.annotation(key).filter(|value| serving.function.annotation(key) != Some(value));
-    let restores = new_annotation(Function::RESTORES).and_then(|value| value.split('/').next()?.parse().ok());
-    let is_unchanged = next.has_same_content(serving);
-    // A client that writes a package and then its function can be overtaken: the new code may serve, with
-    // the old spec, before the second write arrives. That write then completes the revision. If it began
-    // another, a rollback would return to a mixture that nobody has deployed.
-    let completes_serving = next.code == serving.code
-        && new_annotation(Function::PACKAGE_WRITE) == Some(serving.package_write.as_str());
-
-    if is_unchanged || completes_serving {
+    if next.has_same_content(serving) {
         next.sequence = serving.sequence;
-        next.restores = restores.filter(|_| completes_serving).unwrap_or(serving.restores);
-        next.has_loaded = is_unchanged && serving.has_loaded;
-        next.package_write.clone_from(&serving.package_write);
+        next.restores = serving.restores;
+        next.has_loaded = serving.has_loaded;
     } else {
+        // The annotation stays on the function after its rollback, so only a new value counts.
+        let mark = function.annotation(Function::RESTORES);
+        let new_mark = mark.filter(|_| mark != serving.function.annotation(Function::RESTORES));
         next.sequence = serving.sequence + 1;
-        next.restores = restores.unwrap_or(0);
+        next.restores = new_mark.and_then(|mark| mark.split('/').next()?.parse().ok()).unwrap_or(0);
     }
     next
 }

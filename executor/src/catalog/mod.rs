@@ -165,7 +165,7 @@ impl Catalog {
         // The function may have been deleted since it was planned.
         let function = self.functions.get(&name)?;
         let earlier = self.history.serving(&name, function);
-        let replaces_earlier = earlier.is_some_and(|earlier| !earlier.has_same_content(&serving.revision));
+        let replaces_earlier = earlier.is_some_and(|earlier| earlier.sequence != serving.revision.sequence);
         let revision = self.history.set_serving(serving)?;
 
         if let Some(follower) = &self.serving_sources {

@@ -11,7 +11,7 @@ use crate::{EnvironmentPlan, Fault, Name, Reason};
 
 const TARGET_CONCURRENCY: &str = "fissile/target-concurrency";
 const TARGET_LATENCY: &str = "fissile/target-latency";
-const STREAM_DRAIN: &str = "fissile/stream-drain";
+const STREAM_DRAIN: &str = Function::STREAM_DRAIN;
 const MAX_POOL_SIZE: &str = "fissile/max-poolsize";
 
 /// A pod takes a second or more to start, so on a cluster a pool may grow to this many times `poolsize`.

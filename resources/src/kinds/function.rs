@@ -372,12 +372,15 @@ impl Function {
     /// A new value of this annotation has the function loaded at once, unless it has an up-to-date instance.
     pub const LOAD_REQUEST: &str = "fissile/load-request";
     /// A client that changes a package and then its function sets this annotation to
-    /// `<package's UID>/<package's generation>`, so that the two writes make one revision.
+    /// `<package's UID>/<package's generation>`, so that the function waits for that write of the package.
     pub const PACKAGE_WRITE: &str = "fissile/package-write";
     /// A rollback sets this annotation to `<sequence of the revision>/<any unique text>`.
     pub const RESTORES: &str = "fissile/restores";
     /// The annotations that clients set as they deploy. They are no part of what is deployed.
     pub const DEPLOY_ANNOTATIONS: [&str; 3] = [Self::LOAD_REQUEST, Self::PACKAGE_WRITE, Self::RESTORES];
+
+    /// The annotation that says how long streams outlive an update, as a duration.
+    pub const STREAM_DRAIN: &str = "fissile/stream-drain";
 
     const CONCURRENCY_ENFORCEMENT: &str = "fission.io/concurrency-enforcement";
 

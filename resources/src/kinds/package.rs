@@ -8,9 +8,10 @@ use sha2::{Digest, Sha256};
 
 use super::common::{Condition, Reference};
 use super::fields::{is_default, null_as_default};
+use super::function::Function;
 use super::object::{Object, Spec};
-use crate::Kind;
 use crate::resource::impl_resource;
+use crate::{Kind, Resource};
 
 /// Code for functions, as source or ready to run.
 pub type Package = Object<PackageSpec>;
@@ -175,6 +176,29 @@ impl BuildStatus {
 }
 
 impl Package {
+    /// A client that is about to change functions together with their package sets this annotation in its write
+    /// of the package, to `<the generation of that write>:<function>,<function>`. Those functions keep their
+    /// earlier revision until they have the matching [`Function::PACKAGE_WRITE`], or the annotation is removed.
+    /// So new code never runs with the old spec, even if the client stops between the two writes.
+    pub const AWAITED_FUNCTIONS: &str = "fissile/awaited-functions";
+
+    /// Whether its code came with a change to this function that has yet to be written.
+    pub fn awaits(&self, function: &Function) -> bool {
+        let Some((generation, names)) =
+            self.annotation(Self::AWAITED_FUNCTIONS).and_then(|it| it.split_once(':'))
+        else {
+            return false;
+        };
+        let is_named = names.split(',').any(|name| name == function.name());
+        is_named && self.generation_known_to(function) < generation.parse().ok()
+    }
+
+    /// The generation of this package that the function's [`Function::PACKAGE_WRITE`] names.
+    pub fn generation_known_to(&self, function: &Function) -> Option<i64> {
+        let write = function.annotation(Function::PACKAGE_WRITE)?;
+        write.strip_prefix(self.uid())?.strip_prefix('/')?.parse().ok()
+    }
+
     /// The recorded stage, or the initial one while none is recorded, as on a new object in a cluster.
     pub fn build_status(&self) -> BuildStatus {
         BuildStatus::parse(&self.status.build_status).unwrap_or_else(|| self.spec.initial_build_status())

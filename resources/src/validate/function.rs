@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{check::Check, pod, variables};
-use crate::{ExecutorType, Function, FunctionSpec, Mount, ProvisionedConcurrency, Schedule, parse_duration};
+use crate::{
+    ExecutorType, Function, FunctionSpec, Mount, ProvisionedConcurrency, Resource, Schedule, parse_duration,
+};
 
 pub(super) fn function(check: &mut Check<'_>, function: &Function) {
     let spec = &function.spec;
@@ -19,6 +21,8 @@ pub(super) fn function(check: &mut Check<'_>, function: &Function) {
         check.reference("spec.environment", &spec.environment.namespace, &spec.environment.name);
         check.reference("spec.package.packageref", &package.namespace, &package.name);
     }
+    let stream_drain = function.annotation(Function::STREAM_DRAIN).unwrap_or_default();
+    check.duration(&format!("metadata.annotations.{}", Function::STREAM_DRAIN), stream_drain.trim());
     strategy(check, spec);
     variables::of_function(check, spec);
     if let Some(provisioned) = &spec.provisioned_concurrency {

@@ -1,8 +1,9 @@
 //! Changes to a function while it is being called.
 
-use fissile_tests::{Load, Platform, assert_has, until};
+use fissile_resources::Archive;
+use fissile_tests::{Load, Platform, Reply, assert_has, until};
 use reqwest::Method;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use crate::{body, with_shell};
@@ -158,4 +159,107 @@ async fn provisioned_instances_start_without_a_request_and_outlast_the_idle_time
     instances(4.into()).await;
     platform.ok("fn update --name f --provisioned-concurrency 0").await;
     instances(Value::Null).await;
+}
+
+/// A script that prints `code`, and the variable that is deployed with it.
+fn script_with_variable(code: u32) -> String {
+    format!("echo {code} $PAIR")
+}
+
+async fn with_pair() -> Platform {
+    let platform = with_shell().await;
+    platform.write("f.sh", script_with_variable(0));
+    platform.ok("fn create --name f --pkg code --env sh --code f.sh --env-var PAIR=0 --url /f").await;
+    platform.serves("/f", "0 0\n").await;
+    platform
+}
+
+async fn assert_no_mixture(load: Load) {
+    for body in load.finish().await {
+        let (code, variable) = body.trim().split_once(' ').unwrap();
+        assert_eq!(code, variable);
+    }
+}
+
+#[tokio::test]
+async fn code_and_settings_change_together_in_an_update_and_a_rollback() {
+    let platform = with_pair().await;
+    let load = Load::start(platform.request(Method::GET, "/f"), 2);
+    for step in 1..=10 {
+        platform.write("f.sh", script_with_variable(step));
+        platform.ok(&format!("fn update --name f --code f.sh --env-var PAIR={step} --wait")).await;
+    }
+    for revision in 7..=11 {
+        platform.ok(&format!("fn rollback --name f --to {revision} --wait")).await;
+    }
+    load.sees(1, "10 10\n").await;
+    assert_no_mixture(load).await;
+    assert_eq!(condition(&platform, "UpToDate").await["message"], "revision 16 serves");
+}
+
+#[tokio::test]
+async fn code_and_settings_change_together_in_an_apply() {
+    let platform = with_shell().await;
+    platform.write("f.sh", script_with_variable(0));
+    platform.ok("spec init").await;
+    platform.ok("fn create --spec --name f --env sh --code f.sh --env-var PAIR=step-0 --url /f").await;
+    let spec = std::fs::read_to_string(platform.path("specs/function-f.yaml")).unwrap();
+    platform.write("specs/function-f.yaml", spec.replace("step-0", "'$(var.step)'"));
+    platform.ok("spec apply --set step=0 --wait").await;
+    let load = Load::start(platform.request(Method::GET, "/f"), 2);
+    for step in 1..=10 {
+        platform.write("f.sh", script_with_variable(step));
+        platform.ok(&format!("spec apply --set step={step} --wait")).await;
+    }
+    load.sees(1, "10 10\n").await;
+    assert_no_mixture(load).await;
+    assert_eq!(condition(&platform, "UpToDate").await["message"], "revision 11 serves");
+    platform.ok("spec diff --set step=10").await;
+}
+
+#[tokio::test]
+async fn code_does_not_serve_if_the_settings_that_came_with_it_fail() {
+    let platform = with_pair().await;
+    platform.write("f.sh", script_with_variable(1));
+    let error =
+        platform.fails("fn update --name f --code f.sh --env-var PAIR=1 --secret absent --wait").await;
+    assert_has(&error, &["absent", "revision 1 keeps serving"]);
+    assert_eq!(body(&platform, "/f").await, "0 0");
+}
+
+/// Makes the first of a deploy's writes, as a command does that is then interrupted.
+async fn write_package_alone(platform: &Platform, code: u32) {
+    let path = "/apis/fission.io/v1/namespaces/default/packages/code";
+    let package = Reply::of(platform.api(Method::GET, path)).await.json();
+    let generation = package["metadata"]["generation"].as_i64().unwrap();
+    let patch = json!({
+        "metadata": {"annotations": {"fissile/awaited-functions": format!("{}:f", generation + 1)}},
+        "spec": {"deployment": Archive::from_literal(script_with_variable(code).as_bytes())},
+    });
+    let request = platform.api(Method::PATCH, path).header("content-type", "application/merge-patch+json");
+    assert_eq!(Reply::of(request.body(patch.to_string())).await.status, 200);
+}
+
+#[tokio::test]
+async fn an_interrupted_update_takes_no_effect_until_it_is_run_again_or_rolled_back() {
+    let mut platform = with_pair().await;
+    write_package_alone(&platform, 1).await;
+    assert_has(&platform.fails("fn publish --name f").await, &["has yet to change the function"]);
+    assert_has(
+        &platform.fails("fn update --name f --fntimeout 9 --wait").await,
+        &["run it again or roll back"],
+    );
+    platform.restart().await;
+    assert_eq!(body(&platform, "/f").await, "0 0");
+
+    let load = Load::start(platform.request(Method::GET, "/f"), 2);
+    platform.write("f.sh", script_with_variable(1));
+    platform.ok("fn update --name f --code f.sh --env-var PAIR=1 --wait").await;
+    load.sees(1, "1 1\n").await;
+
+    write_package_alone(&platform, 2).await;
+    platform.ok("fn rollback --name f --wait").await;
+    load.sees(5, "1 1\n").await;
+    assert_no_mixture(load).await;
+    assert_eq!(condition(&platform, "UpToDate").await["message"], "revision 2 serves");
 }

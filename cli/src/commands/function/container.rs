@@ -14,7 +14,7 @@ use crate::{
     arguments::flags::Destination,
     commands::resource::{self, ObjectEdit},
     json,
-    objects::{self, rollouts},
+    objects::{self, deploy_marks},
     platform::{Context, Platform},
 };
 
@@ -81,7 +81,7 @@ pub(super) async fn update(context: &Context, flags: &ContainerFlags) -> Result<
             function.spec.executor() == ExecutorType::Container,
             "function '{name}' doesn't run a container; change it with `fissile function update`"
         );
-        rollouts::unmark_rollback(function);
+        deploy_marks::unmark_rollback(function);
         flags.apply(function)
     };
     let written = objects::update(platform, name, edit).await?;

@@ -37,9 +37,9 @@ pub(super) async fn list(platform: &Platform, flags: &GetFlags) -> Result<()> {
     flags.output.format.print(values, || print_table(&revisions))?;
 
     match Progress::of(&function) {
-        Progress::Building | Progress::Loading => note!("A later update is under way."),
+        Progress::Building | Progress::Loading => note!("An update is under way."),
         Progress::Failed { reason, .. } => {
-            note!("A later update has failed ({reason}); `fissile function describe` shows why.");
+            note!("The latest update has failed ({reason}); `fissile function describe` shows why.");
         }
         _ => {}
     }

@@ -57,7 +57,7 @@ pub(super) fn serving_revision(function: &Function) -> String {
 /// One word for an update that doesn't serve. Empty if there is no such update.
 pub(super) fn update_state(function: &Function) -> String {
     match Progress::of(function) {
-        Progress::Unseen => "Pending".into(),
+        Progress::Unseen | Progress::HalfWritten => "Pending".into(),
         Progress::Building => "Building".into(),
         Progress::Loading => "Loading".into(),
         Progress::Failed { .. } => "Failed".into(),

@@ -7,7 +7,7 @@ use fissile_resources::{ExecutorType, Function, Kind, Package, Resource};
 use super::{flags::EnvironmentFunctionFlags, variables, wait::WaitForLoadFlag};
 use crate::{
     commands::{code::CodeFlags, package::operations as package},
-    objects::{self, rollouts},
+    objects::{self, deploy_marks},
     platform::{Context, Platform},
 };
 
@@ -39,13 +39,18 @@ impl UpdateFlags {
         let package_name = &preview.spec.package.package_ref.name;
         let concerns_package =
             self.settings.env.is_some() || self.settings.package.is_some() || !self.code.is_empty();
-        let mut changed_package = None;
+        let changes_function =
+            preview.spec != stored.spec || preview.setting_annotations() != stored.setting_annotations();
+        let mut written_package = None;
+        let mut is_package_changed = false;
         if concerns_package {
             let package: Package = objects::read(platform, package_name).await?;
             if self.settings.package.is_some() {
                 package::check_usable_by_function(&package)?;
             }
-            changed_package = self.update_package(platform, &package).await?;
+            let written = self.update_package(platform, &package, changes_function).await?;
+            is_package_changed = written.generation() > package.generation();
+            written_package = Some(written);
             // A function that is given a package takes its environment too, unless --env names one.
             if self.settings.package.is_some() && self.settings.env.is_none() {
                 self.settings.env = Some(package.spec.environment.name);
@@ -53,13 +58,16 @@ impl UpdateFlags {
         }
 
         let edit = |function: &mut Function| {
-            rollouts::unmark_rollback(function);
-            if let Some(package) = &changed_package {
-                rollouts::mark_package_write(function, package);
+            deploy_marks::unmark_rollback(function);
+            if let Some(package) = written_package.as_ref().filter(|_| is_package_changed) {
+                deploy_marks::mark_package_write(function, package);
             }
             self.settings.apply(function)
         };
         let written = objects::update(platform, &self.name, edit).await?;
+        if let Some(package) = &written_package {
+            deploy_marks::stop_awaiting(&platform.store, &package).await?;
+        }
         say!("Function '{}' updated", self.name);
         variables::warn_of_dropped(&stored.spec, &preview.spec);
         self.wait_for_load.after_update(platform, &written).await
@@ -77,18 +85,24 @@ impl UpdateFlags {
         Ok(function)
     }
 
-    /// Writes the package, if the flags give it new code or another environment. Returns it if that has
-    /// changed it.
-    async fn update_package(&self, platform: &Platform, stored: &Package) -> Result<Option<Package>> {
+    /// Writes the package, if the flags give it new code or another environment. Returns it as it is then.
+    async fn update_package(
+        &self,
+        platform: &Platform,
+        stored: &Package,
+        changes_function: bool,
+    ) -> Result<Package> {
         let new_environment = self.settings.env.clone().filter(|name| *name != stored.spec.environment.name);
         if let Some(environment) = &new_environment {
             objects::warn_if_missing(platform, Kind::ENVIRONMENT, environment).await;
         }
         if new_environment.is_none() && self.code.is_empty() {
-            return Ok(None);
+            return Ok(stored.clone());
         }
-        let written = package::update(platform, stored, &new_environment, &self.code, self.force).await?;
+        let awaited: &[&str] = if changes_function { &[&self.name] } else { &[] };
+        let written =
+            package::update(platform, stored, &new_environment, &self.code, self.force, awaited).await?;
         say!("Package '{}' updated", stored.name());
-        Ok(Some(written).filter(|written| written.generation() > stored.generation()))
+        Ok(written)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use fissile_resources::{Condition, Function, Kind, Resource};
 use tokio::time::Instant;
@@ -31,7 +31,8 @@ impl WaitForLoadFlag {
 
     pub(super) async fn after_update(&self, platform: &Platform, function: &Function) -> Result<()> {
         if self.wait {
-            return build_and_load(platform, function).await;
+            build_and_load(platform, function).await?;
+            return check_not_replaced(platform, function).await;
         }
         rollouts::linger(&platform.store, &platform.namespace, function.name()).await;
         Ok(())
@@ -44,6 +45,15 @@ async fn build_and_load(platform: &Platform, function: &Function) -> Result<()> 
         builds::follow(&platform.store, &platform.namespace, package_name).await?;
     }
     rollouts::load_and_wait(&platform.store, &platform.namespace, function.name()).await
+}
+
+/// What has loaded may be another command's change, which says nothing of whether ours works.
+async fn check_not_replaced(platform: &Platform, function: &Function) -> Result<()> {
+    let present: Function = platform.store.get(&platform.namespace, function.name()).await?;
+    let is_still_ours = present.generation() == function.generation()
+        && present.annotation(Function::PACKAGE_WRITE) == function.annotation(Function::PACKAGE_WRITE);
+    ensure!(is_still_ours, "another update has replaced this change to function '{}'", function.name());
+    Ok(())
 }
 
 #[derive(Args)]
@@ -94,6 +104,7 @@ fn why_not_up_to_date(function: &Function, progress: Progress) -> Result<Option<
     let why = match progress {
         Progress::Unseen => "the platform has not acted on the last change".to_owned(),
         Progress::Building => "its package is not built yet".to_owned(),
+        Progress::HalfWritten => rollouts::HALF_WRITTEN.to_owned(),
         Progress::Loading => "its last update is still loading".to_owned(),
         // Objects may be created in any order, so what is missing may be on its way.
         Progress::Failed { reason, message } if reason.ends_with("NotFound") => format!("{reason} {message}"),

@@ -141,7 +141,7 @@ impl PackageCommand {
                 );
                 let platform = context.platform_for_writing().await?;
                 let stored = objects::read(platform, &name).await?;
-                operations::update(platform, &stored, &env, &code, force).await?;
+                operations::update(platform, &stored, &env, &code, force, &[]).await?;
                 say!("Package '{name}' updated");
                 wait_for_build.follow_if_set(platform, &name).await
             }

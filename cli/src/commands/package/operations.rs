@@ -8,7 +8,7 @@ use fissile_resources::{Function, Kind, Package, Reference, Resource};
 use crate::{
     arguments::flags::{Destination, set_if_given},
     commands::{code::CodeFlags, resource},
-    objects::{self, builds, rollouts},
+    objects::{self, builds, deploy_marks},
     platform::{Context, Platform},
 };
 
@@ -61,13 +61,14 @@ pub(crate) async fn create(platform: &Platform, mut package: Package, code: &Cod
 }
 
 /// Gives a package new code or another environment. Without `force`, it refuses one that several
-/// functions use. Returns it as it was written.
+/// functions use. `awaited_functions` are those that the caller changes next. Returns it as it was written.
 pub(crate) async fn update(
     platform: &Platform,
     stored: &Package,
     new_environment: &Option<String>,
     code: &CodeFlags,
     force: bool,
+    awaited_functions: &[&str],
 ) -> Result<Package> {
     super::refuse_if_published(stored)?;
     let name = stored.name();
@@ -84,9 +85,10 @@ pub(crate) async fn update(
     let edit = |package: &mut Package| {
         set_if_given(&mut package.spec.environment.name, new_environment);
         new_code.apply(&mut package.spec);
+        deploy_marks::await_functions(package, awaited_functions);
         Ok(())
     };
-    rollouts::unmark_rollbacks_of_users(&platform.store, &platform.namespace, &[name.to_owned()].into())
+    deploy_marks::unmark_rollbacks_of_users(&platform.store, &platform.namespace, &[name.to_owned()].into())
         .await;
     let written = objects::update(platform, name, edit).await?;
     builds::update_status_for_new_spec(&platform.store, &stored.spec, &written).await?;

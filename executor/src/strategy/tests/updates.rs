@@ -235,11 +235,13 @@ fn an_update_may_delete_the_secret_that_it_no_longer_needs() {
 }
 
 #[test]
-fn a_package_write_and_its_functions_make_one_revision_in_either_order() {
+fn code_never_loads_with_the_spec_of_another_deploy_whichever_write_comes_first() {
     let package = |code: &str, generation| {
         let mut package = Package::named("default", "code");
         package.metadata.uid = Some("p".into());
         package.metadata.generation = Some(generation);
+        package.metadata.annotations =
+            Some([(Package::AWAITED_FUNCTIONS.into(), format!("{generation}:f"))].into());
         package.spec.deployment = Archive::from_literal(code.as_bytes());
         Update::Package(WatchEvent::Applied(Arc::new(package)))
     };
@@ -278,6 +280,8 @@ fn a_package_write_and_its_functions_make_one_revision_in_either_order() {
         .map(|record| (record.spec.snapshot.function_timeout, record.spec.restores))
         .collect();
     assert_eq!(summary, [(0, 0), (2, 0), (3, 0), (4, 0), (4, 2)]);
+    let timeouts = world.endpoints.values().map(|endpoint| endpoint.workload.function.spec.function_timeout);
+    assert_eq!(timeouts.collect::<Vec<_>>(), [2, 3, 4]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use fissile_resources::{Archive, BuildStatus, Function, Package, PackageSpec, Re
 
 use crate::{
     commands::package::operations::{generated_name, list_functions, users_of},
-    objects::{self, builds, rollouts},
+    objects::{self, builds, deploy_marks},
     platform::Platform,
     specs::live,
 };
@@ -25,7 +25,7 @@ impl RestoredPackage {
     pub(super) fn apply(&self, function: &mut Function) {
         match self {
             Self::Unchanged => {}
-            Self::Rewritten(package) => rollouts::mark_package_write(function, package),
+            Self::Rewritten(package) => deploy_marks::mark_package_write(function, package),
             Self::Separate(name) => {
                 let package_ref = &mut function.spec.package.package_ref;
                 package_ref.name.clone_from(name);
@@ -58,7 +58,7 @@ pub(super) async fn restore(
         return Ok(RestoredPackage::Separate(new_name));
     }
 
-    let written = rewrite(platform, name, spec).await?;
+    let written = rewrite(platform, function, name, spec).await?;
     if written.generation() == stored.generation() {
         return Ok(RestoredPackage::Unchanged);
     }
@@ -78,9 +78,14 @@ async fn create(platform: &Platform, function: &Function, name: &str, spec: &Pac
     Ok(())
 }
 
-async fn rewrite(platform: &Platform, name: &str, spec: &PackageSpec) -> Result<Package> {
+async fn rewrite(
+    platform: &Platform,
+    function: &Function,
+    name: &str,
+    spec: &PackageSpec,
+) -> Result<Package> {
     if spec.source.is_empty() {
-        let written = write_spec(platform, name, spec).await?;
+        let written = write_spec(platform, function, name, spec).await?;
         builds::update_status_for_new_spec(&platform.store, spec, &written).await?;
         return Ok(written);
     }
@@ -94,16 +99,23 @@ async fn rewrite(platform: &Platform, name: &str, spec: &PackageSpec) -> Result<
         if package.spec.deployment.is_empty() {
             package.spec.deployment = spec.deployment.clone();
         }
+        deploy_marks::await_functions(package, &[function.name()]);
         Ok(())
     };
     objects::update(platform, name, remove_source).await?;
     mark_built(platform, name).await?;
-    write_spec(platform, name, spec).await
+    write_spec(platform, function, name, spec).await
 }
 
-async fn write_spec(platform: &Platform, name: &str, spec: &PackageSpec) -> Result<Package> {
+async fn write_spec(
+    platform: &Platform,
+    function: &Function,
+    name: &str,
+    spec: &PackageSpec,
+) -> Result<Package> {
     let edit = |package: &mut Package| {
         package.spec = spec.clone();
+        deploy_marks::await_functions(package, &[function.name()]);
         Ok(())
     };
     objects::update(platform, name, edit).await

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     commands::function::revisions,
-    objects::{self, rollouts},
+    objects::{self, deploy_marks, rollouts},
     platform::Platform,
     specs::live,
 };
@@ -91,13 +91,18 @@ async fn restore(platform: &Platform, stored: &Function, target: &FunctionRevisi
     let edit = |function: &mut Function| {
         ensure!(function.uid() == stored.uid(), "function '{}' has been replaced meanwhile", stored.name());
         restore_spec(function, target);
-        rollouts::annotate(function, Function::RESTORES, restores.clone());
+        deploy_marks::annotate(function, Function::RESTORES, restores.clone());
         if let Some(restored_package) = &restored_package {
             restored_package.apply(function);
         }
         Ok(())
     };
-    objects::update(platform, stored.name(), edit).await?;
+    let written = objects::update(platform, stored.name(), edit).await?;
+
+    // The mark may be that of an interrupted deploy, so it goes even if the package was not written.
+    if let Some(package) = rollouts::package_of(&platform.store, &written).await? {
+        deploy_marks::stop_awaiting(&platform.store, &package).await?;
+    }
     Ok(())
 }
 

@@ -82,7 +82,7 @@ mod tests {
     use fissile_resources::{Archive, PackageSpec};
 
     use super::*;
-    use crate::objects::rollouts::annotate;
+    use crate::objects::deploy_marks::annotate;
 
     fn package_spec(code: &str) -> PackageSpec {
         PackageSpec { deployment: Archive::from_literal(code.as_bytes()), ..PackageSpec::default() }
