@@ -4,7 +4,10 @@
 //!
 //! 1. The package, with [`await_functions`]. The function goes on serving its earlier revision.
 //! 2. The function, with [`mark_package_write`]. The update begins.
-//! 3. The package, by [`stop_awaiting`].
+//! 3. The package, by [`stop_awaiting`], so that a client that knows no marks can replace the function later.
+//!
+//! The daemon watches the two kinds separately. If it hears of the third write before the second, and the new
+//! code loads in between, that code serves with the old spec until the second arrives.
 
 use std::collections::HashSet;
 

@@ -66,7 +66,7 @@ impl UpdateFlags {
         };
         let written = objects::update(platform, &self.name, edit).await?;
         if let Some(package) = &written_package {
-            deploy_marks::stop_awaiting(&platform.store, &package).await?;
+            deploy_marks::stop_awaiting(&platform.store, package).await?;
         }
         say!("Function '{}' updated", self.name);
         variables::warn_of_dropped(&stored.spec, &preview.spec);
