@@ -182,15 +182,21 @@ impl Package {
     /// So new code never runs with the old spec, even if the client stops between the two writes.
     pub const AWAITED_FUNCTIONS: &str = "fissile/awaited-functions";
 
+    /// The functions that [`Self::AWAITED_FUNCTIONS`] names.
+    pub fn awaited_functions(&self) -> impl Iterator<Item = &str> {
+        self.awaited_mark().into_iter().flat_map(|(_, names)| names.split(','))
+    }
+
     /// Whether its code came with a change to this function that has yet to be written.
     pub fn awaits(&self, function: &Function) -> bool {
-        let Some((generation, names)) =
-            self.annotation(Self::AWAITED_FUNCTIONS).and_then(|it| it.split_once(':'))
-        else {
-            return false;
-        };
-        let is_named = names.split(',').any(|name| name == function.name());
+        let Some((generation, _)) = self.awaited_mark() else { return false };
+        let is_named = self.awaited_functions().any(|name| name == function.name());
         is_named && self.generation_known_to(function) < generation.parse().ok()
+    }
+
+    /// The generation and the names.
+    fn awaited_mark(&self) -> Option<(&str, &str)> {
+        self.annotation(Self::AWAITED_FUNCTIONS)?.split_once(':')
     }
 
     /// The generation of this package that the function's [`Function::PACKAGE_WRITE`] names.
