@@ -64,7 +64,7 @@ impl InstalledRuntime {
 
     /// Whether hosts can be forked from a [`template`](Launch::template).
     pub fn can_fork(&self) -> bool {
-        self.runtime == Runtime::Python && cfg!(target_os = "linux")
+        self.runtime.is_python() && cfg!(target_os = "linux")
     }
 
     /// Describes a host that listens on a Unix socket, which must not exist yet.

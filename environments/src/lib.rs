@@ -14,7 +14,7 @@
 //!
 //! A runtime's socket accepts connections only once it is ready to be specialized.
 //!
-//! `runtime.rs` names the runtimes, `bundle.rs` embeds their files, and `install/` puts those into a
+//! `runtime.rs` names the runtimes, `bundle/` embeds their files, and `install/` puts those into a
 //! cache. `launch.rs` then says how to start a host, and `toolchain.rs` how to run a build. `binary/` is
 //! the one runtime that is written in Rust.
 

@@ -18,6 +18,8 @@ const FIRST_TAG_WITH_EXPRESS_5: (u32, u32) = (1, 33);
 pub enum Runtime {
     /// Python, with Flask.
     Python,
+    /// Python, with FastAPI.
+    PythonFastApi,
     /// Node.js, with Express.
     Node,
     /// Go plugins.
@@ -40,15 +42,21 @@ impl Runtime {
         Self::for_stock_image(image, "-builder")
     }
 
-    /// The first word of its image names: `python`, `node`, `go`, `binary` or `wasm`.
+    /// What comes before `-env` in its image names, such as `python` or `node`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Python => "python",
+            Self::PythonFastApi => "python-fastapi",
             Self::Node => "node",
             Self::Go => "go",
             Self::Binary => "binary",
             Self::Wasm => "wasm",
         }
+    }
+
+    /// Whether its interpreter is Python.
+    pub fn is_python(self) -> bool {
+        matches!(self, Self::Python | Self::PythonFastApi)
     }
 
     /// Whether it keeps the functions on one host apart, and enforces their limits itself.
@@ -75,6 +83,7 @@ impl Runtime {
             // Python 2 code would fail on Python 3 in ways that don't name the cause.
             "python" if versioned_language.starts_with("python2") || variant.starts_with('2') => None,
             "python" => Some(Self::Python),
+            "python-fastapi" => Some(Self::PythonFastApi),
             "node" | "nodejs" => Some(Self::Node),
             "go" | "golang" => Some(Self::Go),
             "binary" => Some(Self::Binary),
@@ -116,6 +125,7 @@ impl fmt::Display for Runtime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Python => "Python",
+            Self::PythonFastApi => "FastAPI",
             Self::Node => "Node.js",
             Self::Go => "Go",
             Self::Binary => "binary",
@@ -126,7 +136,7 @@ impl fmt::Display for Runtime {
 
 #[cfg(test)]
 mod tests {
-    use super::Runtime::{self, Binary, Go, Node, Python, Wasm};
+    use super::Runtime::{self, Binary, Go, Node, Python, PythonFastApi, Wasm};
 
     #[test]
     fn stock_names_select_a_runtime() {
@@ -138,6 +148,7 @@ mod tests {
             ("ghcr.io/fission/node-env-22:1.32.5", Node),
             ("ghcr.io/fission/node-env-debian@sha256:0a1b", Node),
             ("mirror.test/hub/fission/nodejs-env:v1@sha256:0a1b", Node),
+            ("ghcr.io/fission/python-fastapi-env:1.0", PythonFastApi),
             ("fission/go-env-1.12:1.5.0", Go),
             ("fission/binary-env:latest", Binary),
             ("fissile/wasm-env", Wasm),
@@ -171,7 +182,6 @@ mod tests {
             "",
             "python-env",
             "acme/python-env",
-            "fission/python-fastapi-env",
             "fission/python-env-2.7",
             "fission/python-env-tensorflow",
             "fission/python-environment",

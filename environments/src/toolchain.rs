@@ -73,7 +73,9 @@ impl InstalledRuntime {
         let mut env = common_variables(folder, &install_prefix);
 
         match (self.runtime, &self.tools_folder) {
-            (Runtime::Python, Some(venv_bin)) => add_python_tools(folder, venv_bin, &install_prefix)?,
+            (Runtime::Python | Runtime::PythonFastApi, Some(venv_bin)) => {
+                add_python_tools(folder, venv_bin, &install_prefix)?
+            }
             (Runtime::Node, _) => {
                 add_node_tools(folder, &self.program)?;
                 // npm reads this variable in either case, so the user's own is removed in any spelling.

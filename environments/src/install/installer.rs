@@ -57,7 +57,9 @@ impl Installer {
     ) -> Result<InstalledRuntime, InstallError> {
         let chosen = self.chosen_programs.get(&runtime).map(PathBuf::as_path);
         match runtime {
-            Runtime::Python => python::install(&self.cache, chosen, &progress).await,
+            Runtime::Python | Runtime::PythonFastApi => {
+                python::install(runtime, &self.cache, chosen, &progress).await
+            }
             Runtime::Node => node::install(&self.cache, chosen, &progress).await,
             Runtime::Go => go::install(&self.cache, chosen, &progress).await,
             Runtime::Wasm => wasm::find(chosen),

@@ -37,6 +37,7 @@ const SEARCH: InterpreterSearch = InterpreterSearch {
 };
 
 pub(super) async fn install(
+    runtime: Runtime,
     cache: &Cache,
     chosen: Option<&Path>,
     progress: Progress<'_>,
@@ -46,7 +47,7 @@ pub(super) async fn install(
     let source = install_source(cache, &python, progress).await?;
 
     Ok(InstalledRuntime {
-        runtime: Runtime::Python,
+        runtime,
         program: venv.join("bin/python3"),
         args: vec!["-u".into(), source.join("server.py").into()],
         tools_folder: Some(venv.join("bin")),

@@ -5,7 +5,8 @@ use std::str::FromStr;
 use fissile_environments::Runtime;
 
 /// The bundled runtimes that a mapping can name.
-const RUNTIMES: [Runtime; 4] = [Runtime::Python, Runtime::Node, Runtime::Go, Runtime::Binary];
+const RUNTIMES: [Runtime; 5] =
+    [Runtime::Python, Runtime::PythonFastApi, Runtime::Node, Runtime::Go, Runtime::Binary];
 
 /// Runs something else in place of a runtime or builder image. It parses from `IMAGE=RUNTIME`, where
 /// the runtime is `python`, `node`, `go` or `binary`, and from `IMAGE=COMMAND`.

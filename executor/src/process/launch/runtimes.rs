@@ -25,7 +25,7 @@ pub(crate) enum RuntimeProgram {
 
 impl RuntimeProgram {
     pub(crate) fn is_bundled_python(&self) -> bool {
-        matches!(self, Self::Bundled(installed) if installed.runtime() == Runtime::Python)
+        matches!(self, Self::Bundled(installed) if installed.runtime().is_python())
     }
 }
 

@@ -1,0 +1,11 @@
+//! The files of the Node.js runtime.
+
+use super::files::{Bundle, bundle};
+
+pub(crate) const NODE_PINS: Bundle = bundle!("node": "package.json", "package-lock.json");
+pub(crate) const NODE: Bundle = bundle!("node":
+    "package.json", "code-cache.js", "deferred.js", "express.js", "host.js", "http-server.js", "invoke.js",
+    "loader.js", "main.js", "modules.js", "precompile.js", "warm-up.js", "server.js", "websocket.js",
+    "completion.js", "decline.js", "slots.js", "stream-body.js", "variables.js",
+    "hooks.mjs", "node-loader.cjs", "sample/module.mjs", "sample/sample.js",
+);
