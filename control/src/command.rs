@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use fissile_metrics::Registry;
+use reqwest::Url;
 use tracing_subscriber::EnvFilter;
 
 use crate::cluster::ClusterOptions;
@@ -42,6 +43,12 @@ struct Command {
         default_value = "http://127.0.0.1:8889"
     )]
     router_internal_url: String,
+    /// The routers' --call-listen, through which functions call one another [default: they are given no way to]
+    #[arg(long, value_name = "URL", value_parser = http_url)]
+    router_call_url: Option<Url>,
+    /// The router's --listen, for which the name router.fission stands in functions on one machine
+    #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:8888")]
+    router_address: SocketAddr,
     /// Where /metrics, /healthz and /readyz are served
     #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:8081")]
     metrics_listen: SocketAddr,
@@ -63,6 +70,13 @@ pub fn main() -> ExitCode {
             eprintln!("error: {error}");
             ExitCode::FAILURE
         }
+    }
+}
+
+fn http_url(text: &str) -> Result<Url, &'static str> {
+    match Url::parse(text) {
+        Ok(url) if url.scheme() == "http" && url.query().is_none() && url.fragment().is_none() => Ok(url),
+        _ => Err("expected a URL such as http://127.0.0.1:8892"),
     }
 }
 
@@ -88,6 +102,8 @@ async fn run(command: Command) -> anyhow::Result<()> {
         _ => command.feed_tls_name.map(FeedTls::Derived),
     };
     config.metrics = Some((command.metrics_listen, registry));
+    config.router_address = Some(command.router_address);
+    config.router_call_url = command.router_call_url;
 
     // From here on a signal waits to be read, so it can't kill a daemon that is half started.
     let signals = StopSignals::listen()?;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use fissile_builder::BuildLimits;
 use fissile_executor::process::ImageMapping;
 use fissile_metrics::Registry;
+use reqwest::Url;
 
 use crate::error::Error;
 use crate::home::Home;
@@ -145,6 +146,10 @@ pub struct Config {
     pub metrics: Option<(SocketAddr, Registry)>,
     /// How long running requests get at shutdown.
     pub shutdown_grace: Duration,
+    /// The router's public listener, for which `router.fission` stands on one machine.
+    pub router_address: Option<SocketAddr>,
+    /// The routers' call listener, as functions reach it. Without it, functions are given no token.
+    pub router_call_url: Option<Url>,
 }
 
 impl Config {
@@ -157,6 +162,8 @@ impl Config {
             feed_tls: None,
             metrics: None,
             shutdown_grace: DEFAULT_SHUTDOWN_GRACE,
+            router_address: None,
+            router_call_url: None,
         }
     }
 }

@@ -11,6 +11,7 @@
 //! and the backend's notices into commands. `driver` is the task that joins them and calls the backend.
 
 mod backend;
+mod calls;
 mod catalog;
 mod driver;
 mod endpoint;
@@ -21,6 +22,7 @@ mod files;
 mod fingerprint;
 mod ids;
 mod link;
+mod load_extras;
 mod memory;
 mod name;
 mod notices;
@@ -38,6 +40,7 @@ mod test_log;
 mod variables;
 
 pub use backend::Backend;
+pub use calls::CallAccess;
 pub use driver::Executor;
 pub use endpoint::{Endpoint, Survivor};
 pub use fault::{Fault, Reason};

@@ -76,6 +76,10 @@ impl Revision {
         }
 
         let name = FunctionRevision::name_for(function.name(), function.uid(), self.sequence);
-        FunctionRevision { metadata: function.dependent_metadata(&name), spec, ..FunctionRevision::default() }
+        let mut metadata = function.dependent_metadata(&name);
+        if let Some(file_name) = self.package.as_deref().and_then(Package::file_name) {
+            metadata.annotations.get_or_insert_default().insert(Package::FILE_NAME.into(), file_name.into());
+        }
+        FunctionRevision { metadata, spec, ..FunctionRevision::default() }
     }
 }

@@ -20,6 +20,7 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio::time::Instant;
 
 use crate::Workload;
+use crate::load_extras::Headers;
 
 /// Reading a runtime's reply stops after this much.
 const MAX_REPLY_BYTES: usize = 64 * 1024;
@@ -69,26 +70,31 @@ impl RuntimeAddress {
     }
 
     /// Loads the code at `$USERFUNCVOL/user`, as version 1 of the protocol does.
-    pub(super) async fn specialize_v1(&self, workload: &Workload) -> Result<(), RuntimeCallError> {
-        self.post("/specialize", "text/plain", String::new(), workload.request_limit).await
+    pub(super) async fn specialize_v1(
+        &self,
+        workload: &Workload,
+        headers: &Headers,
+    ) -> Result<(), RuntimeCallError> {
+        self.post("/specialize", "text/plain", String::new(), workload.request_limit, headers).await
     }
 
     /// Loads the code at the path `code`, as version 2 of the protocol does.
     pub(super) async fn specialize(
         &self,
         workload: &Workload,
+        headers: &Headers,
         code: &Path,
         selector: &str,
         sandbox: Option<serde_json::Value>,
     ) -> Result<(), RuntimeCallError> {
         let body = specialize_body(workload, code, selector, sandbox);
-        self.post(specialize_path(workload), "application/json", body.to_string(), workload.request_limit)
-            .await
+        let path = specialize_path(workload);
+        self.post(path, "application/json", body.to_string(), workload.request_limit, headers).await
     }
 
     pub(super) async fn unload(&self, selector: &str) -> Result<(), RuntimeCallError> {
         let body = json!({"selector": selector});
-        self.post("/v2/unload", "application/json", body.to_string(), None).await
+        self.post("/v2/unload", "application/json", body.to_string(), None, &Headers::new()).await
     }
 
     async fn connect(&self) -> io::Result<Box<dyn Stream>> {
@@ -110,8 +116,10 @@ impl RuntimeAddress {
         content_type: &str,
         body: String,
         request_limit: Option<u32>,
+        headers: &Headers,
     ) -> Result<(), RuntimeCallError> {
-        let request = build_request(path, content_type, body, request_limit).map_err(io::Error::other)?;
+        let request =
+            build_request(path, content_type, body, request_limit, headers).map_err(io::Error::other)?;
         let stream = TokioIo::new(self.connect().await?);
         let handshake = http1::Builder::new().title_case_headers(true).handshake(stream);
         let (mut sender, connection) = handshake.await.map_err(io::Error::other)?;
@@ -134,12 +142,16 @@ fn build_request(
     content_type: &str,
     body: String,
     request_limit: Option<u32>,
+    headers: &Headers,
 ) -> http::Result<Request<Full<Bytes>>> {
     let mut request = Request::post(path).header(HOST, "localhost").header(CONTENT_TYPE, content_type);
     // The limit goes in a header, since version 1 has no body, and other runtimes may refuse a field
     // that they don't know.
     if let Some(limit) = request_limit {
         request = request.header(fissile_environments::REQUESTS_PER_POD_HEADER, limit);
+    }
+    for (name, value) in headers {
+        request = request.header(name, value);
     }
     request.header(CONTENT_LENGTH, body.len()).body(Full::new(Bytes::from(body)))
 }

@@ -39,6 +39,8 @@ pub enum Service {
     Builder,
     /// The daemon's logs, recordings and live figures.
     Observability,
+    /// Whatever takes a function's [token](crate::credential).
+    FunctionTokens,
 }
 
 impl Service {
@@ -49,6 +51,7 @@ impl Service {
             Self::Storage => "storagesvc",
             Self::Fetcher => "fetcher",
             Self::Builder => "builder",
+            Self::FunctionTokens => "function-tokens",
             // Keys are derived from these strings, so they can never change.
             Self::Observability => "insight",
         }
@@ -123,7 +126,7 @@ pub enum Error {
 /// Signs and verifies the requests to one service.
 #[derive(Clone)]
 pub struct Key {
-    hmac: Hmac<Sha256>,
+    pub(crate) hmac: Hmac<Sha256>,
 }
 
 impl Key {

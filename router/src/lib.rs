@@ -37,6 +37,7 @@ pub use command::main;
 pub use config::Options;
 pub use error::Error;
 pub use feed::Feed;
-pub use server::{Addresses, Server};
+pub use listener::{Addresses, Listeners};
+pub use server::Server;
 pub use signals::Signals;
 pub use telemetry::Metrics;

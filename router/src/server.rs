@@ -3,7 +3,7 @@
 
 use std::{
     io,
-    net::{SocketAddr, TcpListener},
+    net::TcpListener,
     num::NonZeroUsize,
     sync::{
         Arc,
@@ -24,7 +24,7 @@ use crate::{
     error::Error,
     feed::Feed,
     listener::{
-        Acceptor, ConnectionLimits, Listeners,
+        Acceptor, Addresses, ConnectionLimits, Listeners,
         tls::{self, Certificates},
     },
     recording::Recorder,
@@ -35,41 +35,6 @@ use crate::{
 const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 /// Streams that are still open this long before the shutdown timeout are told to close.
 const STREAM_CLOSE_TIME: Duration = Duration::from_secs(1);
-
-/// Where a [`Server`] listens.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Addresses {
-    /// For callers.
-    pub public: SocketAddr,
-    /// For callers over TLS.
-    pub tls: Option<SocketAddr>,
-    /// For signed requests.
-    pub internal: SocketAddr,
-    /// For Prometheus and probes.
-    pub metrics: SocketAddr,
-}
-
-impl Addresses {
-    fn of(listeners: &Listeners) -> io::Result<Self> {
-        Ok(Self {
-            public: listeners.public.local_addr()?,
-            tls: listeners.tls.as_ref().map(TcpListener::local_addr).transpose()?,
-            internal: listeners.internal.local_addr()?,
-            metrics: listeners.metrics.local_addr()?,
-        })
-    }
-
-    /// `metrics` is always last, so a program that reads the log knows when it has seen them all.
-    pub(crate) fn by_listener_name(&self) -> Vec<(&'static str, SocketAddr)> {
-        let mut addresses = Vec::new();
-        if let Some(tls) = self.tls {
-            addresses.push(("tls", tls));
-        }
-        addresses.extend([("public", self.public), ("internal", self.internal), ("metrics", self.metrics)]);
-        addresses
-    }
-}
 
 /// A running router. Dropping it cuts its connections; [`shutdown`](Self::shutdown) lets them finish.
 pub struct Server {
@@ -85,6 +50,18 @@ impl Server {
     /// Binds the listeners and starts the workers. The feed is followed on the current Tokio
     /// runtime. Internal requests must be signed with one of `secrets`.
     pub fn start(options: Options, feed: Feed, secrets: &[String], metrics: Metrics) -> Result<Self, Error> {
+        let listeners = Listeners::bind(&options)?;
+        Self::start_on(listeners, options, feed, secrets, metrics)
+    }
+
+    /// Like [`start`](Self::start), for a program that had to know the addresses first.
+    pub fn start_on(
+        listeners: Listeners,
+        options: Options,
+        feed: Feed,
+        secrets: &[String],
+        metrics: Metrics,
+    ) -> Result<Self, Error> {
         // The span exporter and the feed use the default provider. If the process has one already, it stays.
         _ = tls::crypto_provider().install_default();
 
@@ -107,8 +84,7 @@ impl Server {
             options,
         });
 
-        let listeners = Listeners::bind(&context.options)?;
-        let addresses = Addresses::of(&listeners)?;
+        let addresses = listeners.addresses()?;
 
         // The guard is made first, so that if a worker fails to start, those before it end.
         let workers_exit = CancellationToken::new();

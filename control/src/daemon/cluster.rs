@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use fissile_executor::pods;
+use fissile_executor::{CallAccess, pods};
 use fissile_resources::Store;
 use fissile_storage::AccessPolicy;
 
@@ -18,7 +18,8 @@ use crate::logs::LogSource;
 use crate::triggers::TriggerParts;
 
 pub(crate) async fn cluster_parts(config: Config, cluster_options: ClusterOptions) -> Result<Parts> {
-    let Config { home, options, feed_listen, feed_tls, metrics, shutdown_grace } = config;
+    let Config { home, options, feed_listen, feed_tls, metrics, shutdown_grace, router_call_url, .. } =
+        config;
     let feed_token = required_variable("FISSILE_FEED_TOKEN")?;
     let secret = required_variable("FISSION_INTERNAL_AUTH_SECRET")?;
     let old_secret = variable("FISSION_INTERNAL_AUTH_SECRET_OLD").unwrap_or_default();
@@ -31,7 +32,8 @@ pub(crate) async fn cluster_parts(config: Config, cluster_options: ClusterOption
     let store = Store::kubernetes(client.clone());
     let archives = fissile_storage::ArchiveStore::open(options.archive_store.as_deref(), home.path()).await?;
 
-    let pod_config = pod_config(&cluster_options, &client, &archives, &secret)?;
+    let mut pod_config = pod_config(&cluster_options, &client, &archives, &secret)?;
+    pod_config.calls = router_call_url.map(|url| CallAccess::new(url, secret.as_bytes()));
     let build_backend = fissile_builder::PodBuilds::new(&pod_config, archives.clone())?;
     let instance_backend = pods::Pods::new(pod_config)?;
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use fissile_executor::CallAccess;
 use fissile_executor::process::{self, HostInfo, Processes};
 use fissile_resources::Store;
 use fissile_storage::AccessPolicy;
@@ -24,7 +25,16 @@ const PLATFORM_NAMESPACE: &str = "fissile-system";
 
 /// `credentials` are those of the prepared `config.home`.
 pub(crate) async fn local_parts(config: Config, credentials: &Credentials) -> Result<Parts, Error> {
-    let Config { home, options, feed_listen, feed_tls, metrics, shutdown_grace } = config;
+    let Config {
+        home,
+        options,
+        feed_listen,
+        feed_tls,
+        metrics,
+        shutdown_grace,
+        router_address,
+        router_call_url,
+    } = config;
     let feed_server = FeedServer::new(feed_tls, &credentials.feed_token)?;
     let logs = options.new_logs()?;
 
@@ -37,7 +47,12 @@ pub(crate) async fn local_parts(config: Config, credentials: &Credentials) -> Re
 
     let archives = fissile_storage::ArchiveStore::open(options.archive_store.as_deref(), home.path()).await?;
     let (new_hosts, log_source) = LogSource::processes();
-    let processes = Arc::new(process_backend(&home, &options, &archives, new_hosts)?);
+    let mut process_config = process_config(&home, &options, &archives, new_hosts);
+    process_config.router_address = router_address;
+    process_config.calls =
+        router_call_url.map(|url| CallAccess::new(url, credentials.internal_secret.as_bytes()));
+    let processes = Processes::new(process_config).map_err(|error| Error::File(home.path().into(), error))?;
+    let processes = Arc::new(processes);
     let build_backend = fissile_builder::LocalBuilds::new(processes.clone(), archives.clone(), store.clone());
 
     let tls = home.publish_api(api_listener.address)?;
@@ -80,12 +95,12 @@ pub(crate) async fn local_parts(config: Config, credentials: &Credentials) -> Re
 }
 
 /// The backend sends each host to `new_hosts` once its output belongs to a function or an environment.
-fn process_backend(
+fn process_config(
     home: &Home,
     options: &Options,
     archives: &fissile_storage::ArchiveStore,
     new_hosts: mpsc::Sender<HostInfo>,
-) -> Result<Processes, Error> {
+) -> process::Config {
     let mut config = process::Config::new(home.path(), archives.clone().into());
     config.max_hosts = options.max_instances.map(usize::from);
     config.sandbox = !options.no_sandbox;
@@ -99,6 +114,5 @@ fn process_backend(
     {
         config.hidden.push(archive_store);
     }
-
-    Processes::new(config).map_err(|error| Error::File(home.path().into(), error))
+    config
 }

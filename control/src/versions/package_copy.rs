@@ -3,7 +3,7 @@
 use fissile_builder::owning_version;
 use fissile_resources::store::Deletion;
 use fissile_resources::{
-    Archive, Error, Function, FunctionRevision, FunctionVersion, Package, Query, Resource, Store,
+    Error, Function, FunctionRevision, FunctionVersion, Package, Query, Resource, Store,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
@@ -41,7 +41,11 @@ pub(super) async fn check_name_is_free(store: &Store, version: &FunctionVersion)
 }
 
 /// Makes the copy, unless the version has it or needs none.
-pub(super) async fn ensure(store: &Store, version: &FunctionVersion, code: &Archive) -> Result<(), Error> {
+pub(super) async fn ensure(
+    store: &Store,
+    version: &FunctionVersion,
+    original: &Package,
+) -> Result<(), Error> {
     let Some(name) = needed_by(version) else { return Ok(()) };
     match store.find::<Package>(version.namespace(), &name).await? {
         Some(package) if is_left_over(&package, version) => _ = delete_exactly(store, &package).await?,
@@ -59,7 +63,8 @@ pub(super) async fn ensure(store: &Store, version: &FunctionVersion, code: &Arch
         ..OwnerReference::default()
     }]);
     copy.spec.environment = version.spec.snapshot.environment.clone();
-    copy.spec.deployment = code.clone();
+    copy.spec.deployment = original.spec.deployment.clone();
+    copy.set_file_name(original.file_name());
     match store.create(&copy).await {
         // Another publisher, or the controller, has just made it.
         Ok(_) | Err(Error::AlreadyExists { .. }) => Ok(()),
@@ -74,26 +79,26 @@ pub(super) async fn restore(store: &Store, version: &FunctionVersion) -> Result<
     if copy.is_some_and(|copy| !is_left_over(&copy, version)) {
         return Ok(true);
     }
-    let Some(code) = find_code(store, version).await? else { return Ok(false) };
-    ensure(store, version, &code).await?;
+    let Some(original) = find_code(store, version).await? else { return Ok(false) };
+    ensure(store, version, &original).await?;
     Ok(true)
 }
 
 /// Looks in the package that was published and, if that has changed since, in the function's revisions.
-async fn find_code(store: &Store, version: &FunctionVersion) -> Result<Option<Archive>, Error> {
-    let is_published_code = |code: &Archive| code.digest().as_ref() == Some(&version.spec.package_digest);
+async fn find_code(store: &Store, version: &FunctionVersion) -> Result<Option<Package>, Error> {
+    let is_published_code =
+        |package: &Package| package.spec.deployment.digest().as_ref() == Some(&version.spec.package_digest);
     if let Some(original) = version.annotation(FunctionVersion::SOURCE_PACKAGE)
         && let Some(package) = store.find::<Package>(version.namespace(), original).await?
-        && is_published_code(&package.spec.deployment)
+        && is_published_code(&package)
     {
-        return Ok(Some(package.spec.deployment));
+        return Ok(Some(package));
     }
 
     let selector = format!("{}={}", Function::UID_LABEL, version.spec.function_uid);
     let query = Query::namespace(version.namespace()).labels(selector);
     let revisions = store.list_if_served::<FunctionRevision>(&query).await?;
-    let packages = revisions.into_iter().flatten().filter_map(|revision| revision.spec.package);
-    Ok(packages.map(|package| package.deployment).find(is_published_code))
+    Ok(revisions.iter().flatten().filter_map(FunctionRevision::package).find(is_published_code))
 }
 
 /// Deletes this object, and no later one of its name. Returns false if it had gone already.

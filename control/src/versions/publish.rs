@@ -90,7 +90,7 @@ pub(super) async fn create(
         created => created?,
     };
     if let Some(package) = &draft.package {
-        package_copy::ensure(store, &version, &package.spec.deployment).await?;
+        package_copy::ensure(store, &version, package).await?;
     }
     Ok(Some(version))
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use fissile_resources::{BuildStatus, Function, FunctionRevision, Package, Resource};
+use fissile_resources::{BuildStatus, Function, FunctionRevision, Resource};
 
 use super::code::Code;
 use crate::Name;
@@ -18,9 +18,7 @@ impl History {
     /// Takes in the newest record of a function, which an earlier daemon has written.
     pub(super) fn restore(&mut self, record: &FunctionRevision) {
         let function = function_of(record);
-        let package = record.spec.package.as_ref().map(|spec| {
-            let mut package = Package::named(record.namespace(), &function.spec.package.package_ref.name);
-            package.spec = spec.clone();
+        let package = record.package().map(|mut package| {
             package.status.build_status = BuildStatus::Succeeded.as_str().into();
             Arc::new(package)
         });

@@ -32,7 +32,7 @@ pub(super) const KEEP_QUERY: &str = "keep";
 pub(super) const WAIT_QUERY: &str = "wait";
 
 /// A POST that the fetcher is to send to the runtime.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct RuntimeCall {
     pub(crate) path: String,
     /// Null for an empty body.
@@ -40,6 +40,9 @@ pub(crate) struct RuntimeCall {
     /// How many requests the function that it loads may have at once.
     #[serde(default)]
     pub(crate) request_limit: Option<u32>,
+    /// Further headers, which may hold the function's token.
+    #[serde(default)]
+    pub(crate) headers: BTreeMap<String, String>,
 }
 
 /// The body of [`LOAD_PATH`].

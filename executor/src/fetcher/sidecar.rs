@@ -162,7 +162,8 @@ impl Sidecar {
         } else {
             ("application/json", call.body.to_string())
         };
-        let outcome = self.runtime_address().post(&call.path, content_type, body, call.request_limit).await;
+        let runtime = self.runtime_address();
+        let outcome = runtime.post(&call.path, content_type, body, call.request_limit, &call.headers).await;
         outcome.map_err(|error| RequestError::new(StatusCode::BAD_GATEWAY, error.to_string()))
     }
 

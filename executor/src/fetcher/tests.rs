@@ -102,7 +102,7 @@ fn load_request(name: &str, path: &str) -> LoadRequest {
         file: name.into(),
         archive: Some(Archive::from_literal(b"code")),
         secrets: [(format!("{name}/key"), ByteString(b"hush".into()))].into(),
-        call: RuntimeCall { path: path.into(), body: json!({}), request_limit: None },
+        call: RuntimeCall { path: path.into(), body: json!({}), ..RuntimeCall::default() },
         ..LoadRequest::default()
     }
 }

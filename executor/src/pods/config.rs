@@ -3,6 +3,8 @@
 use fissile_storage::ArchiveLoader;
 use serde_json::{Value, json};
 
+use crate::CallAccess;
+
 /// Settings of [`Pods`](super::Pods).
 #[derive(Clone)]
 #[non_exhaustive]
@@ -25,6 +27,8 @@ pub struct Config {
     pub runtime_podspec: Value,
     /// The same for builder pods.
     pub builder_podspec: Value,
+    /// How functions call one another. By default they are given no way to.
+    pub calls: Option<CallAccess>,
 }
 
 impl Config {
@@ -45,6 +49,7 @@ impl Config {
             fetcher_resources: json!({"requests": {"cpu": "5m", "memory": "8Mi"}}),
             runtime_podspec: Value::Null,
             builder_podspec: Value::Null,
+            calls: None,
         }
     }
 }

@@ -14,6 +14,7 @@ use super::desired::detach_patch;
 use super::group::PendingDetach;
 use super::template::USER_CODE_FOLDER;
 use crate::fetcher::{self, CONFIGS_FOLDER, LoadRequest, RuntimeCall, SECRETS_FOLDER, UnloadRequest};
+use crate::load_extras::{Headers, LoadExtras};
 use crate::runtime_client::{specialize_body, specialize_path};
 use crate::{Endpoint, Fault, Files, HostId, Reason, Workload};
 
@@ -60,7 +61,8 @@ pub(super) async fn load(cluster: &Cluster, host: HostId, workload: &Workload) -
         schedule_detach(cluster, &pod, note.detach_patch.clone());
     }
 
-    match fetcher.load(load_request(workload, selector, &note)).await {
+    let extras = LoadExtras::new(workload, cluster.config.calls.as_ref());
+    match fetcher.load(load_request(workload, extras, selector, &note)).await {
         Ok(()) => Ok(endpoint),
         Err(error) => Err(load_fault(workload, error)),
     }
@@ -74,7 +76,7 @@ pub(super) async fn unload(cluster: &Cluster, host: HostId, endpoint: &Endpoint)
     let call = pod.summary.can_unload.then(|| RuntimeCall {
         path: "/v2/unload".into(),
         body: json!({"selector": selector}),
-        request_limit: None,
+        ..RuntimeCall::default()
     });
     if let Err(error) = fetcher.unload(&UnloadRequest { selector, call }).await {
         tracing::warn!(endpoint = endpoint.id, "a function could not be unloaded: {error}");
@@ -111,7 +113,12 @@ fn load_fault(workload: &Workload, error: fetcher::Error) -> Fault {
     }
 }
 
-fn load_request(workload: &Workload, selector: String, note: &AdoptionNote) -> LoadRequest {
+fn load_request(
+    workload: &Workload,
+    extras: LoadExtras,
+    selector: String,
+    note: &AdoptionNote,
+) -> LoadRequest {
     let file = if !selector.is_empty() {
         // The selector is in the name because two versions of a function share the host while the old
         // one drains.
@@ -123,15 +130,17 @@ fn load_request(workload: &Workload, selector: String, note: &AdoptionNote) -> L
     };
     // Each sandbox has its own folder of secrets and of configs, and is shown no others.
     let prefix = if workload.sandbox.is_some() { format!("{file}/") } else { String::new() };
+    let mut secrets = encode_files(&prefix, &workload.secrets);
+    secrets.extend(encode_files(&prefix, &extras.secrets));
 
     LoadRequest {
         note: json!(note),
         archive: Some(workload.package.spec.deployment.clone()),
         keep_archive: workload.environment.resource.spec.keep_archive,
         entry_point: Some(workload.entry_point.clone()),
-        secrets: encode_files(&prefix, &workload.secrets),
+        secrets,
         configs: encode_files(&prefix, &workload.configs),
-        call: specialize_call(workload, &selector, &file),
+        call: specialize_call(workload, extras.headers, &selector, &file),
         selector,
         file,
     }
@@ -143,7 +152,7 @@ fn uses_protocol_v1(workload: &Workload, selector: &str) -> bool {
 }
 
 /// The call that has the runtime load the code named `file` in the shared volume.
-fn specialize_call(workload: &Workload, selector: &str, file: &str) -> RuntimeCall {
+fn specialize_call(workload: &Workload, headers: Headers, selector: &str, file: &str) -> RuntimeCall {
     let sandbox = workload.sandbox.as_ref().map(|sandbox| {
         let secrets = sandbox_folder(SECRETS_FOLDER, file, &workload.secrets);
         let configs = sandbox_folder(CONFIGS_FOLDER, file, &workload.configs);
@@ -158,11 +167,11 @@ fn specialize_call(workload: &Workload, selector: &str, file: &str) -> RuntimeCa
         body["timeoutSeconds"] = workers.timeout.as_secs_f64().into();
         // Workers have a path of their own, so that a runtime which doesn't know them refuses the load.
         // It would otherwise be sent many requests at once.
-        RuntimeCall { path: "/v2/workers".into(), body, request_limit }
+        RuntimeCall { path: "/v2/workers".into(), body, request_limit, headers }
     } else if uses_protocol_v1(workload, selector) {
-        RuntimeCall { path: "/specialize".into(), body: Value::Null, request_limit }
+        RuntimeCall { path: "/specialize".into(), body: Value::Null, request_limit, headers }
     } else {
-        RuntimeCall { path: specialize_path(workload).into(), body, request_limit }
+        RuntimeCall { path: specialize_path(workload).into(), body, request_limit, headers }
     }
 }
 

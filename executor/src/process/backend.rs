@@ -24,8 +24,10 @@ use super::memory_monitor::MemoryMonitor;
 use super::registry::{HostInfo, HostRegistry, LiveHost, Phase};
 use super::sandbox::FilesystemView;
 use super::templates::{TemplateCache, TemplateOwner};
+use crate::load_extras::LoadExtras;
 use crate::{
-    Backend, Endpoint, EnvironmentPlan, Fault, HostId, Memory, Name, Notices, Reason, Survivor, Workload,
+    Backend, CallAccess, Endpoint, EnvironmentPlan, Fault, HostId, Memory, Name, Notices, Reason, Survivor,
+    Workload,
 };
 
 /// The limit on open files is raised no higher than this.
@@ -43,6 +45,7 @@ pub struct Processes {
     /// It is set when the backend is opened.
     notices: OnceLock<Notices>,
     assigned_hosts: Option<mpsc::Sender<HostInfo>>,
+    calls: Option<CallAccess>,
 }
 
 impl Processes {
@@ -69,7 +72,8 @@ impl Processes {
 
         let code_cache = CodeCache::new(run_folder.code_folder(), config.loader);
         let runtimes = RuntimeResolver::new(config.installer, config.images);
-        let launcher = Arc::new(Launcher::new(&home, helper, run_folder, isolation, runtimes));
+        let launcher =
+            Arc::new(Launcher::new(&home, helper, run_folder, isolation, runtimes, config.router_address));
         let templates = Arc::new(TemplateCache::new());
         let registry = Arc::new(Mutex::new(HostRegistry::default()));
         Ok(Self {
@@ -82,6 +86,7 @@ impl Processes {
             max_hosts: config.max_hosts,
             notices: OnceLock::new(),
             assigned_hosts: config.assigned_hosts,
+            calls: config.calls,
         })
     }
 
@@ -215,7 +220,10 @@ impl Processes {
         selector: &str,
     ) -> Result<Arc<UnpackedCode>, Fault> {
         let began = Instant::now();
-        FunctionLoad { launcher: &self.launcher, host, workload, code: &code, selector }.run().await?;
+        let extras = LoadExtras::new(workload, self.calls.as_ref());
+        FunctionLoad { launcher: &self.launcher, host, workload, extras, code: &code, selector }
+            .run()
+            .await?;
         self.starter.start_template_if_slow(host, workload, &code, began.elapsed());
         Ok(code)
     }

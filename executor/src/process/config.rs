@@ -1,5 +1,6 @@
 //! The settings of the process backend.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use fissile_environments::Installer;
@@ -8,6 +9,7 @@ use tokio::sync::mpsc;
 
 use super::launch::ImageMapping;
 use super::registry::HostInfo;
+use crate::CallAccess;
 
 /// Settings of [`Processes`](super::Processes).
 #[derive(Debug)]
@@ -34,6 +36,10 @@ pub struct Config {
     /// Gets each host as it is given its function, and each shared host as it starts. A host is left out
     /// if the channel is full.
     pub assigned_hosts: Option<mpsc::Sender<HostInfo>>,
+    /// The router's public listener, which hosts find in `FISSILE_ROUTER_ADDRESS`.
+    pub router_address: Option<SocketAddr>,
+    /// How functions call one another. By default they are given no way to.
+    pub calls: Option<CallAccess>,
 }
 
 impl Config {
@@ -50,6 +56,8 @@ impl Config {
             shared: Vec::new(),
             images: Vec::new(),
             assigned_hosts: None,
+            router_address: None,
+            calls: None,
         }
     }
 }

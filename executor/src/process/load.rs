@@ -16,6 +16,7 @@ use super::folders::{HostFolders, Volume, remove_all};
 use super::host::Host;
 use super::launch::Launcher;
 use super::running::LAST_OUTPUT_WAIT;
+use crate::load_extras::LoadExtras;
 use crate::runtime_client::{RuntimeAddress, RuntimeCallError};
 use crate::{EnvironmentPlan, Fault, Files, Reason, Workload};
 
@@ -30,6 +31,7 @@ pub(super) struct FunctionLoad<'a> {
     /// If it is a fork and the launcher uses an overlay for the code, it must have been made with that mount.
     pub(super) host: &'a Host,
     pub(super) workload: &'a Workload,
+    pub(super) extras: LoadExtras,
     pub(super) code: &'a Arc<UnpackedCode>,
     /// It is empty unless the host is shared.
     pub(super) selector: &'a str,
@@ -61,7 +63,9 @@ impl FunctionLoad<'_> {
     fn write_secrets_and_configs(&self) -> io::Result<()> {
         // Only a sandboxing runtime keeps functions' files apart. On other shared hosts they share folders.
         let subfolder = if self.workload.sandbox.is_some() { self.selector } else { "" };
-        write_files(&self.folders().outside(Volume::Secrets).join(subfolder), &self.workload.secrets)?;
+        let secrets_folder = self.folders().outside(Volume::Secrets).join(subfolder);
+        write_files(&secrets_folder, &self.workload.secrets)?;
+        write_files(&secrets_folder, &self.extras.secrets)?;
         write_files(&self.folders().outside(Volume::Configs).join(subfolder), &self.workload.configs)
     }
 
@@ -112,28 +116,30 @@ impl FunctionLoad<'_> {
 
     async fn specialize(&self) -> Result<(), RuntimeCallError> {
         let address = &self.host.process().address;
+        let headers = &self.extras.headers;
         if let Some(sandbox) = &self.workload.sandbox {
             let secrets = self.own_folder_inside(Volume::Secrets, &self.workload.secrets);
             let configs = self.own_folder_inside(Volume::Configs, &self.workload.configs);
             let limits = sandbox.order(secrets.as_deref(), configs.as_deref());
             let code_path = self.code.folder().join(CODE_FILE_NAME);
-            return address.specialize(self.workload, &code_path, self.selector, Some(limits)).await;
+            return address.specialize(self.workload, headers, &code_path, self.selector, Some(limits)).await;
         }
 
         let code_path = code_path_inside(self.folders(), self.selector);
         if runs_local_command(self.host) && self.workload.environment.resource.spec.version == 1 {
             return self.specialize_v1_or_v2(&code_path).await;
         }
-        address.specialize(self.workload, &code_path, self.selector, None).await
+        address.specialize(self.workload, headers, &code_path, self.selector, None).await
     }
 
     /// Version 1 has no way to name a path. Without a sandbox, a runtime that ignores `USERFUNCVOL` looks
     /// in `/userfunc` and fails, but may well take the same code through version 2.
     async fn specialize_v1_or_v2(&self, code_path: &Path) -> Result<(), RuntimeCallError> {
         let address = &self.host.process().address;
-        let Err(v1_error) = address.specialize_v1(self.workload).await else { return Ok(()) };
+        let headers = &self.extras.headers;
+        let Err(v1_error) = address.specialize_v1(self.workload, headers).await else { return Ok(()) };
 
-        match address.specialize(self.workload, code_path, "", None).await {
+        match address.specialize(self.workload, headers, code_path, "", None).await {
             Ok(()) => Ok(()),
             // The runtime knows version 2 and has tried the code, so this error is the one about the code.
             Err(v2_error @ RuntimeCallError::Refused { status: StatusCode::INTERNAL_SERVER_ERROR, .. }) => {

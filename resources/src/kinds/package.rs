@@ -182,6 +182,28 @@ impl Package {
     /// So new code never runs with the old spec, even if the client stops between the two writes.
     pub const AWAITED_FUNCTIONS: &str = "fissile/awaited-functions";
 
+    /// The annotation with the name that a single-file package had on the user's disk, such as `hello.py`.
+    /// A [revision](crate::FunctionRevision) has the same annotation for its own code.
+    pub const FILE_NAME: &str = "fissile/file-name";
+
+    /// The value of [`Self::FILE_NAME`], if it is the name of a file and has no folder.
+    pub fn file_name(&self) -> Option<&str> {
+        const MAX_BYTES: usize = 255;
+        let name = self.annotation(Self::FILE_NAME)?;
+        let has_bad_character = name.contains(['/', '\\']) || name.contains(char::is_control);
+        let is_file_name = !matches!(name, "" | "." | "..") && name.len() <= MAX_BYTES && !has_bad_character;
+        is_file_name.then_some(name)
+    }
+
+    /// Sets or removes [`Self::FILE_NAME`].
+    pub fn set_file_name(&mut self, name: Option<&str>) {
+        if let Some(name) = name {
+            self.metadata.annotations.get_or_insert_default().insert(Self::FILE_NAME.into(), name.into());
+        } else if let Some(annotations) = &mut self.metadata.annotations {
+            annotations.remove(Self::FILE_NAME);
+        }
+    }
+
     /// The functions that [`Self::AWAITED_FUNCTIONS`] names.
     pub fn awaited_functions(&self) -> impl Iterator<Item = &str> {
         self.awaited_mark().into_iter().flat_map(|(_, names)| names.split(','))

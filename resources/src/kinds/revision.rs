@@ -10,9 +10,9 @@ use super::common::Status;
 use super::fields::{is_default, null_as_default};
 use super::function::FunctionSpec;
 use super::object::{Object, Spec};
-use super::package::PackageSpec;
-use crate::Kind;
+use super::package::{Package, PackageSpec};
 use crate::resource::impl_resource;
+use crate::{Kind, Resource};
 
 /// Code and a spec with which a function has served. The newest one serves now.
 pub type FunctionRevision = Object<FunctionRevisionSpec>;
@@ -80,5 +80,13 @@ impl FunctionRevision {
         let stem = function[..function.floor_char_boundary(200)].trim_end_matches(['-', '.']);
         let uid: String = function_uid.chars().filter(char::is_ascii_alphanumeric).take(8).collect();
         format!("{stem}-{uid}-r{sequence}")
+    }
+
+    /// The package as it was in this revision, with no status. `None` for a container function.
+    pub fn package(&self) -> Option<Package> {
+        let mut package = Package::named(self.namespace(), &self.spec.snapshot.package.package_ref.name);
+        package.spec = self.spec.package.clone()?;
+        package.set_file_name(self.annotation(Package::FILE_NAME));
+        Some(package)
     }
 }

@@ -22,6 +22,10 @@ pub struct Options {
     /// Where signed requests reach functions by name
     #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:8889")]
     pub(crate) internal_listen: SocketAddr,
+    /// Where functions call one another by name, each with its own token [default: for `fissile up`, a free
+    /// port on loopback; otherwise nowhere]
+    #[arg(long, value_name = "ADDR:PORT")]
+    pub call_listen: Option<SocketAddr>,
     /// Where Prometheus finds /metrics
     #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:8080")]
     pub(crate) metrics_listen: SocketAddr,

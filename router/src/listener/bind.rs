@@ -12,24 +12,68 @@ use crate::{config::Options, error::Error};
 /// Callers wait here while the router is at its connection limit. `TcpListener::bind` can't set it.
 const BACKLOG: u32 = 16_384;
 
-/// These are std's listeners, since each is registered later with the Tokio runtime that accepts on it.
-pub(crate) struct Listeners {
+/// Where a router listens.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Addresses {
+    /// For callers.
+    pub public: SocketAddr,
+    /// For callers over TLS.
+    pub tls: Option<SocketAddr>,
+    /// For signed requests.
+    pub internal: SocketAddr,
+    /// For functions that call one another.
+    pub calls: Option<SocketAddr>,
+    /// For Prometheus and probes.
+    pub metrics: SocketAddr,
+}
+
+impl Addresses {
+    /// `metrics` is always last, so a program that reads the log knows when it has seen them all.
+    pub(crate) fn by_listener_name(&self) -> Vec<(&'static str, SocketAddr)> {
+        let mut addresses = Vec::new();
+        if let Some(tls) = self.tls {
+            addresses.push(("tls", tls));
+        }
+        if let Some(calls) = self.calls {
+            addresses.push(("calls", calls));
+        }
+        addresses.extend([("public", self.public), ("internal", self.internal), ("metrics", self.metrics)]);
+        addresses
+    }
+}
+
+/// A router's sockets, bound but not yet served.
+#[derive(Debug)]
+pub struct Listeners {
+    // These are std's listeners, since each is registered later with the Tokio runtime that accepts on it.
     pub(crate) public: TcpListener,
     pub(crate) internal: TcpListener,
     pub(crate) metrics: TcpListener,
     pub(crate) tls: Option<TcpListener>,
+    pub(crate) calls: Option<TcpListener>,
 }
 
 impl Listeners {
-    pub(crate) fn bind(options: &Options) -> Result<Self, Error> {
+    /// Binds the addresses in `options`. It needs a Tokio runtime.
+    pub fn bind(options: &Options) -> Result<Self, Error> {
         let public = bind(options.listen, "--listen")?;
         let internal = bind(options.internal_listen, "--internal-listen")?;
         let metrics = bind(options.metrics_listen, "--metrics-listen")?;
-        let tls = match options.tls.tls_listen {
-            Some(address) => Some(bind(address, "--tls-listen")?),
-            None => None,
-        };
-        Ok(Self { public, internal, metrics, tls })
+        let tls = options.tls.tls_listen.map(|address| bind(address, "--tls-listen")).transpose()?;
+        let calls = options.call_listen.map(|address| bind(address, "--call-listen")).transpose()?;
+        Ok(Self { public, internal, metrics, tls, calls })
+    }
+
+    /// The bound addresses, with real ports in place of 0.
+    pub fn addresses(&self) -> io::Result<Addresses> {
+        Ok(Addresses {
+            public: self.public.local_addr()?,
+            tls: self.tls.as_ref().map(TcpListener::local_addr).transpose()?,
+            internal: self.internal.local_addr()?,
+            calls: self.calls.as_ref().map(TcpListener::local_addr).transpose()?,
+            metrics: self.metrics.local_addr()?,
+        })
     }
 }
 

@@ -9,5 +9,5 @@ mod limits;
 pub(crate) mod tls;
 
 pub(crate) use accept::Acceptor;
-pub(crate) use bind::Listeners;
+pub use bind::{Addresses, Listeners};
 pub(crate) use limits::ConnectionLimits;

@@ -21,7 +21,7 @@ def main():
             time.sleep(0.02)
     # Its parent ends at once, and it leaves the process group and the session.
     orphan = subprocess.check_output("setsid sleep 600 >/dev/null 2>&1 & echo $!", shell=True, text=True)
-    folder = os.environ["FISSION_SECRETS_DIR"]
+    folder = os.environ["FISSION_SECRETS_DIR"] + "/default"
     return {
         "pid": str(os.getpid()), "parent": str(os.getppid()), "orphan": orphan.strip(),
         "random": str(random.random()), "token": TOKEN, "secrets": [files for *_, files in os.walk(folder) if files],

@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use fissile_control::{Config, Daemon, home::Home};
-use fissile_router::{Feed, Metrics, Server, Signals};
+use fissile_router::{Feed, Listeners, Metrics, Server, Signals};
 use tracing_subscriber::EnvFilter;
 
 use crate::platform::ListenersFile;
@@ -57,9 +57,24 @@ impl UpFlags {
         let mut config = Config::new(home.clone());
         config.options = self.control;
         config.feed_listen = (Ipv4Addr::LOCALHOST, 0).into();
+
+        // Hosts are told the router's addresses as they start, so those are bound before the daemon runs.
+        let mut router_options = self.router;
+        router_options.call_listen.get_or_insert((Ipv4Addr::LOCALHOST, 0).into());
+        let listeners = Listeners::bind(&router_options);
+        if let Ok(listeners) = &listeners {
+            set_router_addresses(&mut config, listeners.addresses()?)?;
+        }
+        // If the platform is up already, the daemon's error says so, where the router's names only a port.
         let mut daemon = Daemon::start(config).await?;
 
-        let outcome = run_router(&mut daemon, &home, self.router, self.demo, metrics, &mut signals).await;
+        let outcome = match listeners {
+            Ok(listeners) => {
+                run_router(&mut daemon, &home, listeners, router_options, self.demo, metrics, &mut signals)
+                    .await
+            }
+            Err(error) => Err(error.into()),
+        };
 
         // The daemon stops last, so that functions can finish their requests. Another signal ends the wait.
         tokio::select! {
@@ -68,6 +83,19 @@ impl UpFlags {
         }
         outcome
     }
+}
+
+fn set_router_addresses(config: &mut Config, router: fissile_router::Addresses) -> Result<()> {
+    config.router_address = Some(as_destination(router.public));
+    if let Some(calls) = router.calls {
+        config.router_call_url = Some(format!("http://{}", as_destination(calls)).parse()?);
+    }
+    Ok(())
+}
+
+/// Where a process on this machine reaches a listener, which may be bound to every address.
+fn as_destination(listener: SocketAddr) -> SocketAddr {
+    if listener.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, listener.port()).into() } else { listener }
 }
 
 fn log_to_stderr() {
@@ -86,6 +114,7 @@ fn log_to_stderr() {
 async fn run_router(
     daemon: &mut Daemon,
     home: &Home,
+    listeners: Listeners,
     options: fissile_router::Options,
     with_demo: bool,
     metrics: Metrics,
@@ -96,7 +125,8 @@ async fn run_router(
     if with_demo {
         demo::deploy(daemon.store()).await.context("can't deploy the demo")?;
     }
-    let server = Server::start(options, feed, std::slice::from_ref(&credentials.internal_secret), metrics)?;
+    let secrets = std::slice::from_ref(&credentials.internal_secret);
+    let server = Server::start_on(listeners, options, feed, secrets, metrics)?;
     let daemon_health = daemon.health().clone();
     server.health().include(&daemon_health);
 

@@ -2,6 +2,7 @@
 //! the file system.
 
 use std::io;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -32,6 +33,8 @@ pub(crate) struct Launcher {
     /// Where sandboxing runtimes keep what they compile, across restarts.
     compile_cache: PathBuf,
     ports: Mutex<PortAllocator>,
+    /// The router's public listener.
+    router_address: Option<SocketAddr>,
 }
 
 /// The function whose dependencies a template imports.
@@ -56,9 +59,18 @@ impl Launcher {
         run_folder: RunFolder,
         isolation: Isolation,
         runtimes: RuntimeResolver,
+        router_address: Option<SocketAddr>,
     ) -> Self {
         let ports = Mutex::new(PortAllocator::new(home.join("next-port")));
-        Self { helper, run_folder, isolation, runtimes, compile_cache: home.join("compiled"), ports }
+        Self {
+            helper,
+            run_folder,
+            isolation,
+            runtimes,
+            compile_cache: home.join("compiled"),
+            ports,
+            router_address,
+        }
     }
 
     /// Whether an instance gets this code as an overlay, and not as a copy.
@@ -213,6 +225,9 @@ impl Launcher {
         let ProcessSpec { mut invocation, mut setup, address, folders } = spec;
         if let (Some(plan), RuntimeAddress::Unix(socket)) = (&mut setup.sandbox, &address) {
             plan.bind_folder(socket.parent().unwrap_or(socket), mount_points::SOCKET_FOLDER);
+        }
+        if let Some(router) = self.router_address {
+            invocation.variables.push(("FISSILE_ROUTER_ADDRESS".into(), router.to_string().into()));
         }
         for (name, value) in folders.variables(&environment.name.name, variables) {
             invocation.variables.push((name.into(), value));

@@ -1,7 +1,7 @@
 //! Puts a revision's code back in a package, with no build.
 
 use anyhow::Result;
-use fissile_resources::{Archive, BuildStatus, Function, Package, PackageSpec, Resource};
+use fissile_resources::{Archive, BuildStatus, Function, Package, Resource};
 
 use crate::{
     commands::package::operations::{generated_name, list_functions, users_of},
@@ -35,18 +35,18 @@ impl RestoredPackage {
     }
 }
 
-/// `name` and `spec` are the package's as the revision has them.
+/// `earlier` is the package as the revision has it.
 pub(super) async fn restore(
     platform: &Platform,
     function: &Function,
-    name: &str,
-    spec: &PackageSpec,
+    earlier: &Package,
 ) -> Result<RestoredPackage> {
+    let name = earlier.name();
     let Some(stored) = platform.store.find::<Package>(&platform.namespace, name).await? else {
-        create(platform, function, name, spec).await?;
+        create(platform, function, name, earlier).await?;
         return Ok(RestoredPackage::Unchanged);
     };
-    if stored.spec == *spec && stored.build_status().is_runnable() {
+    if stored.spec == earlier.spec && stored.build_status().is_runnable() {
         return Ok(RestoredPackage::Unchanged);
     }
 
@@ -54,11 +54,11 @@ pub(super) async fn restore(
     let functions = list_functions(platform).await?;
     if users_of(&stored, &functions) != [function.name()] {
         let new_name = generated_name(function.name());
-        create(platform, function, &new_name, spec).await?;
+        create(platform, function, &new_name, earlier).await?;
         return Ok(RestoredPackage::Separate(new_name));
     }
 
-    let written = rewrite(platform, function, name, spec).await?;
+    let written = rewrite(platform, function, earlier).await?;
     if written.generation() == stored.generation() {
         return Ok(RestoredPackage::Unchanged);
     }
@@ -66,26 +66,24 @@ pub(super) async fn restore(
 }
 
 /// The daemon doesn't build a new package that has a deployment archive.
-async fn create(platform: &Platform, function: &Function, name: &str, spec: &PackageSpec) -> Result<()> {
+async fn create(platform: &Platform, function: &Function, name: &str, earlier: &Package) -> Result<()> {
     let mut package = Package::named(&platform.namespace, name);
-    package.spec = spec.clone();
+    package.spec = earlier.spec.clone();
+    package.set_file_name(earlier.file_name());
     live::copy_ownership(function, &mut package);
     platform.store.create(&package).await?;
-    if !spec.source.is_empty() {
+    if !earlier.spec.source.is_empty() {
         mark_built(platform, name).await?;
     }
     say!("Package '{name}' created");
     Ok(())
 }
 
-async fn rewrite(
-    platform: &Platform,
-    function: &Function,
-    name: &str,
-    spec: &PackageSpec,
-) -> Result<Package> {
+async fn rewrite(platform: &Platform, function: &Function, earlier: &Package) -> Result<Package> {
+    let name = earlier.name();
+    let spec = &earlier.spec;
     if spec.source.is_empty() {
-        let written = write_spec(platform, function, name, spec).await?;
+        let written = write_spec(platform, function, earlier).await?;
         builds::update_status_for_new_spec(&platform.store, spec, &written).await?;
         return Ok(written);
     }
@@ -104,21 +102,17 @@ async fn rewrite(
     };
     objects::update(platform, name, remove_source).await?;
     mark_built(platform, name).await?;
-    write_spec(platform, function, name, spec).await
+    write_spec(platform, function, earlier).await
 }
 
-async fn write_spec(
-    platform: &Platform,
-    function: &Function,
-    name: &str,
-    spec: &PackageSpec,
-) -> Result<Package> {
+async fn write_spec(platform: &Platform, function: &Function, earlier: &Package) -> Result<Package> {
     let edit = |package: &mut Package| {
-        package.spec = spec.clone();
+        package.spec = earlier.spec.clone();
+        package.set_file_name(earlier.file_name());
         deploy_marks::await_functions(package, &[function.name()]);
         Ok(())
     };
-    objects::update(platform, name, edit).await
+    objects::update(platform, earlier.name(), edit).await
 }
 
 /// With no record of a build, the daemon takes the deployment archive to match the source, and writes a

@@ -1,7 +1,7 @@
 //! Gives a function the spec and code of one of its revisions.
 
 use anyhow::{Context as _, Result, ensure};
-use fissile_resources::{Function, FunctionRevisionSpec, Package, Resource};
+use fissile_resources::{Function, FunctionRevision, FunctionRevisionSpec, Package, Resource};
 use tokio::time::timeout;
 
 use super::{
@@ -29,7 +29,7 @@ pub(super) async fn roll_back(platform: &Platform, flags: &RollbackFlags) -> Res
         withdraw_spec_of_unbuilt_update(platform, name, package, &serving.spec).await?;
     }
     restore(platform, &function, target).await?;
-    say!("Function '{name}' rolled back to revision {}", target.sequence);
+    say!("Function '{name}' rolled back to revision {}", target.spec.sequence);
     if let Some(directory) = live::directory_of(&function) {
         warn!(
             "function '{name}' belongs to the spec directory '{directory}', \
@@ -73,17 +73,15 @@ async fn withdraw_spec_of_unbuilt_update(
     Ok(())
 }
 
-async fn restore(platform: &Platform, stored: &Function, target: &FunctionRevisionSpec) -> Result<()> {
+async fn restore(platform: &Platform, stored: &Function, revision: &FunctionRevision) -> Result<()> {
+    let target = &revision.spec;
     // The package is written before the function, so the change is tried on a copy first.
     let mut preview = stored.clone();
     restore_spec(&mut preview, target);
     objects::validate(&preview)?;
 
-    let restored_package = match &target.package {
-        Some(spec) => {
-            let package_name = &target.snapshot.package.package_ref.name;
-            Some(package::restore(platform, stored, package_name, spec).await?)
-        }
+    let restored_package = match revision.package() {
+        Some(earlier) => Some(package::restore(platform, stored, &earlier).await?),
         None => None,
     };
 

@@ -15,7 +15,7 @@ pub(super) struct History<'a> {
 
 impl<'a> History<'a> {
     /// The revision with this sequence number or, without one, the one to go back to.
-    pub(super) fn target(&self, requested: Option<i64>) -> Result<&'a FunctionRevisionSpec> {
+    pub(super) fn target(&self, requested: Option<i64>) -> Result<&'a FunctionRevision> {
         let name = self.function.name();
         let serving =
             self.revisions.last().with_context(|| format!("function '{name}' has no revisions yet"))?;
@@ -55,8 +55,8 @@ impl<'a> History<'a> {
         specs.any(|spec| original_sequence(spec) == sequence && self.is_present(spec)).then_some(sequence)
     }
 
-    fn find(&self, sequence: i64) -> Option<&'a FunctionRevisionSpec> {
-        self.revisions.iter().map(|revision| &revision.spec).find(|spec| spec.sequence == sequence)
+    fn find(&self, sequence: i64) -> Option<&'a FunctionRevision> {
+        self.revisions.iter().find(|revision| revision.spec.sequence == sequence)
     }
 
     /// Whether the function's present spec and code are this revision's.
@@ -107,7 +107,7 @@ mod tests {
         let package = Package { spec: package_spec(present_code), ..Package::default() };
 
         let history = History { function: &function, package: Some(&package), revisions: &revisions };
-        history.target(requested).map(|spec| spec.sequence).map_err(|error| error.to_string())
+        history.target(requested).map(|spec| spec.spec.sequence).map_err(|error| error.to_string())
     }
 
     const THREE: [(i64, i64, &str); 3] = [(1, 0, "a"), (2, 0, "b"), (3, 0, "bad")];
