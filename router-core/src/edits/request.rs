@@ -38,7 +38,8 @@ impl Lease {
                 "connection" => {
                     connection_names_headers |= !value.as_bytes().eq_ignore_ascii_case(b"keep-alive")
                 }
-                "forwarded" | "x-forwarded-for" | "x-forwarded-host" | "x-forwarded-proto" => {
+                "forwarded" | "x-forwarded-for" | "x-forwarded-host" | "x-forwarded-prefix"
+                | "x-forwarded-proto" => {
                     has_forwarding_headers = true;
                 }
                 _ => {}
@@ -71,6 +72,7 @@ impl<'a> Edits<'a> {
         match name.as_str() {
             // These are among the added headers, with any part of their values that is kept.
             "host" | "forwarded" | "x-forwarded-for" => true,
+            "x-forwarded-prefix" if self.stripped_prefix().is_some() => true,
             // A caller must not be able to remove the body's framing by naming it in `Connection`.
             "content-length" => false,
             text => is_hop_by_hop(text) || self.is_forged(name) || self.is_named_by_connection(text),
@@ -162,11 +164,34 @@ impl<'a> Edits<'a> {
             add("X-Forwarded-Host", &[host_header.as_bytes()]);
         }
 
+        if let Some(prefix) = self.stripped_prefix() {
+            add("X-Forwarded-Prefix", &[self.prefix_of_proxy(), prefix.as_bytes()]);
+        }
+
         let Some(peer) = self.peer else { return };
         add("X-Forwarded-For", &[&self.earlier_hops("x-forwarded-for"), peer.address_text()]);
         if peer.uses_tls && !self.proxy_sent("x-forwarded-proto") {
             add("X-Forwarded-Proto", &[b"https"]);
         }
+    }
+
+    #[inline]
+    fn stripped_prefix(&self) -> Option<&'a str> {
+        self.lease.matched().route().stripped_prefix(self.request.uri.path())
+    }
+
+    /// What a trusted proxy has stripped before us, without a trailing slash. It is empty if there is none.
+    fn prefix_of_proxy(&self) -> &'a [u8] {
+        if !self.is_from_trusted_proxy {
+            return &[];
+        }
+        // A proxy may add its header after one that its own caller sent, so only the last one counts.
+        let last_value = self.request.headers.get_all("x-forwarded-prefix").into_iter().next_back();
+        let mut prefix = last_value.map(HeaderValue::as_bytes).unwrap_or_default();
+        while let Some(shorter) = prefix.strip_suffix(b"/") {
+            prefix = shorter;
+        }
+        prefix
     }
 
     /// Whether a trusted proxy has sent this header.

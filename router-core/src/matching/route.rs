@@ -153,6 +153,20 @@ impl Route {
         }
     }
 
+    /// What a prefix route takes off the front of `path`, as the caller sent it, without a trailing slash.
+    ///
+    /// The internal route gives `None`. Its prefix is no address that a browser could be sent to.
+    #[inline]
+    pub(crate) fn stripped_prefix<'a>(&self, path: &'a str) -> Option<&'a str> {
+        let PathRewrite::StripPrefix { segments, .. } = self.rewrite else { return None };
+        if self.is_internal() {
+            return None;
+        }
+        let rest = path::skip_segments(path, segments.into());
+        let prefix = path[..path.len() - rest.len()].trim_end_matches('/');
+        (!prefix.is_empty()).then_some(prefix)
+    }
+
     /// Passes the header name and the decoded value of each parameter in a path that this route matched.
     #[inline]
     pub(crate) fn for_each_parameter(&self, path: &str, mut visit: impl FnMut(&str, &[u8])) {

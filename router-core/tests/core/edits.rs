@@ -16,13 +16,16 @@ fn request(method: &str, target: &str, headers: &[(&str, &str)]) -> Parts {
 
 /// The target and headers that the function sees.
 fn received(route: Change, target: &str, headers: &[(&str, &str)]) -> (String, HeaderMap) {
+    received_from(Peer::new("::ffff:192.0.2.1".parse().unwrap()), route, target, headers)
+}
+
+fn received_from(peer: Peer, route: Change, target: &str, headers: &[(&str, &str)]) -> (String, HeaderMap) {
     let router = Router::new();
     let request = request("GET", target, headers);
     apply(&router, [function("f"), endpoint("e", 1), route]);
     let matched = router.route_request(&request).or_else(|_| router.route_internal(request.uri.path()));
     let lease = matched.unwrap().try_acquire().unwrap();
     let id = RequestId::of(&request.headers);
-    let peer = Peer::new("::ffff:192.0.2.1".parse().unwrap());
     let edits = lease.edits(&request, Some(&peer), &id);
     (edits.uri().to_string(), edits.headers())
 }
@@ -112,6 +115,52 @@ fn the_function_can_learn_the_original_host_and_caller() {
         seen(&[("Host", "a"), ("X-Forwarded-Host", "b"), ("X-Forwarded-For", "c"), ("X-Forwarded-For", "d")]),
         ["host=a;", "a", "192.0.2.1"]
     );
+}
+
+fn forwarded_prefixes(headers: &HeaderMap) -> Vec<&str> {
+    headers.get_all("x-forwarded-prefix").iter().map(|value| value.to_str().unwrap()).collect()
+}
+
+#[test]
+fn a_function_is_told_the_prefix_that_its_route_strips() {
+    for (template, prefix, keep, path, expected) in [
+        ("/p", true, false, "/p", &["/p"][..]),
+        ("/p", true, false, "/p/?a=/b", &["/p"]),
+        ("/p/q/", true, false, "/p/q//a", &["/p/q"]),
+        ("/caf\u{e9}", true, false, "/caf%C3%a9/a", &["/caf%C3%a9"]),
+        ("/", true, false, "/a", &[]),
+        ("/p", false, false, "/p", &[]),
+        ("/p", true, true, "/p/a", &[]),
+        ("/p/{x}", true, false, "/p/1/a", &[]),
+        ("/unused", true, false, "/fission-function/f/a", &[]),
+    ] {
+        let route = route(template, |spec| {
+            spec.prefix = prefix;
+            spec.keep_prefix = keep;
+        });
+        let (_, headers) = received(route, path, &[("X-Forwarded-Prefix", "/forged")]);
+        assert_eq!(forwarded_prefixes(&headers), expected, "{path}");
+    }
+}
+
+#[test]
+fn a_trusted_proxys_prefix_comes_before_the_routes() {
+    let proxy = Peer::new("192.0.2.1".parse().unwrap()).trusted();
+    for (keep, sent, expected) in [
+        (false, &[][..], "/p"),
+        (false, &["/outer"], "/outer/p"),
+        (false, &["/"], "/p"),
+        (false, &["/from-its-caller", "/outer/"], "/outer/p"),
+        (true, &["/outer"], "/outer"),
+    ] {
+        let route = route("/p", |spec| {
+            spec.prefix = true;
+            spec.keep_prefix = keep;
+        });
+        let sent: Vec<_> = sent.iter().map(|prefix| ("X-Forwarded-Prefix", *prefix)).collect();
+        let (_, headers) = received_from(proxy, route, "/p/a", &sent);
+        assert_eq!(forwarded_prefixes(&headers), [expected]);
+    }
 }
 
 #[test]
