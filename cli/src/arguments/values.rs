@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use fissile_resources::HttpTriggerSpec;
+
 const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE"];
 
 /// The pairs in one use of a flag such as `--labels a=1,b=2`.
@@ -46,6 +48,14 @@ pub(crate) fn method(text: &str) -> Result<String, String> {
         return Err(format!("expected one of {}", METHODS.join(", ")));
     }
     Ok(method)
+}
+
+/// A route may also take every method.
+pub(crate) fn route_method(text: &str) -> Result<String, String> {
+    if text.eq_ignore_ascii_case(HttpTriggerSpec::ANY_METHOD) {
+        return Ok(HttpTriggerSpec::ANY_METHOD.to_owned());
+    }
+    method(text).map_err(|expected| format!("{expected}, or {}", HttpTriggerSpec::ANY_METHOD))
 }
 
 /// The spellings of Go's flags, and those that YAML adds.

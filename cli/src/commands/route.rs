@@ -137,8 +137,8 @@ pub(crate) struct MatchFlags {
     /// Route every path under this one
     #[arg(long, value_name = "PATH")]
     prefix: Option<String>,
-    /// A method to route [default: GET]
-    #[arg(long = "method", value_name = "METHOD", value_delimiter = ',', value_parser = values::method)]
+    /// A method to route, or ANY for all of them [default: GET]
+    #[arg(long = "method", value_name = "METHOD", value_delimiter = ',', value_parser = values::route_method)]
     methods: Vec<String>,
 }
 
@@ -156,6 +156,7 @@ impl MatchFlags {
         if !self.methods.is_empty() {
             spec.methods = self.methods.clone();
             spec.method = String::new();
+            spec.expand_any_method();
         } else if spec.effective_methods().is_empty() {
             spec.methods = vec!["GET".into()];
         }
@@ -332,7 +333,7 @@ impl TableRow for HttpTrigger {
             if targets.is_weighted() { join_pairs(&targets.weights, ':') } else { targets.qualified_name() };
         let hostname = if spec.host.is_empty() { &ingress.host } else { &spec.host };
         vec![
-            spec.effective_methods().join(","),
+            spec.describe_methods(),
             spec.path().to_owned(),
             functions,
             spec.create_ingress.to_string(),

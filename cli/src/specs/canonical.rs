@@ -12,7 +12,7 @@ pub(super) fn canonical(kind: Kind, value: &Value) -> Result<Value, Faults> {
         Kind::PACKAGE => round_trip::<Package>(value),
         Kind::FUNCTION => round_trip::<Function>(value),
         Kind::FUNCTION_ALIAS => round_trip::<FunctionAlias>(value),
-        Kind::HTTP_TRIGGER => round_trip::<HttpTrigger>(value),
+        Kind::HTTP_TRIGGER => canonical_route(value),
         Kind::TIME_TRIGGER => round_trip::<TimeTrigger>(value),
         Kind::MESSAGE_QUEUE_TRIGGER => round_trip::<MessageQueueTrigger>(value),
         Kind::KUBERNETES_WATCH_TRIGGER => round_trip::<KubernetesWatchTrigger>(value),
@@ -26,6 +26,12 @@ pub(super) fn canonical(kind: Kind, value: &Value) -> Result<Value, Faults> {
 
 fn round_trip<T: Resource>(value: &Value) -> Result<Value, Faults> {
     Ok(T::from_json(value)?.to_json())
+}
+
+fn canonical_route(value: &Value) -> Result<Value, Faults> {
+    let mut route = HttpTrigger::from_json(value)?;
+    route.spec.expand_any_method();
+    Ok(route.to_json())
 }
 
 /// As an API server stores it: with a type, and with `stringData` moved into `data`.

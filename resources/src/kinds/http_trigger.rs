@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::common::{FunctionReference, Status};
-use super::fields::{is_default, method_choices, non_empty_or, null_as_default};
+use super::fields::{METHODS, is_default, method_choices, non_empty_or, null_as_default};
 use super::object::{Object, Spec};
 use crate::resource::impl_resource;
 use crate::{Kind, parse_duration};
@@ -58,7 +58,7 @@ pub struct HttpTriggerSpec {
     #[schemars(extend("enum" = method_choices()))]
     pub method: String,
 
-    /// The methods to match, in upper case.
+    /// The methods to match, in upper case. All nine together match any method.
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
     #[schemars(extend("items" = {"type": "string", "enum": method_choices()}))]
     pub methods: Vec<String>,
@@ -156,6 +156,9 @@ pub struct CorsConfig {
 }
 
 impl HttpTriggerSpec {
+    /// The short form for every method. It is [expanded](Self::expand_any_method) before a route is stored.
+    pub const ANY_METHOD: &str = "ANY";
+
     /// The template in effect.
     pub fn path(&self) -> &str {
         non_empty_or(&self.prefix, &self.relative_url)
@@ -174,6 +177,32 @@ impl HttpTriggerSpec {
         methods.sort();
         methods.dedup();
         methods
+    }
+
+    /// The methods for a person to read: `GET,POST`, or `ANY`.
+    pub fn describe_methods(&self) -> String {
+        let methods = self.effective_methods();
+        let has_all = METHODS.iter().all(|known| methods.iter().any(|method| method == known));
+        if has_all { Self::ANY_METHOD.to_owned() } else { methods.join(",") }
+    }
+
+    /// Replaces `ANY`, in any case, with all nine standard methods, which a router takes to mean every
+    /// method. Neither Fission's CRDs nor ours would store the word itself.
+    pub fn expand_any_method(&mut self) {
+        let is_any = |method: &String| method.eq_ignore_ascii_case(Self::ANY_METHOD);
+        if is_any(&self.method) {
+            self.method.clear();
+        } else if !self.methods.iter().any(is_any) {
+            return;
+        }
+
+        // Other entries stay, so that validation can report one that is misspelled.
+        self.methods.retain(|method| !is_any(method));
+        for known in METHODS {
+            if !self.methods.iter().any(|method| method == known) {
+                self.methods.push(known.to_owned());
+            }
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{HeaderMap, HeaderValue, Response, header, request::Parts};
+use http::{HeaderMap, HeaderValue, Response, request::Parts};
 
 use super::{
     activity::ActivityLevel,
@@ -87,7 +87,7 @@ impl Match {
     pub fn preflight(&self, request: &Parts) -> Option<Response<()>> {
         let policy = self.cors()?;
         cors::preflight_method(request)?;
-        let mut response = policy.answer_preflight(request.headers.get(header::ORIGIN));
+        let mut response = policy.answer_preflight(&request.headers);
         cors::add_security_headers(response.headers_mut());
         Some(response)
     }

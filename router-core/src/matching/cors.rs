@@ -5,6 +5,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, hea
 use crate::shared::{
     fault::Fault,
     headers::{header_value, list_contains},
+    method::is_any_method,
     spec::Cors,
 };
 
@@ -13,6 +14,8 @@ use crate::shared::{
 pub(crate) struct CorsPolicy {
     origins: AllowedOrigins,
     allows_credentials: bool,
+    /// A preflight is then allowed the method that it asks about. `*` would not do with credentials.
+    allows_any_method: bool,
     preflight_headers: Vec<(HeaderName, HeaderValue)>,
     exposed_headers: Option<HeaderValue>,
 }
@@ -56,14 +59,15 @@ impl CorsPolicy {
         Ok(Self {
             origins,
             allows_credentials: cors.allow_credentials && !allows_all,
+            allows_any_method: cors.allow_methods.is_empty() && is_any_method(route_methods),
             preflight_headers,
             exposed_headers: comma_separated(&cors.expose_headers)?,
         })
     }
 
-    pub(crate) fn answer_preflight(&self, origin: Option<&HeaderValue>) -> Response<()> {
+    pub(crate) fn answer_preflight(&self, request_headers: &HeaderMap) -> Response<()> {
         let mut response = Response::new(());
-        let Some(allowed_origin) = self.allowed_origin(origin) else {
+        let Some(allowed_origin) = self.allowed_origin(request_headers.get(header::ORIGIN)) else {
             *response.status_mut() = StatusCode::FORBIDDEN;
             return response;
         };
@@ -71,6 +75,11 @@ impl CorsPolicy {
         *response.status_mut() = StatusCode::NO_CONTENT;
         self.add_allow_headers(allowed_origin, response.headers_mut());
         response.headers_mut().extend(self.preflight_headers.iter().cloned());
+        if self.allows_any_method
+            && let Some(asked_method) = request_headers.get(header::ACCESS_CONTROL_REQUEST_METHOD)
+        {
+            response.headers_mut().insert(header::ACCESS_CONTROL_ALLOW_METHODS, asked_method.clone());
+        }
         response
     }
 

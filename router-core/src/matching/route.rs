@@ -15,7 +15,7 @@ use super::{
 };
 use crate::shared::{
     fault::Fault,
-    method::{METHODS, method_index},
+    method::{METHODS, is_any_method, method_index},
     spec::RouteSpec,
 };
 
@@ -197,7 +197,7 @@ fn method_bits(spec: &RouteSpec) -> Result<u16, Fault> {
         }
         bits |= 1 << method_index(method);
     }
-    Ok(bits)
+    if is_any_method(&spec.methods) { Ok(u16::MAX) } else { Ok(bits) }
 }
 
 /// A `Host` header without its port or a trailing dot.

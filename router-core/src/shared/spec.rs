@@ -90,7 +90,8 @@ pub struct RouteSpec {
     pub id: String,
     /// A hostname, compared without case and port. Empty, the default, matches every hostname.
     pub host: String,
-    /// Upper case. Default: `GET`.
+    /// Upper case. A route that names all nine standard methods takes any other too, such as `PROPFIND`.
+    /// Default: `GET`.
     pub methods: Vec<String>,
     /// A [template](crate::Template).
     pub path: String,

@@ -207,3 +207,28 @@ fn a_parameters_name_may_have_hyphens_and_dots() {
     assert_eq!(headers["X-Fission-Params-Item-Id"], "7");
     assert_eq!(headers["X-Fission-Params-Part.no"], "8");
 }
+
+#[test]
+fn a_route_with_all_nine_methods_takes_any_method_and_its_preflight() {
+    const METHODS: [&str; 9] =
+        ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "TRACE", "OPTIONS"];
+    let with_cors = |path, methods: &[&str]| {
+        let mut cors = Cors::default();
+        cors.allow_origins = vec!["https://app.test".into()];
+        route(path, |spec| {
+            spec.methods = methods.iter().map(|method| method.to_string()).collect();
+            spec.cors = Some(cors);
+        })
+    };
+    let router = Router::new();
+    apply(&router, [function("f"), with_cors("/any", &METHODS), with_cors("/eight", &METHODS[..8])]);
+
+    assert!(router.route("PROPFIND", "", "/any").is_ok());
+    // The `OPTIONS` that a CORS policy adds doesn't make a ninth.
+    assert_eq!(router.route("PROPFIND", "", "/eight").unwrap_err().status(), 405);
+
+    let asking = [("Origin", "https://app.test"), ("Access-Control-Request-Method", "PROPFIND")];
+    let preflight = request("OPTIONS", "/any", &asking);
+    let answer = router.route_request(&preflight).unwrap().preflight(&preflight).unwrap();
+    assert_eq!(answer.headers()["access-control-allow-methods"], "PROPFIND");
+}

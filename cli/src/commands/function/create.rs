@@ -84,7 +84,7 @@ impl CreateFlags {
         }
         say!("function '{}' created", self.name);
         if let Some(HttpTrigger { spec, .. }) = &new_objects.route {
-            say!("route created: {} {} -> {}", spec.methods.join(","), spec.path(), self.name);
+            say!("route created: {} {} -> {}", spec.describe_methods(), spec.path(), self.name);
         }
         self.wait_for_load.after_create(platform, &new_objects.function).await
     }

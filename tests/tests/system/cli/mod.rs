@@ -1,3 +1,4 @@
+mod any_method;
 mod conflicts;
 mod functions;
 mod limits;
