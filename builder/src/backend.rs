@@ -13,6 +13,8 @@ use crate::BuildLog;
 const SHELL_SYNTAX: [char; 11] = [';', '|', '&', '`', '$', '(', ')', '<', '>', '\n', '\r'];
 /// For a package and an environment that name no command.
 const DEFAULT_COMMAND: &str = "/build";
+/// The names of a builder image's own command.
+const STOCK_COMMANDS: [&str; 3] = ["build", "/build", "/usr/local/bin/build"];
 const RANDOM_SUFFIX_LENGTH: usize = 6;
 
 /// Runs builds.
@@ -20,6 +22,11 @@ const RANDOM_SUFFIX_LENGTH: usize = 6;
 pub trait BuildBackend: Send + Sync + 'static {
     /// Called once, before any build. Removes what an earlier daemon's builds left behind.
     async fn open(&self) {}
+
+    /// Changes with the tools that build for this environment, where its builder image doesn't settle them.
+    async fn toolchain_identity(&self, _environment: &Environment, _log: &BuildLog) -> Result<String, BuildError> {
+        Ok(String::new())
+    }
 
     /// Builds, and stores the result. Dropping the future ends the build and removes its files.
     async fn build(&self, request: &BuildRequest, log: &BuildLog) -> Result<Digest, BuildError>;
@@ -100,6 +107,10 @@ fn build_command(package: &Package, environment: &Environment) -> Result<Vec<Str
         )));
     }
     Ok(line.split_whitespace().map(String::from).collect())
+}
+
+pub(crate) fn is_stock_command(program: &str) -> bool {
+    STOCK_COMMANDS.contains(&program)
 }
 
 /// The command line that runs a build command through `launch.sh`, in a process and in a pod alike.

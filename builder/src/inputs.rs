@@ -24,6 +24,16 @@ impl BuildInputs {
     pub(crate) fn of(package: &Package, environment: Option<&Environment>) -> Self {
         Self { package: package_hash(package), builder: environment.map(builder_hash).unwrap_or_default() }
     }
+
+    /// What the cache of results knows the build by.
+    pub(crate) fn key(&self) -> String {
+        format!("{}:{}", self.package, self.builder)
+    }
+}
+
+/// What the cache of results knows an installation of dependencies by.
+pub(crate) fn dependencies_key(environment: &Environment, toolchain: &str, manifests: Digest) -> String {
+    hash(&json!([builder_hash(environment), toolchain, manifests.to_string()]))
 }
 
 fn package_hash(package: &Package) -> String {

@@ -9,15 +9,17 @@ use std::time::Duration;
 
 use backon::{ConstantBuilder, ExponentialBuilder, Retryable};
 use fissile_executor::Name;
-use fissile_resources::{Archive, BuildStatus, Environment, Error, Package, Resource, Store};
-use fissile_storage::{Digest, archive_url};
+use fissile_resources::{BuildStatus, Environment, Error, InstalledDependencies, Package, Resource, Store};
+use fissile_storage::Digest;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::inputs::{BuildInputs, BuildRecord, has_same_uid_and_source};
 use crate::results::ResultCache;
+use crate::stages::{StagedBuild, stored};
 use crate::status::{is_ready_to_build, set_status, sync_status};
-use crate::{BuildBackend, BuildError, BuildLimits, BuildLog, BuildRequest};
+use crate::{BuildBackend, BuildError, BuildLimits, BuildLog};
 
 /// A build for which the platform is at fault is tried again after 3 s, and then after 6 s.
 const BUILD_BACKOFF: ExponentialBuilder =
@@ -115,15 +117,15 @@ impl JobRunner {
                 self.limits.waiting
             );
             let outcome = BuildOutcome::Failed { reason: "QueueFull", message };
-            return self.record_outcome(package, inputs, outcome, &log).await;
+            return self.record_outcome(package, inputs, outcome, &log, None).await;
         };
 
         // This lock is taken before a run permit, so that a build which only waits for an identical
         // one keeps no other from running.
-        let _build_lock = self.results.lock_build(package.namespace(), &inputs).await;
+        let _build_lock = self.results.lock_build(package.namespace(), &inputs.key()).await;
         if let Some(result) = self.reusable_result(package, &inputs).await {
             log.note("Reused the result of an identical build.");
-            return self.record_outcome(package, inputs, BuildOutcome::Built(result), &log).await;
+            return self.record_outcome(package, inputs, BuildOutcome::Built(result), &log, None).await;
         }
 
         let _run_permit = self.run_permits.acquire().await;
@@ -134,57 +136,35 @@ impl JobRunner {
         }
 
         tracing::info!(package = %Name::of(package), "building");
+        let build = StagedBuild {
+            backend: &*self.build_backend,
+            archives: &self.archives,
+            results: &self.results,
+            package,
+            environment,
+            time_limit: self.limits.time,
+            log: &log,
+            is_rebuild: is_rebuild(package, &inputs),
+            installed: Mutex::new(None),
+        };
         let outcome = tokio::select! {
-            outcome = self.run_within_time_limit(package, environment, &log) => outcome,
+            outcome = run_within_time_limit(&build) => outcome,
             never = self.publish_log(package, &log) => match never {},
         };
         if let BuildOutcome::Built(result) = outcome {
-            self.results.insert(package.namespace(), &inputs, result);
+            self.results.insert(package.namespace(), &inputs.key(), result);
         }
-        self.record_outcome(package, inputs, outcome, &log).await
+        self.record_outcome(package, inputs, outcome, &log, build.installed.into_inner()).await
     }
 
     async fn reusable_result(&self, package: &Package, inputs: &BuildInputs) -> Option<Digest> {
-        let spec = &package.spec;
-        // A user asks for a fresh build by making the package pending again, with nothing changed.
-        let is_unchanged = BuildRecord::read(package).is_some_and(|record| record.inputs == *inputs);
-        let is_rebuild = is_unchanged && !spec.deployment.is_empty();
+        let source = &package.spec.source;
         // Without a checksum, the same URL may give another source each time.
-        let is_unverified = spec.source.literal.is_empty() && spec.source.checksum.sum.is_empty();
-        if is_rebuild || is_unverified {
+        let is_unverified = source.literal.is_empty() && source.checksum.sum.is_empty();
+        if is_rebuild(package, inputs) || is_unverified {
             return None;
         }
-
-        let result = self.results.get(package.namespace(), inputs)?;
-        // The archive is renewed because a prune that is under way may have found it unused.
-        self.archives.renew(result).await.ok()?;
-        Some(result)
-    }
-
-    async fn run_within_time_limit(
-        &self,
-        package: &Package,
-        environment: &Arc<Environment>,
-        log: &BuildLog,
-    ) -> BuildOutcome {
-        let limit = self.limits.time;
-        let attempt = || async {
-            let request = BuildRequest::new(package.clone(), environment.clone(), limit)?;
-            self.build_backend.build(&request, log).await
-        };
-        let attempts = attempt
-            .retry(BUILD_BACKOFF)
-            .when(|error| matches!(error, BuildError::Platform(_)))
-            .notify(|error, _delay| log.note(&format!("Trying again: {error}")));
-
-        match timeout(limit, attempts).await {
-            Ok(Ok(result)) => BuildOutcome::Built(result),
-            Ok(Err(error)) => BuildOutcome::Failed { reason: "BuildFailed", message: error.to_string() },
-            Err(_) => {
-                let message = format!("it was stopped at the time limit of {limit:?}");
-                BuildOutcome::Failed { reason: "TimedOut", message }
-            }
-        }
+        self.results.renew(package.namespace(), &inputs.key(), &self.archives).await
     }
 
     /// Copies the log to the package's status as it grows.
@@ -227,6 +207,7 @@ impl JobRunner {
         inputs: BuildInputs,
         outcome: BuildOutcome,
         log: &BuildLog,
+        dependencies: Option<InstalledDependencies>,
     ) -> Result<(), Error> {
         let mut record = BuildRecord { inputs, result: None };
         let (status, reason, message) = match outcome {
@@ -246,6 +227,9 @@ impl JobRunner {
         let write = self.update_status_unless_overtaken(package_at_start, |package| {
             package.status.content_hash = record.to_string();
             package.status.build_log.clone_from(&text);
+            if dependencies.is_some() {
+                package.status.dependencies.clone_from(&dependencies);
+            }
             set_status(package, status, reason, &message);
         });
         write.await?;
@@ -255,7 +239,7 @@ impl JobRunner {
 
     /// Makes the result the package's deployment archive, unless the build has been overtaken.
     async fn set_deployment_archive(&self, package_at_start: &Package, result: Digest) -> Result<(), Error> {
-        let archive = Archive::from_url(&archive_url(result), &result.to_string());
+        let archive = stored(result);
         let edit = |package: &mut Package| {
             if has_same_uid_and_source(package, package_at_start) {
                 package.spec.deployment = archive.clone();
@@ -276,5 +260,29 @@ impl JobRunner {
             }
         };
         self.store.update_status(package_at_start.namespace(), package_at_start.name(), guarded_edit).await
+    }
+}
+
+/// A user asks for a fresh build by making the package pending again, with nothing changed.
+fn is_rebuild(package: &Package, inputs: &BuildInputs) -> bool {
+    let is_unchanged = BuildRecord::read(package).is_some_and(|record| record.inputs == *inputs);
+    let has_earlier_work = !package.spec.deployment.is_empty() || package.status.dependencies.is_some();
+    is_unchanged && has_earlier_work
+}
+
+async fn run_within_time_limit(build: &StagedBuild<'_>) -> BuildOutcome {
+    let attempt = || build.run();
+    let attempts = attempt
+        .retry(BUILD_BACKOFF)
+        .when(|error| matches!(error, BuildError::Platform(_)))
+        .notify(|error, _delay| build.log.note(&format!("Trying again: {error}")));
+
+    match timeout(build.time_limit, attempts).await {
+        Ok(Ok(result)) => BuildOutcome::Built(result),
+        Ok(Err(error)) => BuildOutcome::Failed { reason: "BuildFailed", message: error.to_string() },
+        Err(_) => {
+            let message = format!("it was stopped at the time limit of {:?}", build.time_limit);
+            BuildOutcome::Failed { reason: "TimedOut", message }
+        }
     }
 }

@@ -22,8 +22,8 @@ names_path_in() {
 
 # Succeeds if the folder $1 has a file by which a stock builder knows what to do.
 has_build_file() {
-    for file in "$1"/requirements.txt "$1"/package.json "$1"/go.mod "$1"/*.go "$1"/pom.xml \
-        "$1"/Gemfile "$1"/composer.json "$1"/Cargo.toml; do
+    for file in "$1"/requirements.txt "$1"/pyproject.toml "$1"/package.json "$1"/go.mod "$1"/*.go \
+        "$1"/pom.xml "$1"/Gemfile "$1"/composer.json "$1"/Cargo.toml; do
         if [ -f "$file" ]; then return 0; fi
     done
     return 1

@@ -5,8 +5,10 @@
 //!
 //! Inside, `manager` starts one `job` for each package that needs work. `status` decides from the package's
 //! `inputs` whether that is a build, and `results` lets it reuse the archive of an identical one.
+//! Where `dependencies` finds that they can be installed apart from the code, a build runs in `stages`.
 
 mod backend;
+mod dependencies;
 mod inputs;
 mod job;
 mod limits;
@@ -15,6 +17,7 @@ mod log;
 mod manager;
 mod pods;
 mod results;
+mod stages;
 mod status;
 #[cfg(test)]
 mod tests;

@@ -6,14 +6,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use fissile_executor::process::Processes;
-use fissile_resources::Store;
+use fissile_resources::{Environment, Store};
 use fissile_storage::{ArchiveFile, ArchiveLoader, Digest};
 
-use crate::backend::launch_command;
+use crate::backend::{is_stock_command, launch_command};
 use crate::{BuildBackend, BuildError, BuildLog, BuildRequest};
 
-/// Where builder images keep the command that is `build` here.
-const IMAGE_COMMANDS: [&str; 2] = ["/build", "/usr/local/bin/build"];
+const INSTALLING_RUNTIME: &str = "Installing the runtime, whose tools the build uses.";
 
 /// Runs each build as a supervised process, with the tools of the runtime that its image stands for.
 pub struct LocalBuilds {
@@ -42,12 +41,18 @@ impl LocalBuilds {
 
 #[async_trait]
 impl BuildBackend for LocalBuilds {
+    /// What was installed for one version of an interpreter may not run on the next.
+    async fn toolchain_identity(&self, environment: &Environment, log: &BuildLog) -> Result<String, BuildError> {
+        let identity = self.processes.builder_identity(environment, || log.note(INSTALLING_RUNTIME)).await;
+        identity.map_err(|fault| BuildError::Build(fault.message))
+    }
+
     async fn build(&self, request: &BuildRequest, log: &BuildLog) -> Result<Digest, BuildError> {
         let variables = fissile_executor::builder_variables(&request.environment, &self.store)
             .await
             .map_err(|error| BuildError::Platform(format!("can't read the builder's variables: {error}")))?
             .map_err(|fault| BuildError::Build(fault.message))?;
-        let on_install = || log.note("Installing the runtime, whose tools the build uses.");
+        let on_install = || log.note(INSTALLING_RUNTIME);
         let sandbox = self.processes.build_sandbox(&request.environment, variables, on_install).await;
         let mut sandbox = sandbox.map_err(|fault| BuildError::Build(fault.message))?;
 
@@ -72,7 +77,7 @@ impl BuildBackend for LocalBuilds {
 fn local_command(command: &[String]) -> Vec<String> {
     let mut command = command.to_vec();
     if let Some(program) = command.first_mut()
-        && IMAGE_COMMANDS.contains(&program.as_str())
+        && is_stock_command(program)
     {
         *program = "build".into();
     }

@@ -145,7 +145,13 @@ impl BuildManager {
 
     fn remember_package(&mut self, package: Arc<Package>) {
         if let Some(BuildRecord { inputs, result: Some(result) }) = BuildRecord::read(&package) {
-            self.runner.results.insert(package.namespace(), &inputs, result);
+            self.runner.results.insert(package.namespace(), &inputs.key(), result);
+        }
+        // A package that has older dependencies must not undo the rebuild of another.
+        if let Some(dependencies) = &package.status.dependencies
+            && let Ok(archive) = dependencies.checksum.parse()
+        {
+            self.runner.results.insert_if_unknown(package.namespace(), &dependencies.key, archive);
         }
         self.packages.insert(Name::of(&*package), package);
     }

@@ -3,11 +3,9 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use fissile_storage::Digest;
+use fissile_storage::{ArchiveStore, Digest};
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
-
-use crate::inputs::BuildInputs;
 
 const MAX_RESULTS: usize = 16 * 1024;
 
@@ -15,12 +13,13 @@ const MAX_RESULTS: usize = 16 * 1024;
 #[derive(PartialEq, Eq, Hash)]
 struct BuildKey {
     namespace: String,
-    inputs: BuildInputs,
+    /// Identifies all that the build depends on.
+    inputs: String,
 }
 
 impl BuildKey {
-    fn new(namespace: &str, inputs: &BuildInputs) -> Self {
-        Self { namespace: namespace.to_owned(), inputs: inputs.clone() }
+    fn new(namespace: &str, inputs: &str) -> Self {
+        Self { namespace: namespace.to_owned(), inputs: inputs.to_owned() }
     }
 }
 
@@ -32,7 +31,7 @@ pub(crate) struct ResultCache {
 }
 
 impl ResultCache {
-    pub(crate) fn insert(&self, namespace: &str, inputs: &BuildInputs, result: Digest) {
+    pub(crate) fn insert(&self, namespace: &str, inputs: &str, result: Digest) {
         let mut results = self.results.lock();
         if results.len() >= MAX_RESULTS {
             // A random half goes. A result that is forgotten costs only another build.
@@ -41,13 +40,24 @@ impl ResultCache {
         results.insert(BuildKey::new(namespace, inputs), result);
     }
 
-    pub(crate) fn get(&self, namespace: &str, inputs: &BuildInputs) -> Option<Digest> {
-        self.results.lock().get(&BuildKey::new(namespace, inputs)).copied()
+    pub(crate) fn insert_if_unknown(&self, namespace: &str, inputs: &str, result: Digest) {
+        let is_known = self.results.lock().contains_key(&BuildKey::new(namespace, inputs));
+        if !is_known {
+            self.insert(namespace, inputs, result);
+        }
+    }
+
+    /// An earlier result that is still stored.
+    pub(crate) async fn renew(&self, namespace: &str, inputs: &str, archives: &ArchiveStore) -> Option<Digest> {
+        let result = self.results.lock().get(&BuildKey::new(namespace, inputs)).copied()?;
+        // The archive is renewed because a prune that is under way may have found it unused.
+        archives.renew(result).await.ok()?;
+        Some(result)
     }
 
     /// Waits for any identical build that is under way, whose result will then be in the cache. Later
     /// ones wait until the guard is dropped.
-    pub(crate) async fn lock_build(&self, namespace: &str, inputs: &BuildInputs) -> OwnedMutexGuard<()> {
+    pub(crate) async fn lock_build(&self, namespace: &str, inputs: &str) -> OwnedMutexGuard<()> {
         let lock = {
             let mut locks = self.build_locks.lock();
             locks.retain(|_, lock| lock.strong_count() > 0);

@@ -14,6 +14,7 @@ pub(crate) const BUFFER_BYTES: usize = 256 << 10;
 pub(crate) const FILE_MODE: u32 = 0o644;
 pub(crate) const EXECUTABLE_MODE: u32 = 0o755;
 pub(crate) const FOLDER_MODE: u32 = 0o755;
+pub(crate) const OWNER_EXECUTE: u32 = 0o100;
 
 /// Starts a temporary file or folder whose name has the [`TEMPORARY_PREFIX`].
 pub(crate) fn temporary() -> tempfile::Builder<'static, 'static> {

@@ -17,6 +17,7 @@ mod http;
 pub mod limits;
 mod links;
 mod load;
+mod merge;
 mod pack;
 mod prune;
 mod search;

@@ -22,7 +22,7 @@ use crate::{
     limits,
     spool::{ByteStream, SpooledFile, spool},
     store::ArchiveStore,
-    unpack::{is_zip, unzip},
+    unpack::{is_zip, unpacked_size, unzip},
     url::{referenced_digest, stored_digest},
 };
 
@@ -81,6 +81,28 @@ impl ArchiveLoader {
 
         let spooled = self.fetch(archive, parent_folder(&target)).await?;
         run_blocking(move || place_spooled(spooled.path, &target, keep_archive)).await
+    }
+
+    /// Like [`ArchiveLoader::lay_out`], but refuses all except a literal or a stored zip whose files take at
+    /// most `max_bytes`. So it is safe for a daemon, which must not download from where a package says.
+    pub async fn unzip_if_at_hand(&self, archive: &Archive, target: &Path, max_bytes: u64) -> Result<(), Error> {
+        if archive.literal.is_empty() && stored_digest(archive).is_none() {
+            return Err(Error::Invalid("the archive is neither a literal nor in the store".into()));
+        }
+
+        let spooled = self.fetch(archive, parent_folder(target)).await?;
+        let target = target.to_owned();
+        run_blocking(move || {
+            let mut reader = BufReader::new(File::open(&spooled.path).map_err(Error::at(&spooled.path))?);
+            if !is_zip(&mut reader).map_err(Error::at(&spooled.path))? {
+                return Err(Error::Invalid("the archive is not a zip".into()));
+            }
+            if unpacked_size(&mut reader)? > max_bytes {
+                return Err(Error::too_large(max_bytes));
+            }
+            place_folder(reader, &target)
+        })
+        .await
     }
 
     /// The checksum and bytes of a stored archive, to pass on to [`ArchiveLoader::lay_out_stream`] elsewhere.

@@ -3,13 +3,13 @@
 use std::{
     collections::BTreeMap,
     fs::{self, File},
-    io::{self, BufWriter, Read, Write},
+    io::{self, BufReader, BufWriter, Read, Write},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use tempfile::TempPath;
-use zip::{CompressionMethod, DateTime, ZipWriter, result::ZipError, write::SimpleFileOptions};
+use zip::{CompressionMethod, DateTime, ZipArchive, ZipWriter, result::ZipError, write::SimpleFileOptions};
 
 use crate::{
     digest::Digest,
@@ -81,9 +81,13 @@ pub(crate) enum ZipEntry {
     Folder,
     File { path: PathBuf, size: u64, executable: bool },
     Link { target: String },
+    /// A file of the zip that [`write_zip`] is given.
+    Zipped { index: usize, size: u64, executable: bool },
 }
 
-pub(crate) fn write_zip(entries: &ZipEntries) -> Result<ArchiveFile, Error> {
+pub(crate) type OpenZip = ZipArchive<BufReader<File>>;
+
+pub(crate) fn write_zip(entries: &ZipEntries, mut other_zip: Option<OpenZip>) -> Result<ArchiveFile, Error> {
     check_links_and_size(entries)?;
 
     let (file, zip_path) = temporary_file()?;
@@ -94,6 +98,7 @@ pub(crate) fn write_zip(entries: &ZipEntries) -> Result<ArchiveFile, Error> {
     let options = SimpleFileOptions::default()
         .compression_method(CompressionMethod::Stored)
         .last_modified_time(DateTime::DEFAULT);
+    let file_options = |executable| options.unix_permissions(if executable { EXECUTABLE_MODE } else { FILE_MODE });
 
     for (name, entry) in entries {
         match entry {
@@ -102,10 +107,15 @@ pub(crate) fn write_zip(entries: &ZipEntries) -> Result<ArchiveFile, Error> {
             }
             ZipEntry::Link { target } => zip.add_symlink(name, target, options).map_err(zip_error)?,
             ZipEntry::File { path, executable, .. } => {
-                let mode = if *executable { EXECUTABLE_MODE } else { FILE_MODE };
-                zip.start_file(name, options.unix_permissions(mode)).map_err(zip_error)?;
+                zip.start_file(name, file_options(*executable)).map_err(zip_error)?;
                 let mut content = open_at_current_length(path).map_err(Error::at(path))?;
                 io::copy(&mut content, &mut zip).map_err(Error::at(path))?;
+            }
+            ZipEntry::Zipped { index, size, executable } => {
+                zip.start_file(name, file_options(*executable)).map_err(zip_error)?;
+                let other_zip = other_zip.as_mut().ok_or(ZipError::FileNotFound).map_err(zip_error)?;
+                let mut content = other_zip.by_index(*index).map_err(zip_error)?.take(*size);
+                io::copy(&mut content, &mut zip).map_err(Error::at(&zip_path))?;
             }
         }
     }
@@ -126,7 +136,7 @@ fn check_links_and_size(entries: &ZipEntries) -> Result<(), Error> {
     for (name, entry) in entries {
         match entry {
             ZipEntry::Link { .. } => links::check_stays_inside(Path::new(name), read_link)?,
-            ZipEntry::File { size, .. } => total_size = total_size.saturating_add(*size),
+            ZipEntry::File { size, .. } | ZipEntry::Zipped { size, .. } => total_size = total_size.saturating_add(*size),
             ZipEntry::Folder => {}
         }
     }

@@ -39,7 +39,10 @@ struct Referrer {
 impl Referrer {
     fn package(package: &Package) -> Self {
         let description = format!("package {}/{}", package.namespace(), package.name());
-        Self { uid: package.uid().into(), description, archives: referenced_archives(&package.spec) }
+        let mut archives = referenced_archives(&package.spec);
+        let dependencies = package.status.dependencies.as_ref();
+        archives.extend(dependencies.and_then(|installed| installed.checksum.parse::<Digest>().ok()));
+        Self { uid: package.uid().into(), description, archives }
     }
 
     fn revision(revision: &FunctionRevision) -> Self {

@@ -12,6 +12,7 @@ use glob::Pattern;
 
 use crate::{
     error::Error,
+    files::OWNER_EXECUTE,
     limits,
     pack::{ArchiveFile, ZipEntries, ZipEntry, write_zip},
     search::{FileSearch, parse_glob},
@@ -22,7 +23,6 @@ use crate::{
 const NEVER_PACKED: [&str; 2] = [".git", ".DS_Store"];
 /// An environment file with such a word in its name lists variables without their values.
 const TEMPLATE_WORDS: [&str; 4] = ["example", "sample", "template", "dist"];
-const OWNER_EXECUTE: u32 = 0o100;
 
 /// Chooses the files of an archive by Fission's rules: a lone zip is taken as it is, and
 /// otherwise each match goes to the root of a new zip under its base name.
@@ -52,7 +52,7 @@ impl Selection {
     pub fn build(&self) -> Result<ArchiveFile, Error> {
         match &self.lone_file {
             Some(file) => ArchiveFile::file(file),
-            None => write_zip(&self.entries),
+            None => write_zip(&self.entries, None),
         }
     }
 
@@ -183,13 +183,17 @@ impl ArchiveBuilder {
 impl ArchiveFile {
     /// Zips what a folder holds, following no link. This blocks.
     pub fn folder(path: &Path) -> Result<Self, Error> {
-        let pack = ArchiveBuilder::new(path);
-        let mut selector = FileSelector::new(&pack);
-        // The folder is a build's result or a commit, whose files have been chosen already.
-        selector.takes_all_env_files = true;
-        selector.add_children("", path)?;
-        selector.selection.build()
+        write_zip(&folder_entries(path)?, None)
     }
+}
+
+pub(crate) fn folder_entries(path: &Path) -> Result<ZipEntries, Error> {
+    let pack = ArchiveBuilder::new(path);
+    let mut selector = FileSelector::new(&pack);
+    // The folder is a build's result or a commit, whose files have been chosen already.
+    selector.takes_all_env_files = true;
+    selector.add_children("", path)?;
+    Ok(selector.selection.entries)
 }
 
 /// One pass over the files of an [`ArchiveBuilder`].

@@ -16,7 +16,7 @@ use zip::{ZipArchive, result::ZipError};
 
 use crate::{Error, limits, links};
 
-const MAX_LINK_BYTES: u64 = 4096;
+pub(crate) const MAX_LINK_BYTES: u64 = 4096;
 const COPY_BUFFER_BYTES: usize = 64 << 10;
 
 const ZIP_MAGIC_BYTES: u64 = 4;
@@ -42,18 +42,9 @@ pub(crate) fn is_zip(mut reader: impl Read + Seek) -> io::Result<bool> {
 /// Unpacks a zip into `folder`, which must exist and be empty. This blocks.
 ///
 /// Nothing is ever written outside the folder. After an error, discard what is in it.
-pub fn unzip(mut zip: impl Read + Seek, folder: &Path) -> Result<(), Error> {
-    let zip_size = zip.seek(SeekFrom::End(0)).map_err(|error| unreadable_zip(error.into()))?;
-
-    // Opening a zip reads its whole list of entries into memory, so reads are limited until it is open.
-    let bytes_left = Cell::new(limits::DIRECTORY_BYTES);
-    let mut zip = match ZipArchive::new(LimitedReader { inner: zip, bytes_left: &bytes_left }) {
-        Ok(zip) => zip,
-        Err(_) if bytes_left.get() == 0 => return Err(directory_too_large()),
-        Err(error) => return Err(unreadable_zip(error)),
-    };
-    bytes_left.set(u64::MAX);
-    check_declared_sizes(&zip, zip_size)?;
+pub fn unzip(zip: impl Read + Seek, folder: &Path) -> Result<(), Error> {
+    let bytes_left = Cell::new(0);
+    let (mut zip, _) = open(zip, &bytes_left)?;
 
     let mut extractor = Extractor::new(folder);
     for index in 0..zip.len() {
@@ -63,8 +54,33 @@ pub fn unzip(mut zip: impl Read + Seek, folder: &Path) -> Result<(), Error> {
     extractor.create_links()
 }
 
+/// The size of all the files in a zip that is within the limits. This blocks.
+pub(crate) fn unpacked_size(zip: impl Read + Seek) -> Result<u64, Error> {
+    open(zip, &Cell::new(0)).map(|(_, size)| size)
+}
+
+/// Opens a zip that is within the limits, and gives the size of all its files too.
+fn open<R: Read + Seek>(
+    mut zip: R,
+    bytes_left: &Cell<u64>,
+) -> Result<(ZipArchive<LimitedReader<'_, R>>, u64), Error> {
+    let zip_size = zip.seek(SeekFrom::End(0)).map_err(|error| unreadable_zip(error.into()))?;
+
+    // Opening a zip reads its whole list of entries into memory, so reads are limited until it is open.
+    bytes_left.set(limits::DIRECTORY_BYTES);
+    let zip = match ZipArchive::new(LimitedReader { inner: zip, bytes_left }) {
+        Ok(zip) => zip,
+        Err(_) if bytes_left.get() == 0 => return Err(directory_too_large()),
+        Err(error) => return Err(unreadable_zip(error)),
+    };
+    bytes_left.set(u64::MAX);
+
+    let total_size = check_declared_sizes(&zip, zip_size)?;
+    Ok((zip, total_size))
+}
+
 /// Goes by the sizes that the zip declares. [`Extractor::write_file`] refuses an entry that is longer.
-fn check_declared_sizes(zip: &ZipArchive<impl Read + Seek>, zip_size: u64) -> Result<(), Error> {
+fn check_declared_sizes(zip: &ZipArchive<impl Read + Seek>, zip_size: u64) -> Result<u64, Error> {
     if zip.len() > limits::ENTRIES {
         return Err(too_many_entries());
     }
@@ -86,7 +102,7 @@ fn check_declared_sizes(zip: &ZipArchive<impl Read + Seek>, zip_size: u64) -> Re
             "at entry {name:?} the zip expands past the limit of {passed_limit}"
         )));
     }
-    Ok(())
+    Ok(total_size)
 }
 
 /// An entry that is to be unpacked.
@@ -310,7 +326,7 @@ fn directory_too_large() -> Error {
     ))
 }
 
-fn unreadable_zip(error: ZipError) -> Error {
+pub(crate) fn unreadable_zip(error: ZipError) -> Error {
     Error::Invalid(format!("the zip is damaged or cut short: {error}"))
 }
 

@@ -16,7 +16,7 @@ pub(crate) const GO: Bundle =
 
 pub(crate) fn build_script(runtime: Runtime) -> &'static str {
     match runtime {
-        Runtime::Python | Runtime::PythonFastApi => include_str!("../../build/python.sh"),
+        Runtime::Python | Runtime::PythonFastApi => include_str!("../../build/python.py"),
         Runtime::Node => include_str!("../../build/node.sh"),
         Runtime::Go => include_str!("../../build/go.sh"),
         Runtime::Binary | Runtime::Wasm => include_str!("../../build/binary.sh"),

@@ -17,7 +17,7 @@ use super::code::{CodeCache, UnpackedCode, save_bytecode};
 use super::config::Config;
 use super::folders::RunFolder;
 use super::host::Host;
-use super::launch::{HostStarter, Isolation, Launcher, RuntimeProgram, RuntimeResolver};
+use super::launch::{HostStarter, ImageSubstitute, Isolation, Launcher, RuntimeProgram, RuntimeResolver};
 use super::load::{FunctionLoad, remove_function_files, unload};
 use super::memory::MemorySample;
 use super::memory_monitor::MemoryMonitor;
@@ -105,6 +105,19 @@ impl Processes {
         slow: impl FnOnce(),
     ) -> Result<BuildSandbox, Fault> {
         BuildSandbox::create(&self.launcher, environment, variables, slow).await
+    }
+
+    /// Changes with the tools that [`build_sandbox`](Self::build_sandbox) would use, which it installs likewise.
+    pub async fn builder_identity(&self, environment: &Environment, slow: impl FnOnce()) -> Result<String, Fault> {
+        let runtimes = &self.launcher.runtimes;
+        match runtimes.resolve_builder_image(&environment.spec.builder.image)? {
+            // The names of a runtime's folders have a hash of its interpreter's identity.
+            ImageSubstitute::Bundled(runtime) => {
+                let installed = runtimes.ensure_installed(runtime, slow).await?;
+                Ok(installed.folders().iter().map(|folder| folder.to_string_lossy()).collect())
+            }
+            ImageSubstitute::Command(words) => Ok(words.join(" ")),
+        }
     }
 
     fn register(

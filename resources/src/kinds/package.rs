@@ -100,6 +100,17 @@ pub struct Checksum {
     pub extra: Map<String, Value>,
 }
 
+/// A stored archive that holds a source's dependencies, and none of its code.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, expecting = "an object")]
+pub struct InstalledDependencies {
+    /// Identifies the builder, and the files that list the dependencies.
+    pub key: String,
+
+    /// The archive's SHA-256.
+    pub checksum: String,
+}
+
 /// How a package's build stands.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
@@ -124,6 +135,10 @@ pub struct PackageStatus {
     /// Identifies the content that was last built.
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
     pub content_hash: String,
+
+    /// The dependencies that the last build installed or reused, which are kept for the next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dependencies: Option<InstalledDependencies>,
 
     /// `BuildSucceeded` and `Ready`.
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
