@@ -24,7 +24,11 @@ pub trait BuildBackend: Send + Sync + 'static {
     async fn open(&self) {}
 
     /// Changes with the tools that build for this environment, where its builder image doesn't settle them.
-    async fn toolchain_identity(&self, _environment: &Environment, _log: &BuildLog) -> Result<String, BuildError> {
+    async fn toolchain_identity(
+        &self,
+        _environment: &Environment,
+        _log: &BuildLog,
+    ) -> Result<String, BuildError> {
         Ok(String::new())
     }
 

@@ -42,7 +42,11 @@ impl LocalBuilds {
 #[async_trait]
 impl BuildBackend for LocalBuilds {
     /// What was installed for one version of an interpreter may not run on the next.
-    async fn toolchain_identity(&self, environment: &Environment, log: &BuildLog) -> Result<String, BuildError> {
+    async fn toolchain_identity(
+        &self,
+        environment: &Environment,
+        log: &BuildLog,
+    ) -> Result<String, BuildError> {
         let identity = self.processes.builder_identity(environment, || log.note(INSTALLING_RUNTIME)).await;
         identity.map_err(|fault| BuildError::Build(fault.message))
     }

@@ -48,7 +48,12 @@ impl ResultCache {
     }
 
     /// An earlier result that is still stored.
-    pub(crate) async fn renew(&self, namespace: &str, inputs: &str, archives: &ArchiveStore) -> Option<Digest> {
+    pub(crate) async fn renew(
+        &self,
+        namespace: &str,
+        inputs: &str,
+        archives: &ArchiveStore,
+    ) -> Option<Digest> {
         let result = self.results.lock().get(&BuildKey::new(namespace, inputs)).copied()?;
         // The archive is renewed because a prune that is under way may have found it unused.
         archives.renew(result).await.ok()?;

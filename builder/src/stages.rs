@@ -107,7 +107,8 @@ impl StagedBuild<'_> {
         let _install_lock = self.results.lock_build(namespace, &key).await;
         let earlier = self.results.renew(namespace, &key, self.archives).await;
         let dependencies = if let Some(earlier) = earlier.filter(|_| !self.is_rebuild) {
-            self.log.note(&format!("Reused the dependencies that were installed for this {}.", plan.listed_in));
+            self.log
+                .note(&format!("Reused the dependencies that were installed for this {}.", plan.listed_in));
             earlier
         } else {
             self.log.note(&format!("Installing the dependencies of {}.", plan.listed_in));
@@ -134,7 +135,8 @@ impl StagedBuild<'_> {
         loader.save(&stored(dependencies), &work.dependencies()).await.map_err(platform_error)?;
 
         let merge = |plan: &InstallPlan, work: &WorkFolder| {
-            let merged = ArchiveFile::folder_with_additions(&work.source(), &plan.folder, &work.dependencies());
+            let merged =
+                ArchiveFile::folder_with_additions(&work.source(), &plan.folder, &work.dependencies());
             merged.map_err(io::Error::other)
         };
         self.store(&pack(plan, work, merge).await?).await

@@ -117,11 +117,12 @@ impl Launch {
     }
 
     /// Has a template import a function's slow dependencies first. If there are none that its forks
-    /// can safely share, it prints why and exits.
+    /// can safely share, it prints why and exits. `variables` are the function's own, as a JSON object.
     #[must_use]
-    pub fn preloading(mut self, package: &Path, entry_point: &str) -> Self {
+    pub fn preloading(mut self, package: &Path, entry_point: &str, variables: &str) -> Self {
         self.env.push(("FISSILE_PRELOAD".into(), package.into()));
         self.env.push(("FISSILE_PRELOAD_ENTRY_POINT".into(), entry_point.into()));
+        self.env.push(("FISSILE_PRELOAD_VARIABLES".into(), variables.into()));
         self
     }
 

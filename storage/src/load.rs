@@ -85,7 +85,12 @@ impl ArchiveLoader {
 
     /// Like [`ArchiveLoader::lay_out`], but refuses all except a literal or a stored zip whose files take at
     /// most `max_bytes`. So it is safe for a daemon, which must not download from where a package says.
-    pub async fn unzip_if_at_hand(&self, archive: &Archive, target: &Path, max_bytes: u64) -> Result<(), Error> {
+    pub async fn unzip_if_at_hand(
+        &self,
+        archive: &Archive,
+        target: &Path,
+        max_bytes: u64,
+    ) -> Result<(), Error> {
         if archive.literal.is_empty() && stored_digest(archive).is_none() {
             return Err(Error::Invalid("the archive is neither a literal nor in the store".into()));
         }

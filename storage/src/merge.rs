@@ -22,10 +22,15 @@ impl ArchiveFile {
     pub fn folder_with_additions(folder: &Path, into: &Path, additions: &Path) -> Result<Self, Error> {
         let mut entries = folder_entries(folder)?;
         let prefix = if into.as_os_str().is_empty() { String::new() } else { format!("{}/", into.display()) };
-        let taken: HashSet<_> =
-            entries.keys().filter_map(|name| name.strip_prefix(&prefix)).map(first_part).map(String::from).collect();
+        let taken: HashSet<_> = entries
+            .keys()
+            .filter_map(|name| name.strip_prefix(&prefix))
+            .map(first_part)
+            .map(String::from)
+            .collect();
 
-        let mut file = BufReader::with_capacity(BUFFER_BYTES, File::open(additions).map_err(Error::at(additions))?);
+        let mut file =
+            BufReader::with_capacity(BUFFER_BYTES, File::open(additions).map_err(Error::at(additions))?);
         // This refuses a zip that is past the limits, before its list of entries is read without any.
         unpacked_size(&mut file)?;
         let mut zip = OpenZip::new(file).map_err(unreadable_zip)?;
@@ -88,7 +93,8 @@ mod tests {
     fn the_result_is_the_archive_of_both_unpacked_with_the_folders_own_entries_kept() {
         for into in ["", "wrapper"] {
             let root = tempfile::tempdir().unwrap();
-            let [source, installed, both] = ["source", "installed", "both"].map(|name| root.path().join(name));
+            let [source, installed, both] =
+                ["source", "installed", "both"].map(|name| root.path().join(name));
             let own = [("main.py", "new"), ("list.txt", "own"), ("bin/own", "")];
             write(&source.join(into), &own);
             write_installed(&installed);
@@ -97,7 +103,8 @@ mod tests {
             write_installed(&both.join(into));
 
             let additions = ArchiveFile::folder(&installed).unwrap();
-            let merged = ArchiveFile::folder_with_additions(&source, into.as_ref(), additions.path()).unwrap();
+            let merged =
+                ArchiveFile::folder_with_additions(&source, into.as_ref(), additions.path()).unwrap();
             assert_eq!(merged.digest(), ArchiveFile::folder(&both).unwrap().digest(), "{into:?}");
         }
     }

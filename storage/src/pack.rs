@@ -79,10 +79,20 @@ pub(crate) type ZipEntries = BTreeMap<String, ZipEntry>;
 #[derive(Debug, PartialEq)]
 pub(crate) enum ZipEntry {
     Folder,
-    File { path: PathBuf, size: u64, executable: bool },
-    Link { target: String },
+    File {
+        path: PathBuf,
+        size: u64,
+        executable: bool,
+    },
+    Link {
+        target: String,
+    },
     /// A file of the zip that [`write_zip`] is given.
-    Zipped { index: usize, size: u64, executable: bool },
+    Zipped {
+        index: usize,
+        size: u64,
+        executable: bool,
+    },
 }
 
 pub(crate) type OpenZip = ZipArchive<BufReader<File>>;
@@ -98,7 +108,8 @@ pub(crate) fn write_zip(entries: &ZipEntries, mut other_zip: Option<OpenZip>) ->
     let options = SimpleFileOptions::default()
         .compression_method(CompressionMethod::Stored)
         .last_modified_time(DateTime::DEFAULT);
-    let file_options = |executable| options.unix_permissions(if executable { EXECUTABLE_MODE } else { FILE_MODE });
+    let file_options =
+        |executable| options.unix_permissions(if executable { EXECUTABLE_MODE } else { FILE_MODE });
 
     for (name, entry) in entries {
         match entry {
@@ -136,7 +147,9 @@ fn check_links_and_size(entries: &ZipEntries) -> Result<(), Error> {
     for (name, entry) in entries {
         match entry {
             ZipEntry::Link { .. } => links::check_stays_inside(Path::new(name), read_link)?,
-            ZipEntry::File { size, .. } | ZipEntry::Zipped { size, .. } => total_size = total_size.saturating_add(*size),
+            ZipEntry::File { size, .. } | ZipEntry::Zipped { size, .. } => {
+                total_size = total_size.saturating_add(*size)
+            }
             ZipEntry::Folder => {}
         }
     }

@@ -43,7 +43,8 @@ pub(super) fn plan(files: &SourceFiles, arguments: &[String]) -> Option<InstallP
     for path in files.list(SETTINGS_LEVELS).into_iter().filter(|path| is_read_by_installation(path)) {
         let content = files.read(&path)?;
         // A setting such as `cafile` may name another of the project's files.
-        if path == ".npmrc" && text(&content).split(['=', '\n', '\r', '"']).any(|word| files.has(word.trim())) {
+        if path == ".npmrc" && text(&content).split(['=', '\n', '\r', '"']).any(|word| files.has(word.trim()))
+        {
             return None;
         }
         manifests.insert(path, content);
@@ -68,6 +69,7 @@ fn names_local_file(versions: &Value) -> bool {
 
 /// Besides npm's own files, these are the ones that well-known dependencies read as they are installed.
 fn is_read_by_installation(path: &str) -> bool {
-    let is_setting = [".npmrc", ".puppeteerrc", "puppeteer.config."].iter().any(|name| path.starts_with(name));
+    let is_setting =
+        [".npmrc", ".puppeteerrc", "puppeteer.config."].iter().any(|name| path.starts_with(name));
     LOCK_FILES.contains(&path) || is_setting || path.ends_with(".prisma")
 }

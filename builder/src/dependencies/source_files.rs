@@ -31,7 +31,8 @@ impl SourceFiles {
     /// `None` for a file that is missing or too large. Unpacking has checked that no link leaves the source.
     pub(super) fn read(&self, path: &str) -> Option<Vec<u8>> {
         let path = self.resolve(path)?;
-        let is_readable = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_MANIFEST_BYTES);
+        let is_readable =
+            path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_MANIFEST_BYTES);
         if is_readable { fs::read(path).ok() } else { None }
     }
 

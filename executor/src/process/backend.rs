@@ -23,7 +23,7 @@ use super::memory::MemorySample;
 use super::memory_monitor::MemoryMonitor;
 use super::registry::{HostInfo, HostRegistry, LiveHost, Phase};
 use super::sandbox::FilesystemView;
-use super::templates::{TemplateCache, TemplateOwner};
+use super::templates::{TemplateCache, TemplateKey, TemplateOwner};
 use crate::load_extras::LoadExtras;
 use crate::{
     Backend, CallAccess, Endpoint, EnvironmentPlan, Fault, HostId, Memory, Name, Notices, Reason, Survivor,
@@ -108,7 +108,11 @@ impl Processes {
     }
 
     /// Changes with the tools that [`build_sandbox`](Self::build_sandbox) would use, which it installs likewise.
-    pub async fn builder_identity(&self, environment: &Environment, slow: impl FnOnce()) -> Result<String, Fault> {
+    pub async fn builder_identity(
+        &self,
+        environment: &Environment,
+        slow: impl FnOnce(),
+    ) -> Result<String, Fault> {
         let runtimes = &self.launcher.runtimes;
         match runtimes.resolve_builder_image(&environment.spec.builder.image)? {
             // The names of a runtime's folders have a hash of its interpreter's identity.
@@ -237,7 +241,7 @@ impl Processes {
         FunctionLoad { launcher: &self.launcher, host, workload, extras, code: &code, selector }
             .run()
             .await?;
-        self.starter.start_template_if_slow(host, workload, &code, began.elapsed());
+        self.starter.update_function_template(host, workload, &code, began.elapsed());
         Ok(code)
     }
 
@@ -268,7 +272,7 @@ impl Backend for Processes {
 
     async fn prepare_environment(&self, environment: &Arc<EnvironmentPlan>) -> Result<(), Fault> {
         let owner = TemplateOwner::Environment(environment.name.clone());
-        self.templates.remove_if_outdated(&owner, environment.fingerprint);
+        self.templates.remove_if_outdated(&owner, TemplateKey::of_environment(environment));
 
         let report_installing = || {
             if let Some(notices) = self.notices.get() {
@@ -284,8 +288,6 @@ impl Backend for Processes {
     }
 
     async fn prepare_workload(&self, workload: &Workload) {
-        self.templates
-            .remove_if_outdated(&TemplateOwner::Function(workload.name.clone()), workload.fingerprint);
         self.code_cache.pin(workload).await;
     }
 

@@ -10,10 +10,11 @@ use fissile_storage::{ArchiveLoader, find_wrapper, remove_wrapper};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
-use super::unpacked::{CODE_FILE_NAME, UnpackedCode};
+use super::unpacked::{CODE_FILE_NAME, CodeFolder, FunctionFolder, UnpackedCode};
 use crate::{Fault, Fingerprint, Name, Reason, Workload};
 
 const FOLDER_PREFIX: &str = "code-";
+const FUNCTION_FOLDER_PREFIX: &str = "function-";
 /// The index is swept of removed packages when it has this many more than two entries for each function.
 const SWEEP_SLACK: usize = 64;
 
@@ -29,6 +30,7 @@ struct CodeIndex {
     by_content: HashMap<ContentKey, Weak<UnpackedCode>>,
     /// Keeps each function's code on disk while it has no instance.
     by_function: HashMap<Name, Arc<UnpackedCode>>,
+    function_folders: HashMap<Name, Weak<FunctionFolder>>,
 }
 
 #[derive(Debug)]
@@ -82,23 +84,41 @@ impl CodeCache {
 
         if index.by_content.len() > 2 * index.by_function.len() + SWEEP_SLACK {
             index.by_content.retain(|_, code| code.strong_count() > 0);
+            index.function_folders.retain(|_, folder| folder.strong_count() > 0);
         }
         let code = Arc::default();
         index.by_content.insert(key, Arc::downgrade(&code));
         code
     }
 
-    async fn unpack(&self, workload: &Workload) -> Result<TempDir, Fault> {
-        let folder = TempDir::with_prefix_in(FOLDER_PREFIX, &self.folder)
-            .map_err(|error| unusable(workload, error))?;
+    /// An empty folder for one of this function's packages.
+    fn new_folder(&self, function: &Name) -> io::Result<CodeFolder> {
+        let mut index = self.index.lock();
+        let parent = match index.function_folders.get(function).and_then(Weak::upgrade) {
+            Some(parent) => parent,
+            None => {
+                let folder = TempDir::with_prefix_in(FUNCTION_FOLDER_PREFIX, &self.folder)?;
+                let parent = Arc::new(FunctionFolder { function: function.clone(), folder });
+                index.function_folders.insert(function.clone(), Arc::downgrade(&parent));
+                parent
+            }
+        };
+        drop(index);
+
+        let folder = TempDir::with_prefix_in(FOLDER_PREFIX, parent.folder.path())?;
+        Ok(CodeFolder { folder, parent })
+    }
+
+    async fn unpack(&self, workload: &Workload) -> Result<CodeFolder, Fault> {
+        let code = self.new_folder(&workload.name).map_err(|error| unusable(workload, error))?;
         let archive = &workload.package.spec.deployment;
-        let target = folder.path().join(CODE_FILE_NAME);
+        let target = code.folder.path().join(CODE_FILE_NAME);
         let keep_archive = workload.environment.resource.spec.keep_archive;
         self.loader
             .lay_out(archive, &target, keep_archive)
             .await
             .map_err(|error| unusable(workload, error))?;
-        Ok(folder)
+        Ok(code)
     }
 
     async fn copy_unwrapped(
@@ -106,13 +126,13 @@ impl CodeCache {
         wrapped: Arc<UnpackedCode>,
         workload: &Workload,
     ) -> Result<Arc<UnpackedCode>, Fault> {
-        let cache_folder = self.folder.clone();
+        let code = self.new_folder(&workload.name).map_err(|error| unusable(workload, error))?;
         let entry_point = workload.entry_point.clone();
         let copy = tokio::task::spawn_blocking(move || {
-            let folder = TempDir::with_prefix_in(FOLDER_PREFIX, cache_folder)?;
-            wrapped.copy_to(folder.path())?;
-            remove_wrapper(&folder.path().join(CODE_FILE_NAME), &entry_point).map_err(io::Error::other)?;
-            Ok(Arc::new(UnpackedCode::in_folder(folder)))
+            wrapped.copy_to(code.folder.path())?;
+            remove_wrapper(&code.folder.path().join(CODE_FILE_NAME), &entry_point)
+                .map_err(io::Error::other)?;
+            Ok(Arc::new(UnpackedCode::in_folder(code)))
         });
 
         let result = copy.await.map_err(io::Error::other).flatten();

@@ -10,6 +10,7 @@ use tempfile::TempDir;
 use tokio::sync::OnceCell;
 use walkdir::WalkDir;
 
+use crate::Name;
 use crate::process::folders::{HostFolders, RunFolder, Volume};
 use crate::process::sandbox::Mount;
 
@@ -20,11 +21,26 @@ pub(crate) const CODE_FILE_NAME: &str = "deployarchive";
 const SMALL_PACKAGE_ENTRIES: usize = 64;
 const SMALL_PACKAGE_BYTES: u64 = 1 << 20;
 
+/// Holds the packages that were unpacked for one function. Its template sees this folder, and so can mount
+/// the function's later code, and no other function's.
+#[derive(Debug)]
+pub(super) struct FunctionFolder {
+    pub(super) function: Name,
+    pub(super) folder: TempDir,
+}
+
+#[derive(Debug)]
+pub(super) struct CodeFolder {
+    pub(super) folder: TempDir,
+    /// It is declared last, so that it is dropped last.
+    pub(super) parent: Arc<FunctionFolder>,
+}
+
 /// Dropping it removes its files.
 #[derive(Debug, Default)]
 pub(crate) struct UnpackedCode {
     /// It is empty until the package has been unpacked, so that all who need it wait for one unpacking.
-    pub(super) folder: OnceCell<TempDir>,
+    pub(super) folder: OnceCell<CodeFolder>,
     /// A copy without the folder that wraps the whole package. It is a copy because other functions of
     /// the package may name that folder in their entry points.
     pub(super) unwrapped: OnceCell<Arc<UnpackedCode>>,
@@ -42,13 +58,21 @@ impl Drop for UnpackedCode {
 }
 
 impl UnpackedCode {
-    pub(super) fn in_folder(folder: TempDir) -> Self {
+    pub(super) fn in_folder(folder: CodeFolder) -> Self {
         Self { folder: folder.into(), unwrapped: OnceCell::new(), is_small: OnceLock::new() }
     }
 
     /// The folder that holds [`CODE_FILE_NAME`]. The cache gives out only code that has one.
     pub(crate) fn folder(&self) -> &Path {
-        self.folder.get().map_or(Path::new(""), TempDir::path)
+        self.folder.get().map_or(Path::new(""), |code| code.folder.path())
+    }
+
+    /// The widest folder that holds this package, and nothing that is only another function's.
+    pub(crate) fn folder_visible_to(&self, function: &Name) -> &Path {
+        match self.folder.get() {
+            Some(code) if code.parent.function == *function => code.parent.folder.path(),
+            _ => self.folder(),
+        }
     }
 
     /// Whether copying it is as quick as mounting it. The first call measures it.

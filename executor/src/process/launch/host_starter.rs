@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fissile_environments::InstalledRuntime;
+use serde_json::json;
 use tokio::time::timeout;
 
 use super::launcher::{Launcher, Preload};
@@ -13,7 +14,7 @@ use crate::process::code::{UnpackedCode, save_bytecode};
 use crate::process::host::Host;
 use crate::process::procfs;
 use crate::process::templates::{
-    ForkedProcess, TEMPLATE_START_TIMEOUT, Template, TemplateCache, TemplateOwner,
+    ForkPackage, ForkedProcess, TEMPLATE_START_TIMEOUT, Template, TemplateCache, TemplateKey, TemplateOwner,
 };
 use crate::variables::Variables;
 use crate::{EnvironmentPlan, Fault, Workload};
@@ -25,6 +26,8 @@ const SLOW_LOAD: Duration = Duration::from_millis(50);
 const FUNCTION_TEMPLATE_WAIT: Duration = Duration::from_secs(10);
 /// A template that takes longer to fork is taken to hang.
 const FORK_TIMEOUT: Duration = Duration::from_secs(5);
+/// A template gets its function's variables in one variable, which Linux limits to 128 KiB.
+const MAX_TEMPLATE_VARIABLES_BYTES: usize = 120 << 10;
 
 pub(crate) struct HostStarter {
     launcher: Arc<Launcher>,
@@ -60,9 +63,10 @@ impl HostStarter {
         let owner = TemplateOwner::Environment(environment.name.clone());
         let start_template =
             self.launcher.clone().start_template(environment.clone(), installed.clone(), None);
-        self.templates.ensure(&owner, environment.fingerprint, start_template);
+        let key = TemplateKey::of_environment(environment);
+        self.templates.ensure(&owner, key, start_template);
 
-        let template = self.templates.get(&owner, environment.fingerprint, TEMPLATE_START_TIMEOUT).await?;
+        let template = self.templates.get(&owner, key, TEMPLATE_START_TIMEOUT).await?;
         self.fork(&template, None).await
     }
 
@@ -85,11 +89,7 @@ impl HostStarter {
         let Some(environment_template) = generic.template() else { return Ok(None) };
         let overlay = self.launcher.uses_overlay(code).then_some(code);
 
-        let owner = TemplateOwner::Function(workload.name.clone());
-        if let Some(function_template) =
-            self.templates.get(&owner, workload.fingerprint, FUNCTION_TEMPLATE_WAIT).await
-            && let Some(host) = self.fork(&function_template, overlay).await
-        {
+        if let Some(host) = self.fork_function_template(workload, overlay).await {
             return Ok(Some(host));
         }
 
@@ -103,6 +103,38 @@ impl HostStarter {
         let environment = &environment_template.environment;
         let program = RuntimeProgram::Bundled(environment_template.installed.clone());
         self.spawn_ready(environment, &program, &environment.variables).await.map(Some)
+    }
+
+    /// Forks the function's own template, if it has one that suits this code.
+    async fn fork_function_template(
+        &self,
+        workload: &Workload,
+        overlay: Option<&UnpackedCode>,
+    ) -> Option<Host> {
+        let owner = TemplateOwner::Function(workload.name.clone());
+        let key = TemplateKey::of_function(workload);
+        let template = self.templates.get(&owner, key, FUNCTION_TEMPLATE_WAIT).await?;
+        if overlay.is_some_and(|code| !template.can_mount(code)) {
+            return None;
+        }
+        if self.templates.has_key(&owner, key) {
+            return self.fork(&template, overlay).await;
+        }
+
+        // The code has changed since the template was made. Only a fork that starts with its package
+        // mounted can check it. A template that doesn't suit is kept until the new code has loaded, since
+        // that code may be broken and soon mended.
+        let package = ForkPackage { overlay: Some(overlay?), needs_check: true };
+        match self.try_fork(&template, package).await {
+            Ok(fork) => {
+                self.templates.set_key(&owner, &template, key);
+                Some(Host::Forked(fork))
+            }
+            Err(cause) => {
+                tracing::info!(function = %workload.name, cause, "its template doesn't suit its new code");
+                None
+            }
+        }
     }
 
     /// Starts a new process, and waits until it is ready.
@@ -119,7 +151,7 @@ impl HostStarter {
 
     /// A fork that is ready. A failure is only logged, since the caller can still start a new process.
     async fn fork(&self, template: &Arc<Template>, overlay: Option<&UnpackedCode>) -> Option<Host> {
-        match self.try_fork(template, overlay).await {
+        match self.try_fork(template, ForkPackage { overlay, needs_check: false }).await {
             Ok(fork) => Some(Host::Forked(fork)),
             Err(cause) => {
                 tracing::warn!(environment = %template.environment.name, cause, "a template could not fork");
@@ -131,9 +163,9 @@ impl HostStarter {
     async fn try_fork(
         &self,
         template: &Arc<Template>,
-        overlay: Option<&UnpackedCode>,
+        package: ForkPackage<'_>,
     ) -> Result<ForkedProcess, String> {
-        let fork = ForkedProcess::spawn(template, &self.launcher.run_folder, overlay)
+        let fork = ForkedProcess::spawn(template, &self.launcher.run_folder, package)
             .map_err(|error| error.to_string())?;
         match timeout(FORK_TIMEOUT, fork.ready()).await {
             Ok(Ok(())) => Ok(fork),
@@ -145,17 +177,25 @@ impl HostStarter {
         }
     }
 
-    /// Starts a template of the function's own in the background, if it was slow to load on this fork.
-    pub(crate) fn start_template_if_slow(
+    /// Call it when a function has loaded. It drops a template that doesn't suit the function, and starts
+    /// one in the background if the function was slow to load on this fork.
+    pub(crate) fn update_function_template(
         &self,
         host: &Host,
         workload: &Workload,
         code: &Arc<UnpackedCode>,
         load_time: Duration,
     ) {
+        let owner = TemplateOwner::Function(workload.name.clone());
+        let key = TemplateKey::of_function(workload);
+        self.templates.remove_if_outdated(&owner, key);
+
         let Some(template) = host.template() else { return };
-        // A dependency may read the function's variables as it is imported, and a template has none of them.
-        if load_time < SLOW_LOAD || workload.variables.is_some() {
+        if load_time < SLOW_LOAD {
+            return;
+        }
+        let variables = json!(workload.variables_at_load().cloned().unwrap_or_default().as_map()).to_string();
+        if variables.len() > MAX_TEMPLATE_VARIABLES_BYTES {
             return;
         }
         // On a busy machine any load can take long, so the CPU time must be long too.
@@ -165,7 +205,12 @@ impl HostStarter {
         }
 
         let saving_bytecode = save_bytecode(host.process().folders.clone(), code.clone());
-        let preload = Preload { code: code.clone(), entry_point: workload.entry_point.clone() };
+        let preload = Preload {
+            code: code.clone(),
+            visible_folder: code.folder_visible_to(&workload.name).to_owned(),
+            entry_point: workload.entry_point.clone(),
+            variables,
+        };
         let launcher = self.launcher.clone();
         let environment = template.environment.clone();
         let installed = template.installed.clone();
@@ -174,10 +219,6 @@ impl HostStarter {
             saving_bytecode.await;
             launcher.start_template(environment, installed, Some(preload)).await
         };
-        self.templates.ensure(
-            &TemplateOwner::Function(workload.name.clone()),
-            workload.fingerprint,
-            start_template,
-        );
+        self.templates.ensure(&owner, key, start_template);
     }
 }

@@ -19,7 +19,7 @@ use crate::process::folders::{HostFolders, RunFolder, Volume, remove_all};
 use crate::process::running::SupervisedProcess;
 use crate::process::sandbox::{FilesystemView, MountPlan, mount_points};
 use crate::process::supervisor::{Invocation, SupervisorCommand, SupervisorSetup};
-use crate::process::templates::Template;
+use crate::process::templates::{PreloadedCode, Template};
 use crate::runtime_client::RuntimeAddress;
 use crate::variables::Variables;
 use crate::{EnvironmentPlan, Fault, Reason};
@@ -40,7 +40,11 @@ pub(crate) struct Launcher {
 /// The function whose dependencies a template imports.
 pub(super) struct Preload {
     pub(super) code: Arc<UnpackedCode>,
+    /// The folder of unpacked packages that the template is to see.
+    pub(super) visible_folder: PathBuf,
     pub(super) entry_point: String,
+    /// The function's own variables as a JSON object, since a dependency may read them as it is imported.
+    pub(super) variables: String,
 }
 
 /// A process that is ready to be spawned.
@@ -144,6 +148,11 @@ impl Launcher {
             return Err(Fault::new(Reason::Unsupported, "importing dependencies ahead needs the sandbox"));
         }
 
+        let preloaded = preload.as_ref().map(|preload| PreloadedCode {
+            _code: preload.code.clone(),
+            visible_folder: preload.visible_folder.clone(),
+        });
+
         // This may have to copy a large package, so it runs on a thread that may block.
         let spawning = tokio::task::spawn_blocking({
             let environment = environment.clone();
@@ -162,7 +171,7 @@ impl Launcher {
             let message = supervised.process.output.tail().unwrap_or(fault.message);
             return Err(Fault::new(fault.reason, message));
         }
-        Ok(Template::new(supervised, environment, installed, fork_view))
+        Ok(Template::new(supervised, environment, installed, fork_view, preloaded))
     }
 
     /// An environment's template runs only the runtime's code, and needs no sandbox of its own. One that
@@ -181,8 +190,9 @@ impl Launcher {
         let mut launch = installed.launch(&socket_path_inside(&socket, &folders)).template();
         let mut sandbox = None;
         if let (Some(view), Some(preload)) = (fork_view, preload) {
-            launch = launch.preloading(&code_path_inside(&folders, ""), &preload.entry_point);
-            sandbox = Some(self.prepare_preload(view, &folders, &preload.code)?);
+            launch =
+                launch.preloading(&code_path_inside(&folders, ""), &preload.entry_point, &preload.variables);
+            sandbox = Some(self.prepare_preload(view, &folders, &preload)?);
         }
 
         let start_in = folders.inside(Volume::Home);
@@ -200,12 +210,13 @@ impl Launcher {
         &self,
         mut view: FilesystemView,
         folders: &HostFolders,
-        code: &UnpackedCode,
+        preload: &Preload,
     ) -> io::Result<MountPlan> {
+        let code = &*preload.code;
         // Its forks make their mounts from inside its sandbox. So it must see their folders, which are
         // inside its own, and the unpacked package.
         view.keep_visible(&folders.root);
-        view.make_read_only(code.folder());
+        view.make_read_only(&preload.visible_folder);
 
         let mut plan = folders.mount_plan(&view);
         if self.uses_overlay(code) {

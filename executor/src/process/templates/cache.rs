@@ -13,8 +13,9 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, timeout};
 
+use super::key::TemplateKey;
 use super::template::Template;
-use crate::{Fault, Fingerprint, Name};
+use crate::{Fault, Name};
 
 /// A template that has had no fork for this long is stopped.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
@@ -43,7 +44,7 @@ enum TemplateState {
 
 #[derive(Debug)]
 struct CachedTemplate {
-    fingerprint: Fingerprint,
+    key: TemplateKey,
     state: watch::Receiver<TemplateState>,
     last_used: Instant,
     /// The task that starts the template, and later removes it if it is idle.
@@ -96,15 +97,15 @@ impl TemplateCache {
         Self { entries: Arc::default(), import_permits: Arc::new(Semaphore::new(MAX_CONCURRENT_IMPORTS)) }
     }
 
-    /// Runs `start` in the background, unless this fingerprint has a template or has failed to get one.
+    /// Runs `start` in the background, unless this key has a template or has failed to get one.
     pub(crate) fn ensure(
         &self,
         owner: &TemplateOwner,
-        fingerprint: Fingerprint,
+        key: TemplateKey,
         start: impl Future<Output = Result<Template, Fault>> + Send + 'static,
     ) {
         let mut entries = self.entries.lock();
-        if entries.get(owner).is_some_and(|entry| entry.fingerprint == fingerprint && !entry.is_broken()) {
+        if entries.get(owner).is_some_and(|entry| entry.key == key && !entry.is_broken()) {
             return;
         }
 
@@ -127,22 +128,21 @@ impl TemplateCache {
                 remove_when_idle(entries, &owner).await;
             }
         });
-        let entry =
-            CachedTemplate { fingerprint, state, last_used: Instant::now(), task: task.abort_handle() };
+        let entry = CachedTemplate { key, state, last_used: Instant::now(), task: task.abort_handle() };
         entries.insert(owner.clone(), entry);
     }
 
-    /// The template of this fingerprint. It waits up to `max_wait` for one that is starting, and not at all
-    /// for one that is queued.
+    /// The template of this key's settings, whatever its archive. It waits up to `max_wait` for one that is
+    /// starting, and not at all for one that is queued.
     pub(crate) async fn get(
         &self,
         owner: &TemplateOwner,
-        fingerprint: Fingerprint,
+        key: TemplateKey,
         max_wait: Duration,
     ) -> Option<Arc<Template>> {
         let mut states = {
             let mut entries = self.entries.lock();
-            let entry = entries.get_mut(owner).filter(|entry| entry.fingerprint == fingerprint)?;
+            let entry = entries.get_mut(owner).filter(|entry| entry.key.settings == key.settings)?;
             // A failure must expire even while its function is in use, so that there is another attempt.
             if !entry.has_failed() {
                 entry.last_used = Instant::now();
@@ -158,14 +158,27 @@ impl TemplateCache {
         }
     }
 
+    pub(crate) fn has_key(&self, owner: &TemplateOwner, key: TemplateKey) -> bool {
+        self.entries.lock().get(owner).is_some_and(|entry| entry.key == key)
+    }
+
+    /// Records that a template suits this key too, unless another has taken its place meanwhile.
+    pub(crate) fn set_key(&self, owner: &TemplateOwner, template: &Arc<Template>, key: TemplateKey) {
+        let mut entries = self.entries.lock();
+        let Some(entry) = entries.get_mut(owner) else { return };
+        if matches!(&*entry.state.borrow(), TemplateState::Ready(cached) if Arc::ptr_eq(cached, template)) {
+            entry.key = key;
+        }
+    }
+
     pub(crate) fn remove(&self, owner: &TemplateOwner) {
         self.entries.lock().remove(owner);
     }
 
-    /// Drops the owner's template unless it is of this fingerprint.
-    pub(crate) fn remove_if_outdated(&self, owner: &TemplateOwner, current: Fingerprint) {
+    /// Drops the owner's template unless it is of this key.
+    pub(crate) fn remove_if_outdated(&self, owner: &TemplateOwner, current: TemplateKey) {
         let mut entries = self.entries.lock();
-        if entries.get(owner).is_some_and(|entry| entry.fingerprint != current) {
+        if entries.get(owner).is_some_and(|entry| entry.key != current) {
             entries.remove(owner);
         }
     }

@@ -34,6 +34,17 @@ struct ForkRequest {
     start_in: PathBuf,
     /// The variables that differ from the template's.
     variables: BTreeMap<String, PathBuf>,
+    check_package: bool,
+}
+
+/// What a fork starts with as its package.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct ForkPackage<'a> {
+    /// Without this, the package is copied in later.
+    pub(crate) overlay: Option<&'a UnpackedCode>,
+    /// Whether it is another package than the template's. The fork then compares the two, and exits with
+    /// the difference as its output unless the template's imports are right for it.
+    pub(crate) needs_check: bool,
 }
 
 /// Dropping it stops the process.
@@ -46,11 +57,11 @@ pub(crate) struct ForkedProcess {
 }
 
 impl ForkedProcess {
-    /// Asks a template for a fork, with `overlay` mounted as its package if that is given.
+    /// Asks a template for a fork.
     pub(crate) fn spawn(
         template: &Arc<Template>,
         run_folder: &RunFolder,
-        overlay: Option<&UnpackedCode>,
+        package: ForkPackage<'_>,
     ) -> io::Result<Self> {
         let number = run_folder.next_number();
         // The fork's folder is inside the template's, so that the template's supervisor removes it if
@@ -58,7 +69,7 @@ impl ForkedProcess {
         let root = template.process().folders.root.join(number.to_string());
         let socket = run_folder.create_socket_path(number)?;
 
-        let result = Self::spawn_at(template, run_folder, overlay, &root, &socket);
+        let result = Self::spawn_at(template, run_folder, package, &root, &socket);
         if result.is_err() {
             template.mark_broken();
             remove_all(&root);
@@ -72,17 +83,18 @@ impl ForkedProcess {
     fn spawn_at(
         template: &Arc<Template>,
         run_folder: &RunFolder,
-        overlay: Option<&UnpackedCode>,
+        package: ForkPackage<'_>,
         root: &Path,
         socket: &Path,
     ) -> io::Result<Self> {
         let folders = HostFolders::create(root.to_owned(), template.fork_view.is_some())?;
         let mut sandbox = template.fork_view.as_ref().map(|view| folders.mount_plan(view));
-        if let (Some(plan), Some(code)) = (&mut sandbox, overlay) {
+        if let (Some(plan), Some(code)) = (&mut sandbox, package.overlay) {
             plan.add(code.prepare_overlay(run_folder, &folders, "")?);
         }
         let variables = differing_variables(template, &folders, socket);
-        let request = ForkRequest { sandbox, start_in: folders.inside(Volume::Home), variables };
+        let start_in = folders.inside(Volume::Home);
+        let request = ForkRequest { sandbox, start_in, variables, check_package: package.needs_check };
 
         // The daemon's copies of these two descriptors close when this function returns.
         let listener = UnixListener::bind(socket)?;

@@ -1,14 +1,25 @@
 //! A runtime process that serves nothing, and forks hosts that do.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use fissile_environments::InstalledRuntime;
 
 use crate::EnvironmentPlan;
+use crate::process::code::UnpackedCode;
 use crate::process::procfs;
 use crate::process::running::{RuntimeProcess, SupervisedProcess};
 use crate::process::sandbox::FilesystemView;
+
+/// The package whose dependencies a template has imported.
+#[derive(Debug)]
+pub(crate) struct PreloadedCode {
+    /// The template has it mounted, so it must stay on disk after the function has moved on.
+    pub(crate) _code: Arc<UnpackedCode>,
+    /// The folder of unpacked packages that the template sees.
+    pub(crate) visible_folder: PathBuf,
+}
 
 /// Dropping it ends the process. Its forks hold on to it, so that happens only after the last of them.
 #[derive(Debug)]
@@ -20,6 +31,7 @@ pub(crate) struct Template {
     pub(super) fork_view: Option<FilesystemView>,
     /// What it had allocated when it was ready, which each fork starts out sharing.
     pub(crate) memory_bytes: u64,
+    preloaded: Option<PreloadedCode>,
     is_broken: AtomicBool,
 }
 
@@ -30,6 +42,7 @@ impl Template {
         environment: Arc<EnvironmentPlan>,
         installed: InstalledRuntime,
         fork_view: Option<FilesystemView>,
+        preloaded: Option<PreloadedCode>,
     ) -> Self {
         let memory_bytes = supervised.process.pid().and_then(procfs::anonymous_bytes).unwrap_or(0);
         Self {
@@ -38,8 +51,14 @@ impl Template {
             installed,
             fork_view,
             memory_bytes,
+            preloaded,
             is_broken: AtomicBool::new(false),
         }
+    }
+
+    /// Whether its forks can mount this package, which they do from inside the template's sandbox.
+    pub(crate) fn can_mount(&self, code: &UnpackedCode) -> bool {
+        self.preloaded.as_ref().is_none_or(|preloaded| code.folder().starts_with(&preloaded.visible_folder))
     }
 
     pub(super) fn process(&self) -> &RuntimeProcess {
