@@ -25,7 +25,7 @@ pub struct ArchiveFile {
     digest: Digest,
     size: u64,
     /// Removes the file with the last clone, if it was made here.
-    _temporary: Option<Arc<TempPath>>,
+    temporary: Option<Arc<TempPath>>,
 }
 
 impl ArchiveFile {
@@ -42,7 +42,7 @@ impl ArchiveFile {
 
         let content = open_at_current_length(&path).map_err(Error::at(&path))?;
         let (digest, size) = Digest::of_reader(content).map_err(Error::at(&path))?;
-        Ok(Self { path, digest, size, _temporary: None })
+        Ok(Self { path, digest, size, temporary: None })
     }
 
     /// Takes a copy of a file that is about to go away. This blocks.
@@ -54,12 +54,19 @@ impl ArchiveFile {
 
     fn from_temporary(path: TempPath) -> Result<Self, Error> {
         let packed = Self::file(path.to_path_buf())?;
-        Ok(Self { _temporary: Some(Arc::new(path)), ..packed })
+        Ok(Self { temporary: Some(Arc::new(path)), ..packed })
     }
 
     /// Where the archive is, for as long as this value lives.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// The name of the user's file, if this is one that was taken as it is and isn't named as a zip.
+    pub fn lone_file_name(&self) -> Option<&str> {
+        let is_named_as_zip =
+            self.path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("zip"));
+        if self.temporary.is_some() || is_named_as_zip { None } else { self.path.file_name()?.to_str() }
     }
 
     /// Its checksum.

@@ -21,6 +21,7 @@ mod process;
 mod project;
 pub mod servers;
 mod tutorial;
+mod wheel;
 
 pub use cluster::Cluster;
 pub use disk::{Disk, ran_in_own_mount_namespace};
@@ -31,6 +32,7 @@ pub use platform::{Platform, Reply};
 pub use process::{Output, Process, Program};
 pub use project::Project;
 pub use tutorial::Tutorial;
+pub use wheel::greeting_wheel;
 
 /// Panics unless `text` holds each of `parts`.
 #[track_caller]

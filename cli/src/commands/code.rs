@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use fissile_resources::{Archive, Environment, Package, PackageSpec, Resource};
+use fissile_resources::{Archive, Environment, Package, Resource};
 use fissile_storage::{ArchiveBuilder, ArchiveFile, ArchiveLoader, Digest, stored_digest};
 use serde_json::Value;
 
@@ -63,10 +63,17 @@ pub(super) struct NewCode {
     source: Archive,
     deployment: Archive,
     build_command: Option<String>,
+    /// Set if the code is one file, whose name its archive doesn't hold.
+    file_name: Option<String>,
 }
 
 impl NewCode {
-    pub(super) fn apply(&self, spec: &mut PackageSpec) {
+    pub(super) fn apply(&self, package: &mut Package) {
+        if !self.source.is_empty() || !self.deployment.is_empty() {
+            package.set_file_name(self.file_name.as_deref());
+        }
+
+        let spec = &mut package.spec;
         set_if_given(&mut spec.build_command, &self.build_command);
         if !self.deployment.is_empty() {
             spec.deployment = self.deployment.clone();
@@ -113,6 +120,13 @@ impl CodeFlags {
         }
     }
 
+    /// The last part of the path or URL that `--code` names.
+    fn file_name(&self) -> Option<String> {
+        let code = self.code.as_deref()?;
+        let path = if is_url(code) { code.split(['?', '#']).next()? } else { code };
+        Some(Path::new(path).file_name()?.to_str()?.to_owned())
+    }
+
     /// Packs the code, and uploads what is too large to go in the package.
     pub(super) async fn upload(&self, platform: &Platform, environment: &str) -> Result<NewCode> {
         // Both are parsed first, so that a bad flag uploads nothing.
@@ -131,7 +145,12 @@ impl CodeFlags {
                 );
             }
         }
-        Ok(NewCode { source, deployment, build_command: self.build_command.clone() })
+        Ok(NewCode {
+            source,
+            deployment,
+            build_command: self.build_command.clone(),
+            file_name: self.file_name(),
+        })
     }
 
     async fn upload_archive(
@@ -197,8 +216,10 @@ impl CodeFlags {
         let source = declare("source", source_location, self.source_checksum).await?;
         let deployment = declare("deploy", deployment_location, self.deploy_checksum).await?;
 
-        let code = NewCode { source, deployment, build_command: self.build_command.clone() };
-        code.apply(&mut package.spec);
+        // `spec apply` finds the name of a file on this machine by itself.
+        let file_name = self.file_name().filter(|_| self.code.as_deref().is_some_and(is_url));
+        let code = NewCode { source, deployment, build_command: self.build_command.clone(), file_name };
+        code.apply(&mut package);
         documents.push(package.to_json());
         Ok(documents)
     }

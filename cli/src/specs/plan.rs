@@ -65,6 +65,9 @@ impl<'a> PlannedWrite<'a> {
             let target_field = if is_source { "source" } else { "deployment" };
             json::fields_mut(&mut desired["spec"]).shift_remove(field);
             desired["spec"][target_field] = json!(archive);
+            if let Some(name) = packed.lone_file_name() {
+                desired["metadata"]["annotations"][Package::FILE_NAME] = name.into();
+            }
 
             if archive.literal.is_empty() {
                 archives.push(packed);

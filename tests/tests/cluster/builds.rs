@@ -1,6 +1,8 @@
 //! Source builds in builder pods. Pods have no route out, so dependencies come with the source.
 
-use fissile_tests::{Cluster, assert_has, until};
+use axum::Router;
+use fissile_tests::{Cluster, assert_has, greeting_wheel, until};
+use tokio::net::TcpListener;
 
 /// Packs a module as a wheel, which pip can install with no index.
 const MAKE_WHEEL: &str = r#"
@@ -55,4 +57,27 @@ async fn a_source_is_built_in_a_pod_and_a_failed_build_keeps_the_old_code() {
         left => Err(left),
     })
     .await;
+}
+
+#[tokio::test]
+#[ignore = "needs the test cluster"]
+async fn an_edit_reuses_the_installed_dependencies() {
+    let cluster = Cluster::shared("reuse").await;
+    cluster.environment("python", "--poolsize 1 --builder localhost/fissile/python-builder:test").await;
+    let (name, wheel) = greeting_wheel("1.0");
+    let listener = TcpListener::bind((Cluster::NODE, 0)).await.unwrap();
+    let url = format!("http://{}/{name}", listener.local_addr().unwrap());
+    let index = tokio::spawn(axum::serve(listener, Router::new().fallback(async || wheel)).into_future());
+
+    let code = |word| format!("import greeting\ndef main(): return '{word} ' + greeting.VERSION");
+    cluster.write("app/requirements.txt", format!("greeting @ {url}\n"));
+    cluster.write("app/main.py", code("first"));
+    cluster.function("app", "--pkg app --env python --src 'app/*' --wait").await;
+    cluster.serves("app", "first 1.0").await;
+
+    index.abort();
+    cluster.write("app/main.py", code("second"));
+    cluster.ok("fn update --name app --src 'app/*' --wait").await;
+    assert_has(&cluster.ok("pkg info --name app").await, &["Reused the dependencies"]);
+    cluster.serves("app", "second 1.0").await;
 }

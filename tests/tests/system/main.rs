@@ -3,6 +3,7 @@
 mod builds;
 mod cli;
 mod data;
+mod dependencies;
 mod edge;
 mod examples;
 mod forks;

@@ -55,7 +55,7 @@ pub(crate) async fn create(platform: &Platform, mut package: Package, code: &Cod
     objects::warn_if_missing(platform, Kind::ENVIRONMENT, environment).await;
 
     let new_code = code.upload(platform, environment).await?;
-    new_code.apply(&mut package.spec);
+    new_code.apply(&mut package);
     objects::validate(&package)?;
     Ok(platform.store.create(&package).await?)
 }
@@ -84,7 +84,7 @@ pub(crate) async fn update(
     let new_code = code.upload(platform, environment).await?;
     let edit = |package: &mut Package| {
         set_if_given(&mut package.spec.environment.name, new_environment);
-        new_code.apply(&mut package.spec);
+        new_code.apply(package);
         deploy_marks::await_functions(package, awaited_functions);
         Ok(())
     };
