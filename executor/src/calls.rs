@@ -5,11 +5,21 @@
 use std::collections::BTreeMap;
 
 use fissile_protocol::credential::{Identity, TokenKey};
-use fissile_resources::{Function, Resource};
+use fissile_resources::{ExecutorType, Function, Resource};
 use reqwest::Url;
 
 pub(crate) const URL_VARIABLE: &str = "FISSILE_CALL_URL";
 pub(crate) const TOKEN_VARIABLE: &str = "FISSILE_CALL_TOKEN";
+
+/// A container function gets the variables only if this annotation is `true`. They are part of its pods'
+/// spec, so to give them to every such function would restart those that don't use them.
+const CALLS_ANNOTATION: &str = "fissile/calls";
+
+/// Whether this is a container function that has asked for the variables.
+pub(crate) fn container_makes_calls(function: &Function) -> bool {
+    function.spec.executor() == ExecutorType::Container
+        && function.annotation(CALLS_ANNOTATION) == Some("true")
+}
 
 /// Where routers take functions' calls, and the key of the tokens that they ask for.
 #[derive(Clone, Debug)]

@@ -117,10 +117,10 @@ pub use control::{
     change::{Change, Refusal},
     report::{EndpointLoad, LatencyBucket, Load, Report, RouteCalls},
 };
-pub use edits::{peer::Peer, request::Edits, request_id::RequestId};
+pub use edits::{caller::set_calling_function, peer::Peer, request::Edits, request_id::RequestId};
 pub use matching::{
     conflicts::{Conflict, Conflicts},
-    miss::Miss,
+    miss::{Miss, NameMiss},
     template::Template,
 };
 pub use router::Router;

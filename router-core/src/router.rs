@@ -18,8 +18,12 @@ use crate::{
         report::Report,
         reporter::Reporter,
     },
-    matching::{cors, miss::Miss, runtime_api::is_runtime_api_path},
-    shared::{function_name::FunctionName, headers::request_host},
+    matching::{
+        cors,
+        miss::{Miss, NameMiss},
+        runtime_api::is_runtime_api_path,
+    },
+    shared::{function_name::FunctionName, headers::request_host, spec::FunctionSpec},
 };
 
 /// Routes, functions and endpoints, and the requests that are using them.
@@ -84,6 +88,13 @@ impl Router {
         match_unless_runtime_api(route, path)
     }
 
+    /// Like [`route_internal`](Self::route_internal), for a caller that is confined to one namespace. The
+    /// path must name that namespace.
+    pub fn route_in_namespace(&self, namespace: &str, path: &str) -> Result<Match, NameMiss> {
+        let route = self.state.registry.index.find_in_namespace(namespace, path)?;
+        match_unless_runtime_api(route, path).map_err(|_| NameMiss::RuntimeApi)
+    }
+
     /// Applies changes in order, and returns those that it refused.
     pub fn apply(&self, changes: impl IntoIterator<Item = Change>) -> Vec<Refusal> {
         self.state.registry.apply(changes)
@@ -126,6 +137,12 @@ impl Router {
     /// Whether a function has been put, and not removed since.
     pub fn has_function(&self, name: &FunctionName) -> bool {
         self.state.registry.existing_function(name).is_some()
+    }
+
+    /// A function's current settings, if it has been put and not removed since.
+    pub fn function_spec(&self, name: &FunctionName) -> Option<Arc<FunctionSpec>> {
+        let function = self.state.registry.existing_function(name)?;
+        Some(function.view().spec.clone())
     }
 
     /// Each route's template, with each function that the route names. It waits for a change that

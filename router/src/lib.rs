@@ -12,7 +12,7 @@
 //! Those three use the other folders, and never the other way round:
 //!
 //! - `context/` is the state that is kept for the server, for each worker and for each connection.
-//! - `auth/` is login for callers, and signatures for internal requests.
+//! - `auth/` is login for callers, signatures for internal requests, and functions' tokens.
 //! - `telemetry/` is metrics, the access log and traces.
 //! - `recording/` copies chosen requests and responses to the daemon.
 //! - `message/` is the parts of HTTP messages: bodies, framing, and the router's own replies.

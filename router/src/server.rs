@@ -18,7 +18,7 @@ use tokio::{sync::Semaphore, time::timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
-    auth::{Login, SignatureVerifier},
+    auth::{Login, SignatureVerifier, TokenVerifier},
     config::{LimitOptions, Options},
     context::{ListenerKind, ServerContext, Worker},
     error::Error,
@@ -48,7 +48,7 @@ pub struct Server {
 
 impl Server {
     /// Binds the listeners and starts the workers. The feed is followed on the current Tokio
-    /// runtime. Internal requests must be signed with one of `secrets`.
+    /// runtime. Internal requests must be signed, and functions' tokens issued, with one of `secrets`.
     pub fn start(options: Options, feed: Feed, secrets: &[String], metrics: Metrics) -> Result<Self, Error> {
         let listeners = Listeners::bind(&options)?;
         Self::start_on(listeners, options, feed, secrets, metrics)
@@ -73,6 +73,8 @@ impl Server {
             router: Router::with_limits(queue_limits(&options.limits)),
             login: Login::new(&options.login)?,
             signature_verifier: SignatureVerifier::new(secrets),
+            token_verifier: TokenVerifier::new(secrets),
+            call_graph: Default::default(),
             observer: RequestObserver::start(&options.telemetry, &mut tasks)?,
             recorder: Recorder::default(),
             #[cfg(target_os = "linux")]
@@ -116,6 +118,9 @@ impl Server {
         }
         self.accept_for_workers(listeners.public, ListenerKind::Public, limits.public);
         self.accept_for_workers(listeners.internal, ListenerKind::Internal, limits.internal);
+        if let Some(listener) = listeners.calls {
+            self.accept_for_workers(listener, ListenerKind::Calls, limits.calls);
+        }
 
         // Probes and scrapes are served on the current Tokio runtime, so busy workers don't delay them.
         let metrics_acceptor = Acceptor {

@@ -7,6 +7,7 @@
 use fissile_resources::{Archive, Environment, Function, Resource};
 use serde_json::{Value, json};
 
+use crate::calls::container_makes_calls;
 use crate::plan::{ScalingPolicy, SlotSharing};
 use crate::pods::{annotations_from, inherited_annotations, inherited_labels};
 use crate::variables::Variables;
@@ -120,6 +121,9 @@ pub(super) fn of_instance(instance: &InstanceInputs<'_>) -> Fingerprint {
     ];
     if let Some(workers) = instance.policy.workers {
         inputs.push(json!({"workers": workers.count, "timeoutMs": workers.timeout.as_millis() as u64}));
+    }
+    if container_makes_calls(instance.function) {
+        inputs.push(json!({"calls": true}));
     }
     of_json(inputs.into())
 }

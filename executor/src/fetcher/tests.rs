@@ -43,6 +43,9 @@ impl TestPod {
         let record = calls.clone();
         let app = axum::Router::new().fallback(async move |request: Request| {
             record.lock().push(request.uri().path().into());
+            if let Some(file_name) = request.headers().get("x-fissile-file-name") {
+                record.lock().push(file_name.to_str().unwrap().into());
+            }
             if request.uri() == "/broken" {
                 Err((StatusCode::INTERNAL_SERVER_ERROR, "SyntaxError"))
             } else {
@@ -134,6 +137,15 @@ async fn it_loads_one_function_and_remembers_it_across_a_restart() {
     assert_eq!(pod.sidecar.drained().now_or_never(), None);
     pod.fetcher().release().await.unwrap();
     assert_eq!(pod.status("/drained").await, 200);
+}
+
+#[tokio::test]
+async fn a_loads_headers_reach_the_runtime() {
+    let pod = TestPod::new(false).await;
+    let mut request = load_request("one", "/specialize");
+    request.call.headers.insert("x-fissile-file-name".into(), "hello.py".into());
+    pod.fetcher().load(request).await.unwrap();
+    assert_eq!(*pod.calls.lock(), ["/specialize", "hello.py"]);
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@ use std::time::Duration;
 use fissile_resources::Kind;
 use http::StatusCode;
 use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Secret;
 use kube::Resource;
 use kube::api::{Api, DeleteParams, Patch, PatchParams, PostParams};
 use kube::core::{ApiResource, DynamicObject, ObjectMeta};
@@ -91,6 +92,15 @@ impl ApiClient {
         let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), &name.namespace, &resource);
         let created = self.call(api.create(&PostParams::default(), &manifest.to_object::<K>())).await?;
         Ok(serde_json::from_value(json!(created))?)
+    }
+
+    /// Succeeds too if there is a Secret of that name.
+    pub(super) async fn create_secret(&self, namespace: &str, secret: &Secret) -> Result<(), ApiError> {
+        let api = Api::<Secret>::namespaced(self.client.clone(), namespace);
+        match self.call(api.create(&PostParams::default(), secret)).await {
+            Err(error) if !error.has_status(StatusCode::CONFLICT) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Replaces an object's spec, labels and owners whole, since a merge would leave what someone has

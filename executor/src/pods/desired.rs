@@ -11,12 +11,13 @@ use k8s_openapi::api::autoscaling::v2::{
     ContainerResourceMetricSource, CrossVersionObjectReference, HorizontalPodAutoscalerSpec, MetricSpec,
     MetricTarget,
 };
-use k8s_openapi::api::core::v1::{PodTemplateSpec, ServicePort, ServiceSpec};
+use k8s_openapi::api::core::v1::{PodTemplateSpec, Secret, ServicePort, ServiceSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::core::{DynamicObject, TypeMeta};
 use serde_json::{Value, json};
 
+use super::call_token::add_call_variables;
 use super::config::Config;
 use super::labels::{
     EXECUTOR_TYPE_LABEL, FINGERPRINT_LABEL, GROUP_LABEL, MANAGED_BY_LABEL, MANAGED_LABEL,
@@ -26,6 +27,7 @@ use super::labels::{
 use super::names::GroupNames;
 use super::security::restrict;
 use super::template;
+use crate::calls::container_makes_calls;
 use crate::fetcher::{FetcherConnector, RUNTIME_PORT};
 use crate::plan::{H2C, PROTOCOL, speaks_http2};
 use crate::{Dedicated, DedicatedRole, EnvironmentPlan, Fault, Name, Reason};
@@ -65,6 +67,8 @@ pub(super) struct DesiredGroup {
     /// Set if this is the group that serves a function.
     pub(super) service: Option<Manifest>,
     pub(super) autoscaler: Option<Manifest>,
+    /// Set if the pods' spec refers to it.
+    pub(super) token_secret: Option<Secret>,
 }
 
 /// The environment or function that a group's objects belong to.
@@ -98,6 +102,15 @@ impl DesiredGroup {
                 PodTemplate::runtime(plan, function, config, fetchers)?
             }
         };
+
+        let mut token_secret = None;
+        if let Some(function) = function
+            && container_makes_calls(function)
+            && let Some(calls) = &config.calls
+        {
+            let container = &mut pod.spec["containers"][template::MAIN_INDEX];
+            token_secret = Some(add_call_variables(container, function, calls));
+        }
 
         let service_name = GroupNames::of(plan).plain;
         let owner;
@@ -143,7 +156,7 @@ impl DesiredGroup {
         }
         let deployment = manifest(deployment_spec(plan, selector, pod));
 
-        Ok(Self { name, service_name, plan: plan.clone(), deployment, service, autoscaler })
+        Ok(Self { name, service_name, plan: plan.clone(), deployment, service, autoscaler, token_secret })
     }
 
     pub(super) fn owner(&self) -> GroupOwner<'_> {

@@ -16,12 +16,13 @@
 //! | `reconcile`, `due`, `api` | Write our changes when they are due, with a limit on the calls |
 //! | `cluster`, `group`, `observed`, `summary` | What is known of the cluster, of a group, of its objects and of a pod |
 //! | `cache` | The pods, for the rest of the daemon |
-//! | `desired`, `names`, `template`, `labels`, `merge`, `security` | Turn a plan into Kubernetes objects |
+//! | `desired`, `call_token`, `names`, `template`, `labels`, `merge`, `security` | Turn a plan into Kubernetes objects |
 
 mod adopt;
 mod api;
 mod backend;
 mod cache;
+mod call_token;
 mod claim;
 mod cluster;
 mod config;

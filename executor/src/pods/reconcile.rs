@@ -248,6 +248,9 @@ impl Reconciler {
             }
             manifest
         };
+        if let Some(secret) = &desired.token_secret {
+            self.cluster.api.create_secret(&self.name.namespace, secret).await?;
+        }
         self.write::<Deployment>(desired, &manifest).await
     }
 

@@ -26,7 +26,7 @@ pub(super) const USER_CODE_FOLDER: &str = "/userfunc";
 pub(super) const PORT_NAME: &str = "http-env";
 
 // Merging keeps the order of containers, so ours stay at these places.
-const MAIN_INDEX: usize = 0;
+pub(super) const MAIN_INDEX: usize = 0;
 const FETCHER_INDEX: usize = 1;
 
 /// Makes the end of a failed container's log show in the pod's status.

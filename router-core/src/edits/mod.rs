@@ -2,8 +2,9 @@
 //! so a proxy with a client of its own uses it too.
 //!
 //! `request` works them out from the lease, the caller's `peer` and the `request_id`. `reserved` lists
-//! the headers that a caller may not set.
+//! the headers that a caller may not set, and `caller` marks a request as a function's.
 
+pub(crate) mod caller;
 pub(crate) mod peer;
 pub(crate) mod request;
 pub(crate) mod request_id;

@@ -3,6 +3,7 @@
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, header, request::Parts};
 
 use super::{
+    caller::CallingFunction,
     peer::Peer,
     request_id::RequestId,
     reserved::{self, AllowedSender},
@@ -144,6 +145,9 @@ impl<'a> Edits<'a> {
         }
         add("X-Fission-Full-Url", &[full_url.as_bytes()]);
         add("X-Fission-Request-Id", &[self.id.as_bytes()]);
+        if let Some(CallingFunction(caller)) = self.request.extensions.get() {
+            add("X-Fissile-Caller", &[caller.name().as_bytes()]);
+        }
         self.add_forwarding_headers(&mut add);
         matched.route().for_each_parameter(uri.path(), |name, value| add(name, &[value]));
     }

@@ -14,8 +14,10 @@ pub(crate) enum AllowedSender {
     Proxy,
 }
 
-const ROUTER_PREFIXES: [&str; 6] = [
+const ROUTER_PREFIXES: [&str; 8] = [
+    "x-fissile-caller",
     "x-fissile-may-decline",
+    "x-fissile-token",
     "x-fission-auth-",
     "x-fission-full-url",
     "x-fission-function-",

@@ -17,7 +17,7 @@ use std::{
 use foldhash::quality::FixedState;
 
 use super::{
-    miss::Miss,
+    miss::{Miss, NameMiss},
     path,
     pattern::{Extent, Pattern, TrieStep},
     route::{Route, hostname},
@@ -165,6 +165,21 @@ impl<R: IndexedRoute> Index<R> {
         let first = path::normalize(first);
         let second = path::normalize(second);
         self.find_function(Some(&first), &second).or_else(|| self.find_function(None, &first))
+    }
+
+    /// Finds the route for a path that starts `/fission-function/<namespace>/<name>`. Unlike
+    /// [`find_internal`](Self::find_internal), it never reads the namespace as a function of `default`.
+    pub(crate) fn find_in_namespace(&self, namespace: &str, path: &str) -> Result<Arc<R>, NameMiss> {
+        let names = path.strip_prefix("/fission-function/").unwrap_or_default();
+        let (first, rest) = path::split_first_segment(names);
+        if first != namespace {
+            return Err(NameMiss::OutsideNamespace(namespace.to_owned()));
+        }
+
+        let (name, _) = path::split_after_slash(rest);
+        let name = path::normalize(name);
+        let found = self.find_function(Some(namespace), &name);
+        found.ok_or_else(|| NameMiss::NoFunction(FunctionName::new(namespace, &name)))
     }
 
     fn find_function(&self, namespace: Option<&str>, name: &str) -> Option<Arc<R>> {

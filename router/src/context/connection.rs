@@ -18,6 +18,8 @@ pub(crate) enum ListenerKind {
     Tls(TlsAcceptor),
     /// `--internal-listen`.
     Internal,
+    /// `--call-listen`.
+    Calls,
     /// `--metrics-listen`.
     Metrics,
 }
@@ -40,7 +42,9 @@ impl ConnectionContext {
         if matches!(listener, ListenerKind::Tls(_)) {
             peer = peer.over_tls();
         }
-        if worker.server.options.trusted_proxies.contains(peer_address.ip()) {
+        // A function is no proxy, even if the trusted ranges include its address.
+        let is_function = matches!(listener, ListenerKind::Calls);
+        if !is_function && worker.server.options.trusted_proxies.contains(peer_address.ip()) {
             peer = peer.trusted();
         }
 

@@ -6,8 +6,9 @@ use fissile_tasks::Health;
 use router_core::Router;
 use tokio_util::sync::CancellationToken;
 
+use super::call_graph::CallGraph;
 use crate::{
-    auth::{Login, SignatureVerifier},
+    auth::{Login, SignatureVerifier, TokenVerifier},
     config::Options,
     recording::Recorder,
     telemetry::{Metrics, RequestObserver},
@@ -20,6 +21,8 @@ pub(crate) struct ServerContext {
     /// `None` without `--auth`.
     pub(crate) login: Option<Login>,
     pub(crate) signature_verifier: SignatureVerifier,
+    pub(crate) token_verifier: TokenVerifier,
+    pub(crate) call_graph: CallGraph,
     /// `None` when both the access log and traces are off.
     pub(crate) observer: Option<RequestObserver>,
     pub(crate) recorder: Recorder,

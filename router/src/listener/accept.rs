@@ -38,8 +38,9 @@ impl Acceptor {
         };
 
         let accepting = self.accept_forever(&listener);
-        if let ListenerKind::Metrics = self.kind {
-            // Probes and scrapes are answered throughout a shutdown.
+        if let ListenerKind::Metrics | ListenerKind::Calls = self.kind {
+            // Probes and scrapes are answered throughout a shutdown. So are functions, which may need to
+            // call others in order to finish the requests that the shutdown waits for.
             accepting.await;
         } else {
             let stop_accepting = &self.workers[0].server.stop_accepting;

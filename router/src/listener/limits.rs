@@ -7,7 +7,7 @@ use tokio::sync::Semaphore;
 
 const METRICS_CONNECTIONS: usize = 64;
 const MIN_INTERNAL_CONNECTIONS: usize = 64;
-/// The internal listener may have one connection for this many of the public ones.
+/// The internal listener and the call listener may each have one connection for this many of the public ones.
 const PUBLIC_CONNECTIONS_PER_INTERNAL: usize = 8;
 
 const WANTED_OPEN_FILES: u64 = 1 << 20;
@@ -15,11 +15,12 @@ const WANTED_OPEN_FILES: u64 = 1 << 20;
 const MACOS_MAX_OPEN_FILES: u64 = 10_240;
 
 /// One permit for each open connection. The limits are separate so that a flood of callers stops
-/// neither the triggers nor the probes.
+/// neither the triggers, nor the functions' own calls, nor the probes.
 pub(crate) struct ConnectionLimits {
     /// Shared by the public and the TLS listener.
     pub(crate) public: Arc<Semaphore>,
     pub(crate) internal: Arc<Semaphore>,
+    pub(crate) calls: Arc<Semaphore>,
     pub(crate) metrics: Arc<Semaphore>,
 }
 
@@ -33,6 +34,7 @@ impl ConnectionLimits {
         Self {
             public: Arc::new(Semaphore::new(public)),
             internal: Arc::new(Semaphore::new(internal)),
+            calls: Arc::new(Semaphore::new(internal)),
             metrics: Arc::new(Semaphore::new(METRICS_CONNECTIONS)),
         }
     }

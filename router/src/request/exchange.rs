@@ -10,7 +10,11 @@ use bytes::Bytes;
 use http_body::{Body, Frame};
 use router_core::forward::{ForwardError, ResponseBody};
 
-use crate::{context::ConnectionContext, recording::Recording, telemetry::RequestSummary};
+use crate::{
+    context::{CallPermit, ConnectionContext},
+    recording::Recording,
+    telemetry::RequestSummary,
+};
 
 /// Keeps the connection counted as busy. It is dropped when the response has been sent or abandoned,
 /// and then hands in the request's summary and recording.
@@ -19,6 +23,8 @@ pub(crate) struct Exchange {
     /// For the access log and traces, if either is on.
     pub(crate) summary: Option<Box<RequestSummary>>,
     pub(crate) recording: Option<Box<Recording>>,
+    /// Set if a function has made the request.
+    pub(super) call_permit: Option<Box<CallPermit>>,
     /// Whether hyper was given a head that had a `Content-Length`, which hyper may since have removed.
     pub(super) had_content_length: bool,
 }
@@ -30,6 +36,7 @@ impl Exchange {
             connection: connection.clone(),
             summary: None,
             recording: None,
+            call_permit: None,
             had_content_length: connection.activity.take_head_had_content_length(),
         }
     }

@@ -1,13 +1,13 @@
 //! The steps of a request before and after router-core.
 //!
-//! In order: the check for ambiguous framing, the probes, the signature or the login, routing and
+//! In order: the check for ambiguous framing, the probes, the signature, token or login, routing and
 //! recording, router-core itself, and the last changes to the response's head.
 
 use http::{HeaderValue, Method, Response, StatusCode, Version, header, request::Parts};
 use http_body::Body;
 use router_core::forward::ResponseBody;
 
-use super::{builtin_paths, exchange::Exchange};
+use super::{builtin_paths, exchange::Exchange, function_call};
 use crate::{
     auth,
     context::{ListenerKind, ServerContext},
@@ -78,6 +78,7 @@ async fn dispatch(
     let is_internal = matches!(connection.listener, ListenerKind::Internal);
     let mut service = &connection.worker.public_service;
     let mut is_replay = false;
+    let mut callee = None;
     if is_internal {
         match Box::pin(server.signature_verifier.verify(request, body)).await {
             Ok(verified_body) => body = IncomingBody::Buffered(verified_body),
@@ -88,6 +89,14 @@ async fn dispatch(
         match recording::original_target(&request.uri) {
             Some(target) => request.uri = target,
             None => service = &connection.worker.internal_service,
+        }
+    } else if let ListenerKind::Calls = connection.listener {
+        match function_call::admit(server, request) {
+            Ok((matched, permit)) => {
+                callee = Some(matched);
+                exchange.call_permit = Some(permit);
+            }
+            Err(refusal) => return refusal.response(request),
         }
     } else if let Some(login) = &server.login
         && !login.admits(request, &server.router)
@@ -102,7 +111,10 @@ async fn dispatch(
     if !is_replay {
         recording::remove_forged_markers(&mut request.headers);
     }
-    let routed = service.route(request);
+    let routed = match callee {
+        Some(matched) => Ok(matched),
+        None => service.route(request),
+    };
     if let Ok(matched) = &routed {
         if server.recorder.is_on() && !is_replay {
             exchange.recording = server.recorder.begin(matched, request, &mut body, &connection.peer);

@@ -3,6 +3,7 @@
 mod abandoned;
 mod aliases;
 mod blame;
+mod calls;
 mod clients;
 mod closing_streams;
 mod cut_off;

@@ -2,6 +2,7 @@
 
 mod availability;
 mod builds;
+mod calls;
 mod chart;
 mod cli;
 mod executors;

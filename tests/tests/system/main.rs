@@ -1,6 +1,7 @@
 //! Whole-system tests: the real programs, driven as a user drives them.
 
 mod builds;
+mod calls;
 mod cli;
 mod data;
 mod dependencies;
@@ -8,6 +9,7 @@ mod edge;
 mod examples;
 mod forks;
 mod lifecycle;
+mod load_headers;
 mod observability;
 mod own_files;
 mod rollback;

@@ -39,6 +39,7 @@ spec:
             - "--feed-listen=[::]:8891"
             - "--storage-listen=[::]:8000"
             - "--metrics-listen=[::]:8080"
+            - --router-call-url=http://router-calls.{{ .Release.Namespace }}.svc:8892
             - --lease-seconds={{ $control.leaseSeconds }}
             - --fetcher-image={{ include "fissile.image" . }}
             - --fetcher-pull-policy={{ .Values.image.pullPolicy }}

@@ -27,5 +27,16 @@ spec:
         {{- with $.Values.networkPolicy.trustedPeers }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+    {{- if eq (first .) "router" }}
+    # Function pods, of any namespace, call one another here. Builder pods have no such label.
+    - ports:
+        - port: 8892
+      from:
+        - namespaceSelector: {}
+          podSelector:
+            matchLabels: {app.kubernetes.io/managed-by: fissile}
+            matchExpressions:
+              - {key: fissile/group, operator: Exists}
+    {{- end }}
 {{- end }}
 {{- end }}

@@ -47,6 +47,10 @@ rules:
   - apiGroups: [""]
     resources: [secrets, configmaps]
     verbs: [get, list, watch]
+  # The token of a container function that calls others. It is never changed, and goes with its function.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
   # Functions' workloads.
   - apiGroups: [""]
     resources: [pods]

@@ -31,6 +31,7 @@ spec:
           args:
             - "--listen=[::]:8888"
             - "--internal-listen=[::]:8889"
+            - "--call-listen=[::]:8892"
             - "--metrics-listen=[::]:8080"
             - --feed=https://executor.{{ .Release.Namespace }}.svc:80
             {{- if $feedTls }}
@@ -69,6 +70,7 @@ spec:
           ports:
             - {name: http, containerPort: 8888}
             - {name: internal, containerPort: 8889}
+            - {name: calls, containerPort: 8892}
             - {name: metrics, containerPort: 8080}
             {{- if $router.tlsSecrets }}
             - {name: https, containerPort: 8443}

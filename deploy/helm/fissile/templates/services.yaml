@@ -39,6 +39,17 @@ spec:
 apiVersion: v1
 kind: Service
 metadata:
+  {{- include "fissile.metadata" (list . "router" "router-calls") | nindent 2 }}
+spec:
+  selector:
+    {{- include "fissile.selector" (list . "router") | nindent 4 }}
+  ports:
+    # By name, so that during an upgrade a router without this port gets no calls.
+    - {name: calls, port: 8892, targetPort: calls}
+---
+apiVersion: v1
+kind: Service
+metadata:
   {{- include "fissile.metadata" (list . "control" "executor") | nindent 2 }}
     svc: executor
 spec:
