@@ -182,7 +182,7 @@ def main():
     session = requests.Session()
     session.trust_env = False
     by_route = session.get("http://router.fission/routed", timeout=5)
-    return fissile.call("inner?n=1").text + "\n" + by_route.text
+    return fissile.call("inner", params={"n": 1}).text + "\n" + by_route.text
 "#;
     platform.write("outer.py", code);
     platform.ok("fn create --name outer --env python --code outer.py --url /outer").await;
