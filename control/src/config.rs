@@ -45,7 +45,7 @@ pub struct Options {
     /// has those to itself. Repeatable
     #[arg(long, value_name = "PATH", env = "FISSILE_SHARE", value_delimiter = '\n', value_parser = existing_path)]
     pub share: Vec<PathBuf>,
-    /// In place of a runtime or builder image, use python, node, go, binary or a command. Repeatable
+    /// In place of a runtime or builder image, use python, node, go, binary, server or a command. Repeatable
     #[arg(long, value_name = "IMAGE=WHAT", env = "FISSILE_MAP_IMAGE", value_delimiter = '\n')]
     pub map_image: Vec<ImageMapping>,
     /// The bounds on source builds.

@@ -1,6 +1,61 @@
 #!/bin/sh
-# Compiles SRC_PKG, a lone file or a `package main` folder, into the plugin DEPLOY_PKG.
+# Compiles SRC_PKG, a lone file or a folder, into DEPLOY_PKG.
+#
+#   build                       makes a plugin of `package main`, for the Go environment
+#   build --server [PACKAGE]    makes a folder of the source's files and the executable `server`
 set -eu
+
+fail() {
+    echo "build: $1" >&2
+    exit 1
+}
+
+# Prints the package to compile: the one that is given, or else the folder's own, or else its only program.
+main_package() {
+    case $1 in
+        '') if [ "$(go list -e -f '{{.Name}}' .)" = main ]; then pattern=.; else pattern=./...; fi ;;
+        ./*) pattern=$1 ;;
+        *) if [ -d "$1" ]; then pattern=./$1; else pattern=$1; fi ;;
+    esac
+    programs=$(go list -f '{{if eq .Name "main"}}{{.ImportPath}}{{end}}' "$pattern") || exit
+    # Import paths have no spaces.
+    # shellcheck disable=SC2086
+    set -- $programs
+    [ $# -gt 0 ] || fail "there is no \`package main\` in $pattern"
+    [ $# -eq 1 ] || fail "say which program to build, with \`build --server PACKAGE\`: $*"
+    echo "$1"
+}
+
+compile_server() {
+    # Without cgo the executable is static, so it runs on any image.
+    export CGO_ENABLED=0
+    program=$(main_package "$package")
+    mkdir -p "$DEPLOY_PKG"
+    cp -RP . "$DEPLOY_PKG"
+    # The server environment looks in both of these places.
+    executable=$DEPLOY_PKG/server
+    if [ -d "$executable" ]; then
+        executable=$executable/server
+    fi
+    # Go refuses to overwrite a file that it didn't make.
+    rm -f "$executable"
+    go build -ldflags='-s -w' -o "$executable" "$program"
+}
+
+compile() {
+    if [ "$product" = server ]; then
+        compile_server
+    else
+        go build -buildmode=plugin -o "$DEPLOY_PKG" .
+    fi
+}
+
+product=plugin
+if [ "${1-}" = --server ]; then
+    [ $# -le 2 ] || fail "--server takes one package"
+    product=server
+    package=${2-}
+fi
 
 if [ -d "$SRC_PKG" ]; then
     cd "$SRC_PKG"
@@ -22,7 +77,8 @@ if [ ! -f go.mod ]; then
         mkdir "$work/src"
         cp -RP . "$work/src/$module"
         cd "$work/src/$module"
-        GO111MODULE=off GOPATH=$work go build -buildmode=plugin -o "$DEPLOY_PKG" .
+        export GO111MODULE=off GOPATH="$work"
+        compile
         exit
     fi
     go mod tidy
@@ -33,4 +89,5 @@ mode=mod
 if [ -f vendor/modules.txt ]; then
     mode=vendor
 fi
-go build -buildmode=plugin -mod="$mode" -o "$DEPLOY_PKG" .
+export GOFLAGS="${GOFLAGS-} -mod=$mode"
+compile

@@ -85,10 +85,8 @@ func (h *host) obey(r *http.Request) (int, error) {
 	if h.hasVariables {
 		return http.StatusBadRequest, fmt.Errorf("this host has the variables of a function that failed to load")
 	}
-	if r.URL.Path == "/v3/specialize" {
-		if err := h.takeVariables(body.Variables); err != nil {
-			return http.StatusBadRequest, err
-		}
+	if err := h.takeVariables(r, body.Variables); err != nil {
+		return http.StatusBadRequest, err
 	}
 	path := firstOf(body.Filepath, filepath.Join(setting("USERFUNCVOL", "/userfunc"), "user"))
 	open := plugin.Open
@@ -97,6 +95,7 @@ func (h *host) obey(r *http.Request) (int, error) {
 	}
 	handler, err := load(path, firstOf(body.FunctionName, "Handler"), open)
 	if err != nil {
+		err = withFileName(err, path, r.Header.Get("X-Fissile-File-Name"))
 		fmt.Fprintln(os.Stderr, err)
 		return http.StatusInternalServerError, err
 	}
@@ -107,13 +106,26 @@ func (h *host) obey(r *http.Request) (int, error) {
 	return http.StatusOK, nil
 }
 
-func (h *host) takeVariables(variables map[string]string) error {
-	if h.many {
+// takeVariables sets the platform's variables, and over them the function's own.
+func (h *host) takeVariables(r *http.Request, own map[string]string) error {
+	if r.URL.Path != "/v3/specialize" {
+		own = nil
+	} else if h.many {
 		return fmt.Errorf("a host of many functions can't give one of them variables of its own")
 	}
-	if err := checkVariables(variables); err != nil {
+	if h.many {
+		return nil
+	}
+	platform, err := platformVariables(r.Header.Get("X-Fissile-Variables"))
+	if err != nil {
 		return err
 	}
-	h.hasVariables = len(variables) > 0
-	return setVariables(variables)
+	if err := checkVariables(own); err != nil {
+		return err
+	}
+	h.hasVariables = len(platform)+len(own) > 0
+	if err := setVariables(platform); err != nil {
+		return err
+	}
+	return setVariables(own)
 }

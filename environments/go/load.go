@@ -4,9 +4,11 @@ import (
 	"context"
 	"crypto/sha256"
 	"debug/elf"
+	"errors"
 	"fmt"
 	"go/token"
 	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"plugin"
@@ -38,6 +40,15 @@ func load(path, entryPoint string, open func(string) (*plugin.Plugin, error)) (h
 		return nil, fmt.Errorf("%s has the type %T, which is not an HTTP handler", entryPoint, symbol)
 	}
 	return handler, nil
+}
+
+// withFileName names the package in an error as its user knows it, and not by the platform's path.
+func withFileName(err error, path, escapedName string) error {
+	name, _ := url.PathUnescape(escapedName)
+	name = firstOf(name, "package")
+	// The plugin package also reports the path with its links resolved.
+	resolved, _ := filepath.EvalSymlinks(path)
+	return errors.New(strings.NewReplacer(firstOf(resolved, path), name, path, name).Replace(err.Error()))
 }
 
 // plugins holds those that a host of many functions has opened, by the digest of their files. Each

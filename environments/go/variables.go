@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -9,6 +10,16 @@ import (
 )
 
 const maxVariableBytes = 512 << 10
+
+// platformVariables reads the header X-Fissile-Variables, which may be absent.
+func platformVariables(header string) (map[string]string, error) {
+	var variables map[string]string
+	// The decoder's own error could quote a value.
+	if header != "" && json.Unmarshal([]byte(header), &variables) != nil {
+		return nil, errors.New("the header X-Fissile-Variables is not a JSON object of texts")
+	}
+	return variables, checkVariables(variables)
+}
 
 // checkVariables says why a function's variables can't be set. The error holds no value.
 func checkVariables(variables map[string]string) error {

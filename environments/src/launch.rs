@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use crate::env_vars::path_from_env;
 use crate::runtime::{Runtime, has_express_4};
 
 /// Set to `1`, lets a host load many functions.
@@ -74,6 +75,12 @@ impl InstalledRuntime {
             search_path.push(tools_folder);
             search_path.push(":");
         }
+        // A server's command runs one of the user's own programs, such as `ruby`.
+        let runs_any_interpreter = self.runtime == Runtime::Server;
+        if runs_any_interpreter && let Some(own_path) = path_from_env("PATH") {
+            search_path.push(own_path);
+            search_path.push(":");
+        }
         search_path.push(SYSTEM_PATH);
 
         let mut env = vec![
@@ -82,7 +89,7 @@ impl InstalledRuntime {
             ("LANG".into(), "C.UTF-8".into()),
         ];
         // An interpreter that was unpacked outside the system's folders may not start without this.
-        let has_interpreter = self.tools_folder.is_some();
+        let has_interpreter = self.tools_folder.is_some() || runs_any_interpreter;
         if has_interpreter && let Some(library_path) = std::env::var_os("LD_LIBRARY_PATH") {
             env.push(("LD_LIBRARY_PATH".into(), library_path));
         }

@@ -15,8 +15,8 @@
 //! A runtime's socket accepts connections only once it is ready to be specialized.
 //!
 //! `runtime.rs` names the runtimes, `bundle/` embeds their files, and `install/` puts those into a
-//! cache. `launch.rs` then says how to start a host, and `toolchain.rs` how to run a build. `binary/` is
-//! the one runtime that is written in Rust.
+//! cache. `launch.rs` then says how to start a host, and `toolchain.rs` how to run a build. `binary/` and
+//! `server/` are the runtimes that are written in Rust, and `native/` is what they share.
 
 pub mod binary;
 mod bundle;
@@ -25,7 +25,9 @@ mod error;
 mod image_name;
 mod install;
 mod launch;
+mod native;
 mod runtime;
+pub mod server;
 mod shell_quote;
 mod toolchain;
 

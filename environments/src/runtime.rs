@@ -26,6 +26,8 @@ pub enum Runtime {
     Go,
     /// Scripts and native executables, run once per request.
     Binary,
+    /// Any HTTP server, which the package's own command starts.
+    Server,
     /// WebAssembly: `wasi:http` components and WASI commands.
     Wasm,
 }
@@ -50,6 +52,7 @@ impl Runtime {
             Self::Node => "node",
             Self::Go => "go",
             Self::Binary => "binary",
+            Self::Server => "server",
             Self::Wasm => "wasm",
         }
     }
@@ -73,6 +76,10 @@ impl Runtime {
 
         let (versioned_language, after_role) = name.repository.split_once(role)?;
         let variant = if after_role.is_empty() { "" } else { after_role.strip_prefix('-')? };
+        // A server's image always holds more than the runtime, and may say what, as `server-env-ruby` does.
+        if versioned_language == "server" {
+            return Some(Self::Server);
+        }
         // Any other word, such as `tensorflow`, means that the image holds more than the runtime.
         if !variant.split_terminator('-').all(is_version_or_base_image) {
             return None;
@@ -129,6 +136,7 @@ impl fmt::Display for Runtime {
             Self::Node => "Node.js",
             Self::Go => "Go",
             Self::Binary => "binary",
+            Self::Server => "server",
             Self::Wasm => "WebAssembly",
         })
     }
@@ -136,7 +144,7 @@ impl fmt::Display for Runtime {
 
 #[cfg(test)]
 mod tests {
-    use super::Runtime::{self, Binary, Go, Node, Python, PythonFastApi, Wasm};
+    use super::Runtime::{self, Binary, Go, Node, Python, PythonFastApi, Server, Wasm};
 
     #[test]
     fn stock_names_select_a_runtime() {
@@ -151,6 +159,8 @@ mod tests {
             ("ghcr.io/fission/python-fastapi-env:1.0", PythonFastApi),
             ("fission/go-env-1.12:1.5.0", Go),
             ("fission/binary-env:latest", Binary),
+            ("fissile/server-env", Server),
+            ("registry.test/fissile/server-env-ruby:3", Server),
             ("fissile/wasm-env", Wasm),
         ] {
             assert_eq!(Runtime::for_image(image), Some(runtime), "{image}");

@@ -1,6 +1,6 @@
 //! Guesses a response's type from its first bytes, as Go's server does for Fission's runtime.
 
-pub(super) const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
+use crate::native::response::PLAIN_TEXT;
 
 const EXAMINED_BYTES: usize = 512;
 

@@ -1,147 +1,109 @@
 //! The environment protocol: loads and unloads functions, and picks the instance that a call is for.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use http::{HeaderMap, Method, Request, Response, StatusCode};
-use http_body_util::{BodyExt, Limited};
+use http::{HeaderMap, Method, Request, Response};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
-use serde::Deserialize;
-use serde_json::Value;
-use tokio::sync::Semaphore;
 
-use super::instance::Instance;
-use super::lease::ConnectionGuard;
+use super::invoke::invoke;
 use super::program::Program;
-use super::response::{self, ResponseBody};
-use super::variables::{self, Variables};
-use crate::REQUESTS_PER_POD_HEADER;
-use crate::launch::MANY_FUNCTIONS_VARIABLE;
+use crate::native::connection::Host;
+use crate::native::lease::ConnectionGuard;
+use crate::native::load_request::{self, LoadRequest, ProtocolError, header_text};
+use crate::native::process;
+use crate::native::response::{self, ResponseBody};
+use crate::native::slots::{Admission, Slots};
 
-/// JSON can take six bytes for each byte of the variables.
-const MAX_LOAD_REQUEST_BYTES: usize = 4 << 20;
 /// A host of one function keeps its instance under this selector, whatever requests say.
 const ONLY_SELECTOR: &str = "";
 
-pub(super) struct Host {
+pub(super) struct BinaryHost {
     takes_many_functions: bool,
     /// By selector.
     instances: Mutex<HashMap<String, Arc<Instance>>>,
 }
 
-/// The body of `/v2/specialize` and `/v3/specialize`, and of `/v2/unload`, which uses only the selector.
-#[derive(Default, Deserialize)]
-struct LoadRequest {
-    #[serde(rename = "filepath")]
-    package: Option<PathBuf>,
-    #[serde(rename = "functionName")]
-    entry_point: Option<String>,
-    selector: Option<String>,
-    #[serde(rename = "FunctionMetadata")]
-    metadata: Option<FunctionMetadata>,
-    #[serde(default)]
-    variables: Value,
+/// A loaded function.
+struct Instance {
+    program: Program,
+    slots: Slots,
 }
 
-#[derive(Deserialize)]
-struct FunctionMetadata {
-    uid: Option<String>,
-}
+impl Host for BinaryHost {
+    type Body = ResponseBody;
 
-/// Why a function wasn't loaded or unloaded.
-struct ProtocolError {
-    status: StatusCode,
-    message: String,
-}
-
-impl Host {
-    pub(super) fn from_env() -> Self {
-        let takes_many_functions =
-            std::env::var_os(MANY_FUNCTIONS_VARIABLE).is_some_and(|value| value == "1");
-        Self { takes_many_functions, instances: Mutex::default() }
-    }
-
-    pub(super) async fn answer(
+    async fn answer(
         &self,
         request: Request<Incoming>,
         connection: ConnectionGuard,
     ) -> Response<ResponseBody> {
-        let outcome = match (request.method(), request.uri().path()) {
-            (&Method::POST, "/specialize") => {
-                self.load(LoadRequest::default(), Variables::new(), slot_count(request.headers()))
-            }
-            (&Method::POST, "/v2/specialize") => self.specialize(request).await,
-            (&Method::POST, "/v3/specialize") => self.specialize_with_variables(request).await,
-            (&Method::POST, "/v2/unload") if self.takes_many_functions => self.unload(request).await,
-            (&Method::GET, "/healthz") => Ok(()),
-            _ => return self.call(request, connection).await,
-        };
-
-        match outcome {
-            Ok(()) => response::text(StatusCode::OK, String::new()),
-            Err(error) => response::text(error.status, error.message),
+        let is_unload = request.method() == Method::POST && request.uri().path() == "/v2/unload";
+        if load_request::is_load(&request) {
+            load_request::answer(self.load(request).await)
+        } else if is_unload && self.takes_many_functions {
+            load_request::answer(self.unload(request).await)
+        } else if load_request::is_health_check(&request) {
+            load_request::answer(Ok(()))
+        } else {
+            self.call(request, connection).await
         }
     }
+}
 
-    async fn specialize(&self, request: Request<Incoming>) -> Result<(), ProtocolError> {
-        let slots = slot_count(request.headers());
-        let load_request = LoadRequest::read(request.into_body()).await?;
-        self.load(load_request, Variables::new(), slots)
+impl BinaryHost {
+    pub(super) fn from_env() -> Self {
+        Self { takes_many_functions: process::takes_many_functions(), instances: Mutex::default() }
     }
 
-    async fn specialize_with_variables(&self, request: Request<Incoming>) -> Result<(), ProtocolError> {
-        let slots = slot_count(request.headers());
-        let load_request = LoadRequest::read(request.into_body()).await?;
+    async fn load(&self, request: Request<Incoming>) -> Result<(), ProtocolError> {
+        let mut request = LoadRequest::read(request).await?;
         // The functions' programs run as one user, so each could read the others' variables.
         if self.takes_many_functions {
-            return Err(bad_request("a host of many functions can't give one of them variables of its own"));
+            if request.own_variables.is_some() {
+                return Err(ProtocolError::bad_request(
+                    "a host of many functions can't give one of them variables of its own",
+                ));
+            }
+            request.platform_variables.clear();
         }
-        let variables = variables::parse(&load_request.variables).map_err(bad_request)?;
-        self.load(load_request, variables, slots)
-    }
 
-    fn load(&self, request: LoadRequest, variables: Variables, slots: usize) -> Result<(), ProtocolError> {
         let selector = self.selector_to_load(&request);
         let mut instances = self.instances.lock();
         if instances.contains_key(selector) {
-            return Err(bad_request("a function is already loaded"));
+            return Err(ProtocolError::bad_request("a function is already loaded"));
         }
 
-        let entry_point = request.entry_point.as_deref().unwrap_or_default();
-        let program =
-            Program::load(&request.package_or_default(), entry_point, variables).map_err(|error| {
-                ProtocolError { status: StatusCode::INTERNAL_SERVER_ERROR, message: error.to_string() }
-            })?;
-        instances.insert(selector.to_owned(), Arc::new(Instance::new(program, slots)));
+        let program = Program::load(&request).map_err(ProtocolError::load_failed)?;
+        let instance = Instance { program, slots: Slots::new(request.slots) };
+        instances.insert(selector.to_owned(), Arc::new(instance));
         Ok(())
     }
 
     async fn unload(&self, request: Request<Incoming>) -> Result<(), ProtocolError> {
-        let unload_request = LoadRequest::read(request.into_body()).await?;
-        self.instances.lock().remove(self.selector_to_load(&unload_request));
+        let request = LoadRequest::read(request).await?;
+        self.instances.lock().remove(self.selector_to_load(&request));
         Ok(())
     }
 
-    async fn call(&self, request: Request<Incoming>, connection: ConnectionGuard) -> Response<ResponseBody> {
+    async fn call(
+        &self,
+        mut request: Request<Incoming>,
+        connection: ConnectionGuard,
+    ) -> Response<ResponseBody> {
         let selector = self.selector_to_call(request.headers());
-        let instance = self.instances.lock().get(selector).cloned();
-        match instance {
-            Some(instance) => instance.call(request, connection).await,
-            None => response::text(StatusCode::INTERNAL_SERVER_ERROR, "the function is not loaded".into()),
+        let Some(instance) = self.instances.lock().get(selector).cloned() else {
+            return response::not_loaded();
+        };
+        match instance.slots.admit(request.headers_mut(), connection).await {
+            Admission::Admitted(lease) => invoke(&instance.program, request, lease).await,
+            Admission::Refused(response) => response,
         }
     }
 
-    /// Fission sends no selector, and names a function by its uid.
     fn selector_to_load<'a>(&self, request: &'a LoadRequest) -> &'a str {
-        if !self.takes_many_functions {
-            return ONLY_SELECTOR;
-        }
-
-        let selector = request.selector.as_deref().filter(|selector| !selector.is_empty());
-        let uid = request.metadata.as_ref().and_then(|metadata| metadata.uid.as_deref());
-        selector.or(uid).unwrap_or_default()
+        if self.takes_many_functions { &request.selector } else { ONLY_SELECTOR }
     }
 
     fn selector_to_call<'a>(&self, headers: &'a HeaderMap) -> &'a str {
@@ -153,43 +115,4 @@ impl Host {
         let uid = header_text(headers, "x-fission-function-uid");
         selector.or(uid).unwrap_or_default()
     }
-}
-
-impl LoadRequest {
-    async fn read(body: Incoming) -> Result<Self, ProtocolError> {
-        let collected = Limited::new(body, MAX_LOAD_REQUEST_BYTES).collect().await.map_err(invalid_body)?;
-        serde_json::from_slice(&collected.to_bytes()).map_err(invalid_body)
-    }
-
-    /// Without a path, the package is where version 1 of Fission's protocol puts it.
-    fn package_or_default(&self) -> PathBuf {
-        if let Some(package) = &self.package
-            && !package.as_os_str().is_empty()
-        {
-            return package.clone();
-        }
-
-        let volume = std::env::var_os("USERFUNCVOL").unwrap_or_else(|| "/userfunc".into());
-        PathBuf::from(volume).join("user")
-    }
-}
-
-fn invalid_body(cause: impl std::fmt::Display) -> ProtocolError {
-    bad_request(format!("invalid request body: {cause}"))
-}
-
-fn bad_request(message: impl std::fmt::Display) -> ProtocolError {
-    ProtocolError { status: StatusCode::BAD_REQUEST, message: message.to_string() }
-}
-
-/// How many requests the new instance may run at once. Without a valid header, there is no limit.
-fn slot_count(headers: &HeaderMap) -> usize {
-    match header_text(headers, REQUESTS_PER_POD_HEADER).map(str::parse) {
-        Some(Ok(count @ 1..Semaphore::MAX_PERMITS)) => count,
-        _ => Semaphore::MAX_PERMITS,
-    }
-}
-
-fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name)?.to_str().ok()
 }

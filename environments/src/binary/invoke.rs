@@ -15,10 +15,10 @@ use tokio::process::{ChildStdin, Command};
 use tokio::sync::mpsc;
 
 use super::content_type::sniff;
-use super::lease::SlotLease;
 use super::program::Program;
-use super::response::{self, ResponseBody};
 use super::running_program::{ReadOutcome, RunningProgram};
+use crate::native::lease::SlotLease;
+use crate::native::response::{self, ResponseBody};
 
 /// Output is buffered up to this size, so that the exit code can still decide the status.
 const MAX_BUFFERED_BYTES: usize = 1 << 20;

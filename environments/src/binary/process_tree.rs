@@ -22,14 +22,6 @@ static NEXT_INVOCATION_ID: AtomicU64 = AtomicU64::new(0);
 /// The process id of each program that is running, by its invocation id.
 static RUNNING_PROGRAMS: Mutex<BTreeMap<u64, Pid>> = Mutex::new(BTreeMap::new());
 
-/// Makes the runtime the parent of every descendant whose own parent ends.
-pub(super) fn inherit_orphans() {
-    #[cfg(target_os = "linux")]
-    if let Err(error) = rustix::process::set_child_subreaper(Some(rustix::process::getpid())) {
-        eprintln!("processes that leave their group will outlive their requests: {error}");
-    }
-}
-
 /// A program and its descendants. Dropping it kills the program's group.
 pub(super) struct ProcessTree {
     pub(super) child: Child,

@@ -11,13 +11,10 @@ use tempfile::TempPath;
 use tokio::process::Command;
 
 use super::shell::{self, CommandLine};
-use super::variables::Variables;
+use crate::native::load_request::LoadRequest;
+use crate::native::package::{self, is_native_executable, visible_names, without_windows_marks};
+use crate::native::variables::{self, Variables};
 use crate::shell_quote::shell_quote;
-
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-/// ELF, then Mach-O and its universal form.
-const NATIVE_MAGIC_NUMBERS: [&[u8; 4]; 3] = [b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe"];
-const MAX_NAMES_IN_ERROR: usize = 30;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum LoadError {
@@ -40,24 +37,22 @@ pub(super) struct Program {
 }
 
 impl Program {
-    /// `package` is a folder, or the program's file itself.
-    pub(super) fn load(package: &Path, entry_point: &str, variables: Variables) -> Result<Self, LoadError> {
+    pub(super) fn load(request: &LoadRequest) -> Result<Self, LoadError> {
+        let package = request.package.as_path();
         let folder;
         let file;
         if package.is_dir() {
             folder = package;
-            file = find_entry_file(package, entry_point)?;
+            file = find_entry_file(package, &request.entry_point)?;
         } else {
             folder = package.parent().unwrap_or(package);
-            file = package.to_owned();
+            // The name only serves error messages, so a folder that is read-only or has it already is no fault.
+            let named = request.file_name.as_ref().and_then(|name| package::add_name(package, name).ok());
+            file = named.unwrap_or_else(|| package.to_owned());
         }
 
-        let own_path = variables.get("PATH").map(OsString::from);
-        let mut search_path =
-            own_path.or_else(|| std::env::var_os("PATH")).unwrap_or_else(|| "/usr/bin:/bin".into());
-        search_path.push(":");
-        search_path.push(folder);
-
+        let variables = request.all_variables();
+        let search_path = variables::search_path(&variables, folder);
         if is_native_executable(&file)? {
             Ok(Self::native(&file, search_path, variables)?)
         } else {
@@ -67,8 +62,8 @@ impl Program {
 
     /// An executable that has lost its permissions, as in some archives, is run from a copy.
     fn native(file: &Path, search_path: OsString, variables: Variables) -> io::Result<Self> {
-        let may_execute = rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok();
-        let copy = if may_execute { None } else { Some(write_executable_copy(File::open(file)?)?) };
+        let copy =
+            if package::may_execute(file) { None } else { Some(write_executable_copy(File::open(file)?)?) };
 
         let executable = copy.as_deref().unwrap_or(file).to_owned();
         let command_line = CommandLine { executable, args: Vec::new() };
@@ -107,7 +102,7 @@ impl Program {
 
 /// The entry point's file. A package of one file needs no entry point.
 fn find_entry_file(package: &Path, entry_point: &str) -> Result<PathBuf, LoadError> {
-    let mut names = visible_names(package)?;
+    let names = visible_names(package)?;
     let wanted = match &names[..] {
         [only_name] if entry_point.is_empty() => only_name,
         _ => entry_point.trim_start_matches('/'),
@@ -119,54 +114,12 @@ fn find_entry_file(package: &Path, entry_point: &str) -> Result<PathBuf, LoadErr
         return Ok(file);
     }
 
-    names.truncate(MAX_NAMES_IN_ERROR);
-    let found = names.join(", ");
+    let found = package::list_in_error(&names);
     if entry_point.is_empty() {
         Err(LoadError::NoEntryPoint { found })
     } else {
         Err(LoadError::NoSuchFile { wanted: entry_point.into(), found })
     }
-}
-
-/// The names in a folder, sorted, without hidden files and the folder that macOS adds to its zips.
-fn visible_names(folder: &Path) -> io::Result<Vec<String>> {
-    let mut names = Vec::new();
-    for item in fs::read_dir(folder)?.flatten() {
-        let name = item.file_name().to_string_lossy().into_owned();
-        if !name.starts_with('.') && name != "__MACOSX" {
-            names.push(name);
-        }
-    }
-    names.sort();
-    Ok(names)
-}
-
-fn is_native_executable(file: &Path) -> io::Result<bool> {
-    let mut magic_number = [0; 4];
-    let is_long_enough = File::open(file)?.read_exact(&mut magic_number).is_ok();
-    Ok(is_long_enough && NATIVE_MAGIC_NUMBERS.contains(&&magic_number))
-}
-
-/// Drops a byte-order mark, and the carriage returns of a script whose first line ends in one.
-fn without_windows_marks(script: &[u8]) -> Vec<u8> {
-    let script = script.strip_prefix(BYTE_ORDER_MARK).unwrap_or(script);
-    let mut lines = script.split_inclusive(|&byte| byte == b'\n').peekable();
-    let has_windows_line_ends = lines.peek().is_some_and(|first_line| first_line.ends_with(b"\r\n"));
-    if !has_windows_line_ends {
-        return script.to_vec();
-    }
-
-    let mut corrected = Vec::with_capacity(script.len());
-    for line in lines {
-        match line.strip_suffix(b"\r\n") {
-            Some(content) => {
-                corrected.extend_from_slice(content);
-                corrected.push(b'\n');
-            }
-            None => corrected.extend_from_slice(line),
-        }
-    }
-    corrected
 }
 
 /// What the `#!` line names if that exists here, or else the shell that stands for Fission's `/bin/sh`.

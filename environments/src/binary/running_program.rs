@@ -12,8 +12,8 @@ use tokio::io::AsyncReadExt;
 use tokio::process::{ChildStdin, ChildStdout, Command};
 use tokio::time::{Instant, timeout};
 
-use super::lease::SlotLease;
 use super::process_tree::ProcessTree;
+use crate::native::lease::SlotLease;
 
 const READ_BYTES: usize = 64 << 10;
 const LEFTOVER_READ_BYTES: usize = 8 << 10;

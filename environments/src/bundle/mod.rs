@@ -19,6 +19,6 @@ pub(crate) fn build_script(runtime: Runtime) -> &'static str {
         Runtime::Python | Runtime::PythonFastApi => include_str!("../../build/python.py"),
         Runtime::Node => include_str!("../../build/node.sh"),
         Runtime::Go => include_str!("../../build/go.sh"),
-        Runtime::Binary | Runtime::Wasm => include_str!("../../build/binary.sh"),
+        Runtime::Binary | Runtime::Server | Runtime::Wasm => include_str!("../../build/binary.sh"),
     }
 }

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use super::cache::Cache;
 use super::{go, node, python, wasm};
-use crate::binary;
 use crate::error::InstallError;
 use crate::launch::InstalledRuntime;
 use crate::runtime::Runtime;
+use crate::{binary, server};
 
 /// Installs runtimes into a cache folder, which any number of processes may share.
 #[derive(Clone, Debug)]
@@ -25,7 +25,8 @@ impl Installer {
         // This program's path is read now, since it can't be read once an upgrade has replaced the file.
         let mut chosen_programs = HashMap::new();
         if let Ok(this_program) = std::env::current_exe() {
-            chosen_programs.insert(Runtime::Binary, this_program);
+            chosen_programs.insert(Runtime::Binary, this_program.clone());
+            chosen_programs.insert(Runtime::Server, this_program);
         }
 
         let cache = Cache { root: cache.into().join("runtimes") };
@@ -33,8 +34,8 @@ impl Installer {
     }
 
     /// Chooses a runtime's interpreter, in place of `FISSILE_PYTHON`, `FISSILE_NODE`, `FISSILE_GO`
-    /// and `PATH`. For [`Runtime::Binary`] it is a program that calls [`binary::run_if_requested`],
-    /// by default the running one.
+    /// and `PATH`. For [`Runtime::Binary`] and [`Runtime::Server`] it is a program that calls
+    /// [`binary::run_if_requested`] or [`server::run_if_requested`], by default the running one.
     #[must_use]
     pub fn with_program(mut self, runtime: Runtime, program: impl Into<PathBuf>) -> Self {
         self.chosen_programs.insert(runtime, program.into());
@@ -49,7 +50,7 @@ impl Installer {
     /// Installs a runtime unless it is there already, giving `progress` lines for the user to read.
     ///
     /// Safe to cancel. Every call runs the interpreter to identify it, so keep the result.
-    /// [`Runtime::Binary`] needs no interpreter, network or cache.
+    /// [`Runtime::Binary`] and [`Runtime::Server`] need no interpreter, network or cache.
     pub async fn install(
         &self,
         runtime: Runtime,
@@ -63,18 +64,23 @@ impl Installer {
             Runtime::Node => node::install(&self.cache, chosen, &progress).await,
             Runtime::Go => go::install(&self.cache, chosen, &progress).await,
             Runtime::Wasm => wasm::find(chosen),
-            Runtime::Binary => binary_runtime(chosen),
+            Runtime::Binary => native_runtime(runtime, chosen, binary::RUN_ARGUMENT),
+            Runtime::Server => native_runtime(runtime, chosen, server::RUN_ARGUMENT),
         }
     }
 }
 
-fn binary_runtime(program: Option<&Path>) -> Result<InstalledRuntime, InstallError> {
+fn native_runtime(
+    runtime: Runtime,
+    program: Option<&Path>,
+    argument: &str,
+) -> Result<InstalledRuntime, InstallError> {
     let Some(program) = program else {
         return Err(InstallError::Prerequisite {
-            runtime: Runtime::Binary,
+            runtime,
             problem: "this program can't find its own file".into(),
             remedy: "Mount /proc".into(),
         });
     };
-    Ok(InstalledRuntime::of_program(Runtime::Binary, program.to_owned(), vec![binary::RUN_ARGUMENT.into()]))
+    Ok(InstalledRuntime::of_program(runtime, program.to_owned(), vec![argument.into()]))
 }

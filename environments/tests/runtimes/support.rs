@@ -23,10 +23,11 @@ pub(crate) const SCRIPTED: [Runtime; 3] = [Runtime::Python, Runtime::Node, Runti
 pub(crate) const INTERPRETED: [Runtime; 2] = [Runtime::Python, Runtime::Node];
 
 pub(crate) async fn installed(runtime: Runtime) -> &'static InstalledRuntime {
-    static INSTALLED: [OnceCell<InstalledRuntime>; 4] = [const { OnceCell::const_new() }; 4];
+    static INSTALLED: [OnceCell<InstalledRuntime>; 7] = [const { OnceCell::const_new() }; 7];
     let install = || async {
         let installer = Installer::new(default_cache_dir().unwrap())
-            .with_program(Runtime::Binary, env!("CARGO_BIN_EXE_fissile-binary-env"));
+            .with_program(Runtime::Binary, env!("CARGO_BIN_EXE_fissile-binary-env"))
+            .with_program(Runtime::Server, env!("CARGO_BIN_EXE_fissile-server-env"));
         installer.install(runtime, |line| eprintln!("{line}")).await.unwrap_or_else(|error| panic!("{error}"))
     };
     INSTALLED[runtime as usize].get_or_init(install).await

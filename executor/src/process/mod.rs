@@ -40,8 +40,10 @@ pub(crate) use self::memory::total_memory;
 pub use self::registry::{HostInfo, Phase};
 pub use self::running::{Chunk, Output};
 
-/// Acts as an instance's supervisor, or as the binary runtime, if this process was started for that.
+/// Acts as an instance's supervisor, or as the binary or server runtime, if this process was started for that.
 /// A program that uses [`Processes`] calls it first in `main`, and exits with the code if it gets one.
 pub fn run_helper() -> Option<std::process::ExitCode> {
-    supervisor::supervise_if_requested().or_else(fissile_environments::binary::run_if_requested)
+    supervisor::supervise_if_requested()
+        .or_else(fissile_environments::binary::run_if_requested)
+        .or_else(fissile_environments::server::run_if_requested)
 }

@@ -15,6 +15,7 @@ mod own_files;
 mod rollback;
 mod runtimes;
 mod sandbox;
+mod server_apps;
 mod triggers;
 mod tutorial;
 mod updates;

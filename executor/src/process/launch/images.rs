@@ -5,11 +5,11 @@ use std::str::FromStr;
 use fissile_environments::Runtime;
 
 /// The bundled runtimes that a mapping can name.
-const RUNTIMES: [Runtime; 5] =
-    [Runtime::Python, Runtime::PythonFastApi, Runtime::Node, Runtime::Go, Runtime::Binary];
+const RUNTIMES: [Runtime; 6] =
+    [Runtime::Python, Runtime::PythonFastApi, Runtime::Node, Runtime::Go, Runtime::Binary, Runtime::Server];
 
 /// Runs something else in place of a runtime or builder image. It parses from `IMAGE=RUNTIME`, where
-/// the runtime is `python`, `node`, `go` or `binary`, and from `IMAGE=COMMAND`.
+/// the runtime is `python`, `node`, `go`, `binary` or `server`, and from `IMAGE=COMMAND`.
 ///
 /// An image that is given without a tag or a digest matches with any.
 #[derive(Clone, Debug)]
@@ -41,7 +41,7 @@ impl FromStr for ImageMapping {
         } else if let Some(words) = split_command(target) {
             ImageSubstitute::Command(words)
         } else {
-            return Err(format!("{target:?} is not python, node, go, binary or a command line"));
+            return Err(format!("{target:?} is not python, node, go, binary, server or a command line"));
         };
         Ok(Self { image: image.to_owned(), substitute })
     }

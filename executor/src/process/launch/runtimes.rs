@@ -94,8 +94,8 @@ impl RuntimeResolver {
 
         let message = format!(
             "no bundled runtime stands for the image {image:?}: use fission/python-env, fission/node-env, \
-             fission/go-env, fission/binary-env or fissile/wasm-env, give the environment a \
-             --local-command, or start the platform with --map-image"
+             fission/go-env, fission/binary-env, fissile/server-env or fissile/wasm-env, give the \
+             environment a --local-command, or start the platform with --map-image"
         );
         Err(Fault::new(Reason::RuntimeUnknown, message))
     }

@@ -1,24 +1,39 @@
-//! Serves one connection, and keeps it open until the program of its last request has ended.
+//! Serves one connection, and keeps it open until the function has finished its last request.
 
 use std::convert::Infallible;
+use std::error::Error;
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
+use bytes::Bytes;
+use http::{Request, Response};
+use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, Interest};
 use tokio::net::UnixStream;
 
-use super::host::Host;
-use super::lease::connection_guard;
+use super::lease::{ConnectionGuard, connection_guard};
 
-const MAX_HEADERS: usize = 1024;
+pub(crate) const MAX_HEADERS: usize = 1024;
 
-pub(super) async fn serve(
-    host: Arc<Host>,
-    mut stream: impl AsyncRead + AsyncWrite + AsFd + Unpin,
+/// What a runtime does with its requests.
+pub(crate) trait Host: Send + Sync + 'static {
+    type Body: Body<Data = Bytes, Error = Box<dyn Error + Send + Sync>> + Send + 'static;
+
+    /// A hang-up drops the future or the body. Whatever still runs for the request must keep `connection`.
+    fn answer(
+        &self,
+        request: Request<Incoming>,
+        connection: ConnectionGuard,
+    ) -> impl Future<Output = Response<Self::Body>> + Send;
+}
+
+pub(crate) async fn serve(
+    host: Arc<impl Host>,
+    stream: impl AsyncRead + AsyncWrite + AsFd + Unpin + Send + 'static,
 ) -> io::Result<()> {
     // hyper has the stream, so a hang-up is watched for on a duplicate of its descriptor. The duplicate
     // is never read, so it doesn't matter that a TCP connection is given the type of a Unix one.
@@ -31,18 +46,20 @@ pub(super) async fn serve(
         let guard = guard.clone();
         async move { Ok::<_, Infallible>(host.answer(request, guard).await) }
     });
-    let serving =
-        http1::Builder::new().max_headers(MAX_HEADERS).serve_connection(TokioIo::new(&mut stream), service);
+    let serving = http1::Builder::new()
+        .max_headers(MAX_HEADERS)
+        .serve_connection(TokioIo::new(stream), service)
+        .with_upgrades();
 
-    // A hang-up drops the request: one that waits for a slot never runs, and a program is killed.
+    // A hang-up drops the request: one that waits for a slot never runs, and one that runs is stopped.
     tokio::select! {
         biased;
         _ = wait_for_hang_up(&duplicate) => {}
         _ = serving => {}
     }
 
-    // The router takes the end of the connection to mean that the slot is free, so the stream stays
-    // open while a request's processes are being killed.
+    // The router takes the end of the connection to mean that the slot is free, so the duplicate
+    // keeps it open while a request is being stopped.
     guard_watcher.all_dropped().await;
     Ok(())
 }

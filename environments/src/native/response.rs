@@ -11,12 +11,12 @@ use http_body_util::{Either, Full};
 use hyper::body::{Body, Frame};
 use tokio::sync::mpsc;
 
-use super::content_type::PLAIN_TEXT;
+pub(crate) const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
-pub(super) type ResponseBody = Either<Full<Bytes>, StreamedBody>;
+pub(crate) type ResponseBody = Either<Full<Bytes>, StreamedBody>;
 
 /// An error from the sender breaks the connection, so that a failed body can't pass for complete.
-pub(super) struct StreamedBody {
+pub(crate) struct StreamedBody {
     pieces: mpsc::Receiver<io::Result<Bytes>>,
 }
 
@@ -29,7 +29,7 @@ impl Body for StreamedBody {
     }
 }
 
-pub(super) fn new(
+pub(crate) fn new(
     status: StatusCode,
     content_type: &'static str,
     body: ResponseBody,
@@ -40,21 +40,25 @@ pub(super) fn new(
     response
 }
 
-pub(super) fn text(status: StatusCode, message: String) -> Response<ResponseBody> {
+pub(crate) fn text(status: StatusCode, message: String) -> Response<ResponseBody> {
     new(status, PLAIN_TEXT, whole_body(message.into()))
 }
 
-pub(super) fn whole_body(content: Bytes) -> ResponseBody {
+pub(crate) fn not_loaded() -> Response<ResponseBody> {
+    text(StatusCode::INTERNAL_SERVER_ERROR, "the function is not loaded".into())
+}
+
+pub(crate) fn whole_body(content: Bytes) -> ResponseBody {
     Either::Left(Full::new(content))
 }
 
 /// The body ends when the channel's sender is dropped.
-pub(super) fn streamed_body(pieces: mpsc::Receiver<io::Result<Bytes>>) -> ResponseBody {
+pub(crate) fn streamed_body(pieces: mpsc::Receiver<io::Result<Bytes>>) -> ResponseBody {
     Either::Right(StreamedBody { pieces })
 }
 
 /// A body without content, which ends when `event` has happened.
-pub(super) fn empty_body_until(event: impl Future<Output: Send> + Send + 'static) -> ResponseBody {
+pub(crate) fn empty_body_until(event: impl Future<Output: Send> + Send + 'static) -> ResponseBody {
     let (sender, receiver) = mpsc::channel(1);
     tokio::spawn(async move {
         tokio::select! {

@@ -1,6 +1,8 @@
-//! A function's own variables, as a load request gives them. No message here may hold a value.
+//! A function's variables, as a load request gives them. No message here may hold a value.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
 
 use serde_json::Value;
 
@@ -8,10 +10,10 @@ const MAX_BYTES: usize = 512 << 10;
 /// Linux starts no program that has a longer `NAME=value`, counting the NUL byte that ends it.
 const MAX_BYTES_OF_ONE: usize = 128 << 10;
 
-pub(super) type Variables = BTreeMap<String, String>;
+pub(crate) type Variables = BTreeMap<String, String>;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum VariableError {
+pub(crate) enum VariableError {
     #[error("variables must be an object")]
     NotAnObject,
     #[error("a variable's name is empty, or holds '=' or a NUL byte")]
@@ -25,7 +27,7 @@ pub(super) enum VariableError {
 }
 
 /// Reads the field `variables`. This is not left to serde, whose errors quote what they refuse.
-pub(super) fn parse(field: &Value) -> Result<Variables, VariableError> {
+pub(crate) fn parse(field: &Value) -> Result<Variables, VariableError> {
     let fields = match field {
         Value::Null => return Ok(Variables::new()),
         Value::Object(fields) => fields,
@@ -48,4 +50,14 @@ pub(super) fn parse(field: &Value) -> Result<Variables, VariableError> {
 
     let size: usize = variables.iter().map(|(name, value)| name.len() + value.len()).sum();
     if size > MAX_BYTES { Err(VariableError::TooLarge) } else { Ok(variables) }
+}
+
+/// The `PATH` of a function's programs: its own or else the runtime's, and then the package's folder.
+pub(crate) fn search_path(variables: &Variables, package_folder: &Path) -> OsString {
+    let own_path = variables.get("PATH").map(OsString::from);
+    let mut search_path =
+        own_path.or_else(|| std::env::var_os("PATH")).unwrap_or_else(|| "/usr/bin:/bin".into());
+    search_path.push(":");
+    search_path.push(package_folder);
+    search_path
 }

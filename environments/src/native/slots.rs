@@ -1,61 +1,58 @@
-//! A loaded function, and its slots. A call waits for one, or is declined.
+//! An instance's slots. A call waits for one, or is declined.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderValue, Request, Response, StatusCode};
-use hyper::body::Incoming;
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::invoke::invoke;
 use super::lease::{ConnectionGuard, SlotLease};
-use super::program::Program;
 use super::response::{self, ResponseBody};
 
 /// The router sends a token in this header if it can queue the request again.
-const MAY_DECLINE_HEADER: &str = "x-fissile-may-decline";
+const MAY_DECLINE_HEADER: HeaderName = HeaderName::from_static("x-fissile-may-decline");
 /// A decline returns the token in this header, which proves that the function didn't run.
 const DECLINED_HEADER: &str = "x-fissile-declined";
 /// A short wait costs less than a trip to another instance.
 const DECLINE_AFTER: Duration = Duration::from_millis(50);
 
-pub(super) struct Instance {
-    program: Program,
-    slots: Arc<Semaphore>,
+pub(crate) struct Slots(Arc<Semaphore>);
+
+pub(crate) enum Admission {
+    Admitted(SlotLease),
+    /// The answer to give in place of the function's.
+    Refused(Response<ResponseBody>),
 }
 
-impl Instance {
-    pub(super) fn new(program: Program, slots: usize) -> Self {
-        Self { program, slots: Arc::new(Semaphore::new(slots)) }
+impl Slots {
+    /// Without a valid count, there is no limit.
+    pub(crate) fn new(count: Option<usize>) -> Self {
+        let count = count.filter(|count| (1..Semaphore::MAX_PERMITS).contains(count));
+        Self(Arc::new(Semaphore::new(count.unwrap_or(Semaphore::MAX_PERMITS))))
     }
 
-    /// Runs the program once there is a slot, or declines the request.
-    pub(super) async fn call(
-        &self,
-        mut request: Request<Incoming>,
-        connection: ConnectionGuard,
-    ) -> Response<ResponseBody> {
+    /// Waits for a slot, or declines the request. It removes the headers that are meant for the runtime.
+    pub(crate) async fn admit(&self, headers: &mut HeaderMap, connection: ConnectionGuard) -> Admission {
         // The function must not see the token, or it could answer as if it had been declined.
-        let decline_token = request.headers_mut().remove(MAY_DECLINE_HEADER);
+        let decline_token = headers.remove(MAY_DECLINE_HEADER);
         // hyper has already noted `Expect`, and asks for the body when it is first read.
-        request.headers_mut().remove(http::header::EXPECT);
+        headers.remove(http::header::EXPECT);
 
-        let mut acquiring = Box::pin(self.slots.clone().acquire_owned());
+        let mut acquiring = Box::pin(self.0.clone().acquire_owned());
         let acquired = match decline_token {
             None => acquiring.await,
             Some(token) => match timeout(DECLINE_AFTER, &mut acquiring).await {
                 Ok(acquired) => acquired,
-                Err(_elapsed) => return decline(token, acquiring),
+                Err(_elapsed) => return Admission::Refused(decline(token, acquiring)),
             },
         };
 
         match acquired {
-            Ok(permit) => {
-                let lease = SlotLease { _permit: permit, _connection: connection };
-                invoke(&self.program, request, lease).await
+            Ok(permit) => Admission::Admitted(SlotLease { _permit: permit, _connection: connection }),
+            Err(closed) => {
+                Admission::Refused(response::text(StatusCode::INTERNAL_SERVER_ERROR, closed.to_string()))
             }
-            Err(closed) => response::text(StatusCode::INTERNAL_SERVER_ERROR, closed.to_string()),
         }
     }
 }
