@@ -44,8 +44,8 @@ impl ServerCommand {
         let folder;
         let names;
         if package.is_dir() {
-            names = package::visible_names(&package)?;
-            folder = package;
+            folder = without_wrapper(package, &request.entry_point)?;
+            names = package::visible_names(&folder)?;
         } else {
             let name = request.file_name.as_deref().unwrap_or(DEFAULT_FILE_NAME);
             let mut named = package::add_name(&package, name)?;
@@ -58,7 +58,7 @@ impl ServerCommand {
             "" => default_line(&folder, &names)?,
             entry_point => entry_point.to_owned(),
         };
-        permissions::make_programs_runnable(&folder, &names, &line);
+        permissions::make_programs_runnable(&folder, &names, words_of(&line));
         Ok(Self { line, folder, variables: request.all_variables() })
     }
 
@@ -78,6 +78,21 @@ impl ServerCommand {
         }
         command
     }
+}
+
+/// `--deploy shop` packs the folder `shop` itself, and the command is meant to run inside it. The platform
+/// removes such a wrapper only if the entry point is a file's or a module's name.
+fn without_wrapper(package: PathBuf, command_line: &str) -> io::Result<PathBuf> {
+    let [only_name] = &package::visible_names(&package)?[..] else { return Ok(package) };
+    let wrapper = package.join(only_name);
+    let is_named_from_outside =
+        words_of(command_line).any(|word| package.join(word).exists() && !wrapper.join(word).exists());
+    Ok(if wrapper.is_dir() && !is_named_from_outside { wrapper } else { package })
+}
+
+/// The parts of a command line that may be paths. It is no shell parser, and splits inside quotes too.
+fn words_of(command_line: &str) -> impl Iterator<Item = &str> {
+    command_line.split(|character: char| character.is_whitespace() || ";&|()'\"".contains(character))
 }
 
 /// The command line of a function that has no entry point. With `exec`, no shell stays behind.

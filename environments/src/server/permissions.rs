@@ -15,10 +15,12 @@ const FIRST_BYTES: u64 = 256;
 
 /// Corrects the programs that the command line names, and those at the top of the package or in its
 /// `bin`, which a start script is likely to run. To search all of a large package would slow every load.
-pub(super) fn make_programs_runnable(folder: &Path, names: &[String], command_line: &str) {
-    let is_separator = |character: char| character.is_whitespace() || ";&|()'\"".contains(character);
-    let mut candidates: BTreeSet<PathBuf> = BTreeSet::new();
-    candidates.extend(command_line.split(is_separator).map(|word| folder.join(word)));
+pub(super) fn make_programs_runnable<'a>(
+    folder: &Path,
+    names: &[String],
+    command_words: impl Iterator<Item = &'a str>,
+) {
+    let mut candidates: BTreeSet<PathBuf> = command_words.map(|word| folder.join(word)).collect();
     candidates.extend(names.iter().map(|name| folder.join(name)));
     let bin = folder.join("bin");
     candidates.extend(package::visible_names(&bin).unwrap_or_default().iter().map(|name| bin.join(name)));

@@ -31,6 +31,15 @@ async fn every_way_to_name_the_command_works_without_permissions_or_unix_line_en
 }
 
 #[tokio::test]
+async fn the_command_runs_inside_a_wrapping_folder_unless_it_names_that_folder() {
+    for command in ["python3 app.py", "python3 ./app/app.py", "cd app && python3 app.py"] {
+        let host = Serving(Host::start(Server).await);
+        host.write(&[("deployarchive/app/app.py", APP)]);
+        load(&host, command, &[]).await.ok();
+    }
+}
+
+#[tokio::test]
 async fn a_single_file_runs_by_itself_or_under_its_own_name() {
     for (command, name) in [("", "my%20app.py"), ("", "..%2Fescape"), ("python3 'my app.py'", "my%20app.py")]
     {
