@@ -34,6 +34,8 @@ pub(super) struct ServerCommand {
     /// For `sh -c`.
     pub(super) line: String,
     folder: PathBuf,
+    /// The names in the folder, for an error.
+    pub(super) listing: String,
     variables: Variables,
 }
 
@@ -59,7 +61,7 @@ impl ServerCommand {
             entry_point => entry_point.to_owned(),
         };
         permissions::make_programs_runnable(&folder, &names, words_of(&line));
-        Ok(Self { line, folder, variables: request.all_variables() })
+        Ok(Self { line, folder, listing: package::list_in_error(&names), variables: request.all_variables() })
     }
 
     /// The value that the command will find in a variable.

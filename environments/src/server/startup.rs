@@ -38,8 +38,8 @@ pub(super) enum StartError {
     Port(io::Error),
     #[error("the server's command can't be started: {0}")]
     Spawn(io::Error),
-    #[error("the command `{line}` {problem}\n{output}")]
-    NotListening { line: String, problem: String, output: String },
+    #[error("the command `{line}` {problem}\nIts folder holds: {listing}\n{output}")]
+    NotListening { line: String, problem: String, listing: String, output: String },
 }
 
 /// Where a server listens. No other instance gets its port while this exists.
@@ -50,6 +50,7 @@ pub(super) struct ServerAddress {
 
 pub(super) struct Startup {
     line: String,
+    listing: String,
     port: ReservedPort,
     /// What [`TIMEOUT_VARIABLE`] says.
     chosen_timeout: Option<Duration>,
@@ -61,7 +62,14 @@ impl Startup {
         let chosen_timeout = chosen_timeout(command)?;
         let port = ReservedPort::any().map_err(StartError::Port)?;
         let process = ServerProcess::spawn(command.listening_on(port.number)).map_err(StartError::Spawn)?;
-        Ok((Self { line: command.line.clone(), port, chosen_timeout, started: Instant::now() }, process))
+        let startup = Self {
+            line: command.line.clone(),
+            listing: command.listing.clone(),
+            port,
+            chosen_timeout,
+            started: Instant::now(),
+        };
+        Ok((startup, process))
     }
 
     /// Kills a server that fails to listen.
@@ -78,7 +86,7 @@ impl Startup {
             "" => "It printed nothing.".to_owned(),
             tail => format!("Its last output:\n{tail}"),
         };
-        Err(StartError::NotListening { line: self.line, problem, output })
+        Err(StartError::NotListening { line: self.line, problem, listing: self.listing, output })
     }
 
     async fn listening(&self) -> SocketAddr {
