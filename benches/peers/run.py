@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
+import applications
 import bursts
 import cold
 import deploys
@@ -38,6 +39,7 @@ def main() -> None:
         "cold": cold.run,
         "bursts": lambda stage: bursts.run(stage, args.rounds),
         "deploys": lambda stage: deploys.run(stage, args.rounds),
+        "applications": lambda stage: applications.run(stage, args.rounds),
         "trace": lambda stage: local_trace.run(stage, schedule, args.waits_chart),
         "fleet": fleet.run,
     }
