@@ -114,6 +114,7 @@ impl StagedBuild<'_> {
             self.log.note(&format!("Installing the dependencies of {}.", plan.listed_in));
             let mut request = self.request()?;
             request.command.truncate(1);
+            request.command.extend(plan.arguments.iter().copied().map(String::from));
             request.package.spec.source = stored(self.store(&manifests).await?);
             let result = self.backend.build(&request, self.log).await?;
             self.results.insert(namespace, &key, result);

@@ -3,7 +3,10 @@
 #
 #   build                       makes a plugin of `package main`, for the Go environment
 #   build --server [PACKAGE]    makes a folder of the source's files and the executable `server`
+#   build --download            makes a folder with the modules of go.mod, which a later source may hold
 set -eu
+
+downloads=.go-downloads
 
 fail() {
     echo "build: $1" >&2
@@ -50,6 +53,23 @@ compile() {
     fi
 }
 
+# The folder of downloads has the layout of a module proxy, as has that part of the module cache.
+download() {
+    cd "$SRC_PKG"
+    work=$(mktemp -d)
+    trap 'rm -rf "$work"' EXIT
+    # A new cache gets only this module's needs. The usual cache is asked first.
+    proxies=file://$(go env GOMODCACHE)/cache/download,$(go env GOPROXY)
+    GOPROXY=$proxies GOMODCACHE=$work go mod download -modcacherw
+    mkdir -p "$DEPLOY_PKG" "$work/cache/download"
+    cp -R "$work/cache/download" "$DEPLOY_PKG/$downloads"
+}
+
+if [ "${1-}" = --download ]; then
+    download
+    exit
+fi
+
 product=plugin
 if [ "${1-}" = --server ]; then
     [ $# -le 2 ] || fail "--server takes one package"
@@ -64,6 +84,12 @@ else
     trap 'rm -rf "$work"' EXIT
     cp "$SRC_PKG" "$work/function.go"
     cd "$work"
+fi
+
+if [ -d "$downloads" ]; then
+    # Private modules come from there too. If this fails, the compiler downloads what is missing.
+    GOPROXY=file://$PWD/$downloads GONOPROXY=none go mod download || true
+    rm -rf "$downloads"
 fi
 
 if [ ! -f go.mod ]; then

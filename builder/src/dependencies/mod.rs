@@ -3,6 +3,7 @@
 //! That holds only for a stock build, and only if no dependency is itself among the source's files. At any
 //! doubt there is no plan, and the source is built whole.
 
+mod go;
 mod node;
 mod python;
 mod source_files;
@@ -25,13 +26,20 @@ pub(crate) struct InstallPlan {
     pub(crate) listed_in: &'static str,
     /// All that the installation may read, by paths from the project's folder.
     pub(crate) manifests: BTreeMap<String, Vec<u8>>,
+    /// The arguments with which the stock command installs them.
+    pub(crate) arguments: &'static [&'static str],
     /// Whether the build command has more to do once the dependencies are beside the code.
     pub(crate) needs_build: bool,
 }
 
 /// Whether a stock build with these arguments installs dependencies.
 pub(crate) fn installs_dependencies(runtime: Runtime, arguments: &[String]) -> bool {
-    runtime == Runtime::Node || (runtime.is_python() && arguments.is_empty())
+    match runtime {
+        Runtime::Node => true,
+        // Fission's own Go builder makes only plugins, and can't be told to just download.
+        Runtime::Go => arguments.first().is_some_and(|first| first == "--server"),
+        _ => runtime.is_python() && arguments.is_empty(),
+    }
 }
 
 /// Reads an unpacked source. This blocks.
@@ -39,6 +47,7 @@ pub(crate) fn plan(runtime: Runtime, arguments: &[String], source: &Path) -> Opt
     let files = SourceFiles::new(source)?;
     match runtime {
         Runtime::Node => node::plan(&files, arguments),
+        Runtime::Go => go::plan(&files),
         _ if runtime.is_python() => python::plan(&files),
         _ => None,
     }

@@ -49,7 +49,13 @@ pub(super) fn plan(files: &SourceFiles, arguments: &[String]) -> Option<InstallP
         }
         manifests.insert(path, content);
     }
-    Some(InstallPlan { folder: files.folder.clone(), listed_in: PACKAGE_JSON, manifests, needs_build })
+    Some(InstallPlan {
+        folder: files.folder.clone(),
+        listed_in: PACKAGE_JSON,
+        manifests,
+        arguments: &[],
+        needs_build,
+    })
 }
 
 /// Whether a version, or any in a map of them, is a path.

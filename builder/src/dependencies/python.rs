@@ -19,7 +19,13 @@ pub(super) fn plan(files: &SourceFiles) -> Option<InstallPlan> {
     } else {
         (PYPROJECT, project_files(files)?)
     };
-    Some(InstallPlan { folder: files.folder.clone(), listed_in, manifests, needs_build: false })
+    Some(InstallPlan {
+        folder: files.folder.clone(),
+        listed_in,
+        manifests,
+        arguments: &[],
+        needs_build: false,
+    })
 }
 
 /// requirements.txt, and the files that it includes.

@@ -1,7 +1,7 @@
 use std::fs;
 use std::path::Path;
 
-use fissile_environments::Runtime::{self, Node, Python};
+use fissile_environments::Runtime::{self, Go, Node, Python};
 
 use super::{InstallPlan, plan};
 
@@ -101,4 +101,12 @@ fn a_package_with_local_or_no_dependencies_has_no_plan() {
     let package: (_, &[u8]) = ("package.json", br#"{"dependencies": {"a": "1"}}"#);
     assert_eq!(plan_of(Node, &[package, ("node_modules/a/index.js", b"")]), None);
     assert_eq!(plan_of(Node, &[package, (".npmrc", b"cafile = ./ca.pem\n"), ("ca.pem", b"")]), None);
+}
+
+#[test]
+fn a_go_module_has_a_plan_unless_it_has_modules_among_its_files() {
+    let with = |module: &str| plan_of(Go, &[("go.mod", module.as_bytes()), ("go.sum", b"")]);
+    assert_eq!(names(&with("replace a.test/a => b.test/a v1.0.0").unwrap()), ["go.mod", "go.sum"]);
+    assert_eq!(with("replace (\r\n\ta.test/a => ./a\r\n)"), None);
+    assert_eq!(plan_of(Go, &[("go.mod", b""), ("go.sum", b""), ("vendor/modules.txt", b"")]), None);
 }

@@ -120,20 +120,14 @@ impl CodeFlags {
         }
     }
 
-    /// The last part of the path or URL that `--code` names.
-    fn file_name(&self) -> Option<String> {
-        let code = self.code.as_deref()?;
-        let path = if is_url(code) { code.split(['?', '#']).next()? } else { code };
-        Some(Path::new(path).file_name()?.to_str()?.to_owned())
-    }
-
     /// Packs the code, and uploads what is too large to go in the package.
     pub(super) async fn upload(&self, platform: &Platform, environment: &str) -> Result<NewCode> {
         // Both are parsed first, so that a bad flag uploads nothing.
         let source_location = self.source_location()?;
         let deployment_location = self.deployment_location()?;
-        let mut source = self.upload_archive(platform, source_location, self.source_checksum).await?;
-        let mut deployment = self.upload_archive(platform, deployment_location, self.deploy_checksum).await?;
+        let (mut source, _) = self.upload_archive(platform, source_location, self.source_checksum).await?;
+        let (mut deployment, file_name) =
+            self.upload_archive(platform, deployment_location, self.deploy_checksum).await?;
 
         if !source.is_empty() && lacks_builder(platform, environment).await? {
             if self.git.is_some() {
@@ -145,23 +139,21 @@ impl CodeFlags {
                 );
             }
         }
-        Ok(NewCode {
-            source,
-            deployment,
-            build_command: self.build_command.clone(),
-            file_name: self.file_name(),
-        })
+        Ok(NewCode { source, deployment, build_command: self.build_command.clone(), file_name })
     }
 
+    /// Gives the name of the file too, if the archive is one that was taken as it is.
     async fn upload_archive(
         &self,
         platform: &Platform,
         location: Option<CodeLocation>,
         checksum: Option<Digest>,
-    ) -> Result<Archive> {
+    ) -> Result<(Archive, Option<String>)> {
         let packed = match location {
-            None => return Ok(Archive::default()),
-            Some(CodeLocation::Url(url)) => return self.url_with_checksum(&url, checksum).await,
+            None => return Ok((Archive::default(), None)),
+            Some(CodeLocation::Url(url)) => {
+                return Ok((self.url_with_checksum(&url, checksum).await?, file_name_in_url(&url)));
+            }
             Some(CodeLocation::File(path)) => {
                 ensure!(
                     !path.is_dir(),
@@ -182,7 +174,8 @@ impl CodeFlags {
             let actual = packed.digest();
             ensure!(actual == expected, "checksum mismatch: expected sha256 {expected}, got {actual}");
         }
-        transfer::upload_if_large(platform, &packed).await
+        let archive = transfer::upload_if_large(platform, &packed).await?;
+        Ok((archive, packed.lone_file_name().map(String::from)))
     }
 
     /// Points a package at the code without packing it. Returns the package's document, after those
@@ -217,7 +210,7 @@ impl CodeFlags {
         let deployment = declare("deploy", deployment_location, self.deploy_checksum).await?;
 
         // `spec apply` finds the name of a file on this machine by itself.
-        let file_name = self.file_name().filter(|_| self.code.as_deref().is_some_and(is_url));
+        let file_name = self.code.as_deref().filter(|code| is_url(code)).and_then(file_name_in_url);
         let code = NewCode { source, deployment, build_command: self.build_command.clone(), file_name };
         code.apply(&mut package);
         documents.push(package.to_json());
@@ -267,6 +260,14 @@ fn parse_locations(given: &[String]) -> Result<Option<CodeLocation>> {
 
 fn is_url(text: &str) -> bool {
     text.starts_with("http://") || text.starts_with("https://")
+}
+
+/// The last part of a URL's path, if it looks like the name of a file other than a zip.
+fn file_name_in_url(url: &str) -> Option<String> {
+    let url = reqwest::Url::parse(url).ok()?;
+    let name = url.path_segments()?.next_back()?;
+    let (_, extension) = name.rsplit_once('.')?;
+    (!extension.eq_ignore_ascii_case("zip")).then(|| name.to_owned())
 }
 
 /// An environment that doesn't exist may yet be created with a builder, so it gives `false`.

@@ -176,3 +176,36 @@ async fn node_modules_are_reused_and_the_projects_own_scripts_still_run() {
     let forced = platform.run(&format!("{UPDATE} --buildcmd 'build --script build'")).await;
     assert_has(&forced.stdout, &[REUSED, "exited with code 7"]);
 }
+
+#[tokio::test]
+#[ignore = "needs go"]
+async fn a_go_servers_modules_are_downloaded_once() {
+    let platform = Platform::start().await;
+    // With a cache in the build's own temporary folder, each build starts with none, as in a pod.
+    platform
+        .ok("env create --name go --image fissile/server-env --builder fission/go-builder \
+             --buildcmd 'build --server' --builder-env GOMODCACHE=/tmp/modules --builder-env GOFLAGS=-modcacherw")
+        .await;
+    platform.write("app/go.mod", include_str!("../../../examples/go/src/go.mod"));
+    platform.write("app/go.sum", include_str!("../../../examples/go/src/go.sum"));
+    let write_server = |value: &str| {
+        let code = format!(
+            r#"package main
+            import ("fmt"; "net/http"; "os"; "github.com/google/uuid")
+            func main() {{
+                _, err := os.Stat(".go-downloads")
+                answer := func(w http.ResponseWriter, _ *http.Request) {{ fmt.Fprint(w, {value}, " ", err != nil) }}
+                http.ListenAndServe(":"+os.Getenv("PORT"), http.HandlerFunc(answer))
+            }}"#
+        );
+        platform.write("app/main.go", code);
+    };
+    write_server("uuid.RFC4122");
+    platform.ok("fn create --name f --pkg p --env go --src 'app/*' --url /f --wait").await;
+    platform.serves("/f", "RFC4122 true").await;
+
+    write_server("uuid.Microsoft");
+    let log = update(&platform).await;
+    assert!(log.contains(REUSED) && !log.contains("downloading"), "{log}");
+    platform.serves("/f", "Microsoft true").await;
+}
