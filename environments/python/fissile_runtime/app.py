@@ -90,7 +90,7 @@ class FunctionApp(Flask):
         self.url_map.add(self.rule)
         self.clients: list[WebSocket] = Clients()
         # None if any number of requests may run at once.
-        self.slots: Slots | None = None
+        self._slots: Slots | None = None
         self._handler: Handler = lambda: None
         self._declared: Handler = self._handler
 
@@ -98,15 +98,18 @@ class FunctionApp(Flask):
         self._declared = handler
         self._handler = self.ensure_sync(handler)
 
+    def limit_requests(self, count: int) -> None:
+        self._slots = Slots(count)
+
     def takes_websockets(self) -> bool:
         return websocket_parameters(self._declared) > 0
 
     def serve(self, environ: dict[str, Any], start_response: StartResponse) -> Iterable[bytes]:
         """Answers a request once it has a slot. A WebSocket takes none, since its peers must be able to join it."""
         is_websocket = environ.get("HTTP_UPGRADE", "").lower() == "websocket" and self.takes_websockets()
-        if self.slots is None or is_websocket:
+        if self._slots is None or is_websocket:
             return self(environ, start_response)
-        return self.slots.run(self, environ, start_response)
+        return self._slots.run(self, environ, start_response)
 
     def request_context(self, environ: dict[str, Any]) -> RequestContext:
         return _Context(self, environ)

@@ -9,18 +9,24 @@ import shutil
 import signal
 import sys
 import tempfile
+import threading
 from _thread import get_ident
 from collections.abc import Iterable
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .import_hooks import after_import
 from .loader import SINGLE_FILE, STAND_IN
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 # The name and the file of the loaded function's module, until they are linked.
 _alias: tuple[str, str] | None = None
 # The signals that each forking thread had blocked before.
 _masks: dict[int, Iterable[int]] = {}
+# Its `loop` is what `get_event_loop` last gave this thread.
+_given = threading.local()
 
 
 def adjust_standard_library() -> None:
@@ -45,14 +51,21 @@ def _make_event_loops_on_demand(asyncio: ModuleType) -> None:
 
     def get_event_loop() -> Any:
         try:
-            return get_existing()
+            loop = get_existing()
         except RuntimeError:
             loop = asyncio.new_event_loop()
             asyncio.set_event_loop(loop)
-            return loop
+        _given.loop = loop
+        return loop
 
     vars(asyncio)["get_event_loop"] = get_event_loop
     vars(asyncio.events)["get_event_loop"] = get_event_loop
+
+
+def loop_in_use() -> AbstractEventLoop | None:
+    """The open event loop that code on this thread has asked for, if any."""
+    loop: AbstractEventLoop | None = getattr(_given, "loop", None)
+    return None if loop is None or loop.is_closed() else loop
 
 
 def _fork_by_default(multiprocessing: ModuleType) -> None:

@@ -37,11 +37,17 @@ def _key_for(name: str) -> str:
     return key
 
 
+class _Disconnected(ClientDisconnected, ConnectionError):
+    """An application doesn't know the exceptions of the runtime's Werkzeug, but does know the standard ones."""
+
+
 class Connection:
     def __init__(self, stream: socket, peer: str) -> None:
         self.socket = stream
         # Received, and not yet consumed.
         self.unread = b""
+        # The current request's head, as it arrived.
+        self._head = b""
         # The peer has gone or has broken the protocol, so there is nothing to report or reuse.
         self.broken = False
         # The rest of the current request's body, if it didn't arrive with the head.
@@ -104,12 +110,19 @@ class Connection:
         self.socket.close()
         self._template.clear()
 
+    def surrender(self, environ: dict[str, Any]) -> tuple[socket, bytes]:
+        """Gives up the socket, and all that has been read of the current request, whose body must be untouched."""
+        body = environ["wsgi.input"].read() if self.body is None else b""
+        self.broken = True
+        return socket(fileno=self.socket.detach()), self._head + b"\r\n\r\n" + body + self.unread
+
     def read_request(self) -> dict[str, Any] | None:
         """The next request, or None if the peer has closed the connection instead."""
         try:
-            lines = self._read_until(b"\r\n\r\n").decode("latin-1").split("\r\n")
+            self._head = self._read_until(b"\r\n\r\n")
         except ClientDisconnected:
             return None
+        lines = self._head.decode("latin-1").split("\r\n")
         environ = self._template.copy()
         try:
             environ["REQUEST_METHOD"], target, environ["SERVER_PROTOCOL"] = lines.pop(0).split()
@@ -156,7 +169,7 @@ class Connection:
         if data := self.receive():
             return data
         self.broken = True
-        raise ClientDisconnected
+        raise _Disconnected
 
     def _read_until(self, ending: bytes) -> bytes:
         data = self._more()

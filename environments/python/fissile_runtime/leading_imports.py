@@ -13,7 +13,7 @@ import importlib.util
 import os
 from typing import NamedTuple
 
-from . import loader
+from .entry_point import EntryPoint
 
 # Calls that change nothing, and that often stand among a module's imports.
 HARMLESS_CALLS = ("logging.getLogger", "os.getenv", "os.environ.get", "os.path.", "re.compile")
@@ -53,12 +53,12 @@ class Package:
         return top not in self._installed_folders and any(map(self.owns_file, folders))
 
 
-def find(package: Package, entry_point: str) -> list[Import]:
+def find(package: Package, entry_point: EntryPoint) -> list[Import]:
     """The package must be on `sys.path`."""
-    search = _Search(package)
+    search = _Search(package, entry_point.root)
     try:
         if os.path.isdir(package.path):
-            search.follow_module(loader.split_entry_point(entry_point)[0].replace("/", "."))
+            search.follow_module(entry_point.module)
         else:
             search.follow_file(package.path, "")
     except _PossibleEffect:
@@ -71,7 +71,8 @@ class _PossibleEffect(Exception):
 
 
 class _Search:
-    def __init__(self, package: Package) -> None:
+    def __init__(self, package: Package, root: str) -> None:
+        self._root = root
         self.found: list[Import] = []
         self._package = package
         self._seen: set[str] = set()
@@ -84,7 +85,7 @@ class _Search:
         if name in self._seen:
             return
         self._seen.add(name)
-        stem = os.path.join(self._package.path, *name.split("."))
+        stem = os.path.join(self._root, *name.split("."))
         if os.path.isfile(initializer := os.path.join(stem, "__init__.py")):
             self.follow_file(initializer, name)
         elif os.path.isfile(f"{stem}.py"):
@@ -119,7 +120,7 @@ class _Search:
             return
         self.follow_module(wanted.module)
         for name in wanted.names:
-            stem = os.path.join(self._package.path, *wanted.module.split("."), name)
+            stem = os.path.join(self._root, *wanted.module.split("."), name)
             if os.path.isdir(stem) or os.path.isfile(f"{stem}.py"):
                 self.follow_module(f"{wanted.module}.{name}")
 

@@ -2,49 +2,62 @@
 
 from __future__ import annotations
 
-import atexit
 import gc
+import importlib
 import logging
 import os
 import select
-import signal
 import socket
 import sys
 
-from . import concurrency, forking
+from . import concurrency, forking, own_servers, own_versions, router_name, shutdown
 from .host import Host
 from .server import Server
 from .warm_up import warm_up, warm_up_fork
 
 BACKLOG = 4096
-EXIT_SECONDS = 2
 # A fork that has had no request after this long is waiting in a pool.
 POOLED_AFTER_SECONDS = 0.02
+# It has the module `fissile`.
+LIBRARY = os.path.join(os.path.dirname(os.path.dirname(__file__)), "lib")
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, _exit)
-    signal.signal(signal.SIGINT, _exit)
+    fastapi = "--fastapi" in sys.argv[1:]
+    # A function may parse its command line.
+    del sys.argv[1:]
+    sys.path.append(LIBRARY)
+    shutdown.handle_signals()
     logging.getLogger().setLevel(logging.DEBUG)
 
     concurrency.adjust_standard_library()
+    own_servers.install()
+    if router_address := os.environ.get("FISSILE_ROUTER_ADDRESS"):
+        router_name.redirect_to(router_address)
     warm_up()
+    if fastapi:
+        importlib.import_module(".fastapi_handler", __package__)
+        importlib.import_module(".warm.fastapi", __package__)
     reports_to_sentry = bool(os.environ.get("SENTRY_DSN"))
     if reports_to_sentry:
-        import sentry_sdk
-    host = Host(many=os.environ.get("FISSILE_MANY_FUNCTIONS") == "1")
+        importlib.import_module("sentry_sdk")
+    host = Host(many=os.environ.get("FISSILE_MANY_FUNCTIONS") == "1", fastapi=fastapi)
     listener = _fork_instances() if os.environ.pop("FISSILE_TEMPLATE", "") == "1" else None
     # Not before the fork, since it starts threads.
     if reports_to_sentry:
-        sentry_sdk.init()
+        # Looked up again, since a template may have changed to the package's own copy.
+        importlib.import_module("sentry_sdk").init()
     server = Server()
     if listener is None:
         _freeze()
         listener = _listen()
-        if sys.platform == "linux":
-            host.stop_server = server.stop
+        host.may_have_workers = sys.platform == "linux"
+    host.stop_server = server.stop
     server.serve(listener, host)
 
+    if host.asgi_app is not None:
+        server.serve_open_connections(host)
+        host.asgi_app.run(listener)
     if host.workers_request is not None:
         from .workers import Pool
 
@@ -71,7 +84,8 @@ def _fork_instances() -> socket.socket:
 
     # A fork copies each page that it first writes to. One that has time does so before its first request.
     has_request, _, _ = select.select([listener], [], [], POOLED_AFTER_SECONDS)
-    if not has_request:
+    # The sample is a handler, which can't run on an application's own Flask.
+    if not has_request and not own_versions.are_in_use():
         warm_up_fork(spare)
     return listener
 
@@ -93,15 +107,3 @@ def _listen() -> socket.socket:
     both = not address and socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both or ":" in address else socket.AF_INET
     return socket.create_server((address, port), family=family, backlog=BACKLOG, dualstack_ipv6=both)
-
-
-def _exit(number: int, _frame: object) -> None:
-    """Runs the function's exit handlers, briefly, and waits for none of its threads."""
-    if forking.is_functions_child():
-        # It has inherited this handler, but the exit handlers are its parent's.
-        signal.signal(number, signal.SIG_DFL)
-        signal.raise_signal(number)
-    signal.signal(signal.SIGALRM, lambda *_: os._exit(0))
-    signal.alarm(EXIT_SECONDS)
-    atexit._run_exitfuncs()
-    os._exit(0)

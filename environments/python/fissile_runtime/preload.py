@@ -20,7 +20,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
 
-from . import forking, leading_imports, loader
+from . import applications, forking, leading_imports, warm
+from .entry_point import resolve
 from .leading_imports import Import, Package
 
 # Imports that take less CPU than this aren't worth the memory of a template.
@@ -47,13 +48,12 @@ def preload(path: str, entry_point: str) -> tuple[bool, str]:
     trial = _try_in_child(path, entry_point)
     if trial.seconds < WORTHWHILE_SECONDS:
         return False, trial.hazard or "the function imports nothing slow before its own code runs"
-    if os.path.isdir(path):
-        loader.add_to_path(path)
+    applications.prepare_imports(path, resolve(path, entry_point))
     for module, names in trial.imports:
         __import__(module, fromlist=names)
     gc.collect()
     gc.freeze()
-    modules = ", ".join(dict.fromkeys(module for module, _ in trial.imports))
+    modules = ", ".join(dict.fromkeys(module for module, _ in trial.imports if module not in warm.MODULES))
     return True, "; ".join(filter(None, [f"imported {modules}", trial.hazard]))
 
 
@@ -73,9 +73,9 @@ def _try_in_child(path: str, entry_point: str) -> TrialResult:
     return TrialResult(*json.loads(line)) if line else TrialResult([], 0, "trying the function's imports failed")
 
 
-def _try(path: str, entry_point: str) -> TrialResult:
-    if os.path.isdir(path):
-        loader.add_to_path(path)
+def _try(path: str, entry_text: str) -> TrialResult:
+    entry_point = resolve(path, entry_text)
+    applications.prepare_imports(path, entry_point)
     package = Package(path)
     candidates = leading_imports.find(package, entry_point)
     monitor = _HazardMonitor(package)
@@ -91,6 +91,10 @@ def _try(path: str, entry_point: str) -> TrialResult:
         if hazard:
             return TrialResult(candidates[:count], seconds, f"importing {module} {hazard}")
         seconds += took
+        if entry_point.expects_application:
+            # A framework is warmed up straight after its import, so that a later hazard doesn't prevent that.
+            due = [Import(name) for name in warm.modules_due() if Import(name) not in candidates]
+            candidates[count + 1 : count + 1] = due
     return TrialResult(candidates, seconds, "")
 
 

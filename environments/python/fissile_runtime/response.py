@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from werkzeug.exceptions import HTTPException
 
 from .connection import READ_BYTES, Connection
+from .current_request import current
 from .forking import exit_if_functions_child
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ def exchange(connection: Connection, app: WSGIApplication, report: Callable[[boo
 
     report(True)
     response = _Response(connection, environ, report)
+    current.set(environ)
     try:
         body = app(environ, response.start)
         try:
@@ -43,6 +45,7 @@ def exchange(connection: Connection, app: WSGIApplication, report: Callable[[boo
             if hasattr(body, "close"):
                 body.close()
     finally:
+        current.set(None)
         # A generator and the callbacks of `close` are the function's code too.
         if connection.release_slot is not None:
             connection.release_slot()
@@ -54,13 +57,14 @@ def exchange(connection: Connection, app: WSGIApplication, report: Callable[[boo
 
 
 class _Response:
-    __slots__ = ("_chunked", "_connection", "_environ", "_head", "_left", "_report", "keep_alive")
+    __slots__ = ("_chunked", "_connection", "_environ", "_has_sent", "_head", "_left", "_report", "keep_alive")
 
     def __init__(self, connection: Connection, environ: dict[str, Any], report: Callable[[bool], None]) -> None:
         self._connection = connection
         self._environ = environ
         self._report = report
         self._head = b""
+        self._has_sent = False
         self._chunked = False
         # How many bytes of the body are still to be sent, if that is known.
         self._left: int | None = None
@@ -68,7 +72,9 @@ class _Response:
             environ["SERVER_PROTOCOL"] == "HTTP/1.1" and "close" not in environ.get("HTTP_CONNECTION", "").lower()
         )
 
-    def start(self, status: str, headers: list[tuple[str, str]], _error: object = None) -> Callable[[bytes], None]:
+    def start(self, status: str, headers: list[tuple[str, str]], exc_info: Any = None) -> Callable[[bytes], None]:
+        if exc_info and self._has_sent:
+            raise exc_info[1]
         lines = ["HTTP/1.1 " + status]
         self._left = None
         for name, value in headers:
@@ -123,6 +129,7 @@ class _Response:
 
     def _flush(self, data: bytes) -> None:
         head, self._head = self._head, b""
+        self._has_sent = True
         if len(data) <= READ_BYTES:
             self._connection.send(head + data)
         else:

@@ -9,6 +9,7 @@ one request at a time, it queues them for the main thread instead.
 
 from __future__ import annotations
 
+import contextlib
 import traceback
 from collections import deque
 from collections.abc import Callable
@@ -68,6 +69,15 @@ class Server:
         ours.close()
         self.adopt(theirs, "127.0.0.1")
 
+    def serve_open_connections(self, app: Host) -> None:
+        """After `stop`, has another thread stand in for the main one, so that the connections left are still read."""
+
+        def serve() -> None:
+            while True:
+                self.handle_next_event(app)
+
+        start_new_thread(serve, ())
+
     def adopt(self, accepted: socket, peer: str) -> None:
         stream = socket(fileno=accepted.detach())
         stream.setblocking(True)
@@ -100,15 +110,18 @@ class Server:
         if fd is None:
             return None
         connection = self._connections.get(fd)
-        if connection is None and self._listener is not None and fd == self._listener.fileno():
+        listener = self._listener
+        if connection is None and listener is not None and fd == listener.fileno():
             try:
-                accepted, address = self._listener.accept()
+                accepted, address = listener.accept()
                 self.adopt(accepted, address[0].removeprefix("::ffff:") if address else "127.0.0.1")
             except BlockingIOError:
                 pass
             except OSError:
                 sleep(ACCEPT_PAUSE)  # Most likely out of descriptors, until a request ends.
-            self._poller.rearm(fd)
+            # Another thread may have called `stop` meanwhile.
+            with contextlib.suppress(FileNotFoundError):
+                self._poller.rearm(fd)
         return connection
 
     def _serve_connection(self, connection: Connection, app: Host, report: Callable[[bool], None]) -> None:
@@ -122,7 +135,9 @@ class Server:
             if not connection.broken:
                 traceback.print_exc()
         # Forgotten first, since the number can be given to a new connection once it is closed.
-        del self._connections[fd]
+        # One that was surrendered may have been closed already, and its number reused.
+        if self._connections.get(fd) is connection:
+            del self._connections[fd]
         connection.close()
 
     def _run_standby_thread(self, app: Host) -> None:
@@ -146,7 +161,7 @@ class Server:
             # The main thread may have finished since, and this may be its caller's next request.
             if steps != self._steps or self._waiting:
                 is_placed = False
-            elif app.is_serial and holds_request and _calls_function(connection):
+            elif app.is_serial and holds_request and _calls_function(connection, app):
                 is_placed = self._queue(connection)
             else:
                 is_placed = self._pass_to_worker(connection, app)
@@ -198,10 +213,11 @@ class Server:
             connection = inbox.get()
 
 
-def _calls_function(connection: Connection) -> bool:
+def _calls_function(connection: Connection, app: Host) -> bool:
     """Whether a whole request head has arrived, other than a health check, which must not wait."""
     start = connection.peek()
-    return b"\r\n\r\n" in start and not start.startswith((b"GET /healthz ", b"GET /healthz?"))
+    is_health_check = start.startswith((b"GET /healthz ", b"GET /healthz?")) and not app.has_application
+    return b"\r\n\r\n" in start and not is_health_check
 
 
 def _may_be_declined(connection: Connection) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import tempfile
 import time
@@ -31,6 +32,14 @@ def parse(field: object) -> dict[bytes, bytes]:
     return variables
 
 
+def parse_header(value: str) -> dict[bytes, bytes]:
+    """Reads the header `X-Fissile-Variables`, which has the platform's variables."""
+    try:
+        return parse(json.loads(value))
+    except (ValueError, RecursionError):
+        raise VariableError("the header X-Fissile-Variables is not JSON") from None
+
+
 def apply(variables: dict[bytes, bytes]) -> None:
     """Sets them, and renews what this process has already worked out from the earlier ones."""
     os.environb.update(variables)
@@ -38,10 +47,10 @@ def apply(variables: dict[bytes, bytes]) -> None:
     if b"TZ" in variables:
         time.tzset()
     if any(name.startswith(b"SENTRY_") for name in variables):
-        _restart_sentry()
+        restart_sentry()
 
 
-def _restart_sentry() -> None:
+def restart_sentry() -> None:
     import sentry_sdk
 
     try:

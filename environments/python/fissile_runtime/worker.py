@@ -9,12 +9,15 @@ import time
 import traceback
 from http import HTTPStatus
 from socket import recv_fds
-from typing import NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from .connection import Connection
 from .host import Host, WorkersRequest
 from .response import exchange
 from .unpatched import socket, start_new_thread
+
+if TYPE_CHECKING:
+    from .asgi.server import AsgiApp
 
 MESSAGE_BYTES = 1 << 17
 ERROR_CHARACTERS = 8000
@@ -33,6 +36,7 @@ class LoadReport(NamedTuple):
     error: str
     cpu_seconds: float
     takes_websockets: bool
+    is_application: bool
 
     @staticmethod
     def decode(message: bytes) -> LoadReport:
@@ -43,8 +47,10 @@ def run(channel: socket, host: Host, request: WorkersRequest) -> NoReturn:
     try:
         status, error = host.load("", request.package, request.entry_point, request.environ)
         loaded = status == HTTPStatus.OK
-        report = LoadReport(error[-ERROR_CHARACTERS:], time.process_time(), loaded and host.takes_websockets())
+        report = LoadReport(error[-ERROR_CHARACTERS:], time.process_time(), host.takes_websockets(), host.has_application)
         channel.send(json.dumps(report).encode())
+        if host.asgi_app is not None:
+            _run_event_loop(channel, host.asgi_app)
         while loaded and _take_connection(channel, host):
             pass
         # This runs the function's exit handlers.
@@ -55,13 +61,38 @@ def run(channel: socket, host: Host, request: WorkersRequest) -> NoReturn:
         os._exit(1)
 
 
-def _take_connection(channel: socket, host: Host) -> bool:
-    """Says whether the pool is still there."""
+def _run_event_loop(channel: socket, app: AsgiApp) -> NoReturn:
+    """The loop reads ahead, so it can't give a connection back. Each one ends after its request."""
+
+    def report_end() -> None:
+        channel.send(CLOSE)
+
+    def take_connection() -> None:
+        message, stream = _receive(channel)
+        if stream is None:
+            app.loop.remove_reader(channel.fileno())
+            signal.raise_signal(signal.SIGTERM)
+        else:
+            app.adopt(stream, b"", report_end if message == SERVE else lambda: None)
+
+    app.loop.add_reader(channel.fileno(), take_connection)
+    app.run(None)
+
+
+def _receive(channel: socket) -> tuple[bytes, socket | None]:
+    """The pool's next message and its connection, which is None if the pool has gone."""
     message, fds, _, _ = recv_fds(channel, MESSAGE_BYTES, 1)
     if not fds:
-        return False
+        return message, None
     os.set_inheritable(fds[0], False)
-    stream = socket(fileno=fds[0])
+    return message, socket(fileno=fds[0])
+
+
+def _take_connection(channel: socket, host: Host) -> bool:
+    """Says whether the pool is still there."""
+    message, stream = _receive(channel)
+    if stream is None:
+        return False
     # The function may have set a default timeout, which makes a new socket non-blocking.
     stream.setblocking(True)
     if message == SERVE_ON_THREAD:

@@ -64,6 +64,7 @@ class Pool:
         # All WebSockets go to one worker beside the others, so that each sees the rest in `clients`.
         self._websockets: Worker | None = None
         self._takes_websockets = False
+        self._is_application = False
         self._should_preload = False
 
     def run(self) -> None:
@@ -117,7 +118,7 @@ class Pool:
         start = _peek(connection)
         if not start:
             self._close(connection)
-        elif start.startswith(b"GET /healthz "):
+        elif start.startswith(b"GET /healthz ") and not self._is_application:
             self._answer(connection, HTTPStatus.OK, "")
         elif self._takes_websockets and b"\r\nupgrade: websocket" in start.partition(b"\r\n\r\n")[0].lower():
             self._hand_over_websocket(connection)
@@ -170,6 +171,7 @@ class Pool:
             self._mark_idle(sender)
         if self._requester is not None:
             self._takes_websockets = report.takes_websockets
+            self._is_application = report.is_application
             self._should_preload = report.cpu_seconds >= SLOW_LOAD_SECONDS
             self._answer_requester(HTTPStatus.OK, "")
 

@@ -7,7 +7,7 @@ use tokio::process::Command;
 use super::cache::{Cache, CacheLookup};
 use super::interpreter::{Interpreter, InterpreterSearch};
 use super::step::{self, Progress};
-use crate::bundle;
+use crate::bundle::{self, Bundle};
 use crate::error::InstallError;
 use crate::launch::InstalledRuntime;
 use crate::runtime::Runtime;
@@ -36,6 +36,29 @@ const SEARCH: InterpreterSearch = InterpreterSearch {
     how_to_install: "`apt install python3 python3-venv`, `brew install python` or https://www.python.org/downloads/",
 };
 
+/// What differs between the runtimes that share the Python source.
+struct Flavor {
+    cache_name: &'static str,
+    pins: Bundle,
+    /// The files of `pins` that must install.
+    required: &'static [&'static str],
+    server_args: &'static [&'static str],
+}
+
+const FLASK: Flavor = Flavor {
+    cache_name: "python-deps",
+    pins: bundle::PYTHON_PINS,
+    required: &["requirements.txt"],
+    server_args: &[],
+};
+
+const FASTAPI: Flavor = Flavor {
+    cache_name: "python-fastapi-deps",
+    pins: bundle::FASTAPI_PINS,
+    required: &["requirements.txt", "requirements-fastapi.txt"],
+    server_args: &["--fastapi"],
+};
+
 pub(super) async fn install(
     runtime: Runtime,
     cache: &Cache,
@@ -43,13 +66,16 @@ pub(super) async fn install(
     progress: Progress<'_>,
 ) -> Result<InstalledRuntime, InstallError> {
     let python = SEARCH.find(chosen).await?;
-    let venv = install_dependencies(cache, &python, progress).await?;
+    let flavor = if runtime == Runtime::PythonFastApi { &FASTAPI } else { &FLASK };
+    let venv = install_dependencies(flavor, cache, &python, progress).await?;
     let source = install_source(cache, &python, progress).await?;
 
+    let mut args = vec!["-u".into(), source.join("server.py").into()];
+    args.extend(flavor.server_args.iter().map(Into::into));
     Ok(InstalledRuntime {
         runtime,
         program: venv.join("bin/python3"),
-        args: vec!["-u".into(), source.join("server.py").into()],
+        args,
         tools_folder: Some(venv.join("bin")),
         folders: vec![source, venv, python.prefix()],
         interpreter: python.program_and_libraries(),
@@ -58,19 +84,20 @@ pub(super) async fn install(
 
 /// Returns the folder of the virtual environment.
 async fn install_dependencies(
+    flavor: &Flavor,
     cache: &Cache,
     python: &Interpreter,
     progress: Progress<'_>,
 ) -> Result<PathBuf, InstallError> {
-    let entry =
-        match cache.find_or_unpack("python-deps", bundle::PYTHON_PINS, &python.identity, progress).await? {
-            CacheLookup::Found(folder) => return Ok(folder),
-            CacheLookup::Missing(entry) => entry,
-        };
+    let entry = match cache.find_or_unpack(flavor.cache_name, flavor.pins, &python.identity, progress).await?
+    {
+        CacheLookup::Found(folder) => return Ok(folder),
+        CacheLookup::Missing(entry) => entry,
+    };
 
     progress(&format!("Installing the Python runtime for Python {}", python.version));
     create_venv(python, entry.folder()).await?;
-    let pip = pip_install(entry.folder(), "requirements.txt");
+    let pip = pip_install(entry.folder(), flavor.required);
     step::run("downloading the Python runtime's modules with pip", pip, progress).await?;
     install_native_modules(entry.folder(), progress).await?;
     entry.publish()
@@ -107,11 +134,12 @@ async fn create_venv(python: &Interpreter, folder: &Path) -> Result<(), InstallE
 
 /// The runtime works without these modules, so it is no error if this Python has no wheels for them.
 async fn install_native_modules(venv: &Path, progress: Progress<'_>) -> Result<(), InstallError> {
-    let pip = pip_install(venv, "requirements-native.txt");
-    match step::run("downloading gevent and hiredis with pip", pip, progress).await {
+    let pip = pip_install(venv, &["requirements-native.txt"]);
+    match step::run("downloading the Python runtime's compiled modules with pip", pip, progress).await {
         Err(InstallError::Step { output, .. }) if says_there_is_no_wheel(&output) => {
             progress(
-                "This Python has no wheels for gevent or hiredis; a function that uses them must bring them",
+                "This Python has no wheels for gevent, hiredis, httptools or uvloop; a function that uses them \
+                 must bring them",
             );
             Ok(())
         }
@@ -124,10 +152,13 @@ fn says_there_is_no_wheel(pip_output: &str) -> bool {
     pip_output.contains("(from versions: ") && !pip_output.contains("Retrying")
 }
 
-fn pip_install(venv: &Path, requirements_file: &str) -> Command {
+fn pip_install(venv: &Path, requirements_files: &[&str]) -> Command {
     let mut pip = Command::new(venv.join("bin/python3"));
     pip.args(["-I", "-u", "-m", "pip", "install", "--no-deps", "--only-binary=:all:", "--no-input"]);
-    pip.args(["--disable-pip-version-check", "--progress-bar=off", "--no-user", "-r", requirements_file]);
+    pip.args(["--disable-pip-version-check", "--progress-bar=off", "--no-user"]);
+    for file in requirements_files {
+        pip.args(["-r", file]);
+    }
     pip.current_dir(venv);
     // These would send the modules somewhere other than the virtual environment.
     pip.env_remove("PIP_TARGET").env_remove("PIP_PREFIX");

@@ -40,7 +40,8 @@ pub(super) fn apply(policy: &mut ScalingPolicy, function: &Function, environment
         policy.slots = count;
         return;
     }
-    let is_python = Runtime::for_image(&environment.resource.spec.runtime.image) == Some(Runtime::Python);
+    let is_python =
+        Runtime::for_image(&environment.resource.spec.runtime.image).is_some_and(Runtime::is_python);
     let has_opted_out = whole_number(function, WORKERS, 1..=1).is_ok_and(|own| own.is_some());
     policy.could_use_workers = is_python
         && !has_opted_out
@@ -65,8 +66,7 @@ fn conflict(function: &Function, environment: &EnvironmentPlan) -> Option<&'stat
 fn environment_conflict(environment: &Environment) -> Option<&'static str> {
     if environment.spec.is_infinite() {
         Some("an infinite environment runs all its functions in one process")
-    } else if Runtime::for_image(&environment.spec.runtime.image)
-        .is_some_and(|runtime| runtime != Runtime::Python)
+    } else if Runtime::for_image(&environment.spec.runtime.image).is_some_and(|runtime| !runtime.is_python())
     {
         Some("only Python pods have workers")
     } else {

@@ -12,6 +12,7 @@ mod lifecycle;
 mod load_headers;
 mod observability;
 mod own_files;
+mod python_apps;
 mod rollback;
 mod runtimes;
 mod sandbox;
