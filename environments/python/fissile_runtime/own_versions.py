@@ -11,6 +11,7 @@ import sys
 from importlib.machinery import EXTENSION_SUFFIXES
 from types import ModuleType
 
+from . import warm
 from .loader import RUNTIME_MODULES
 
 # Kept, since the runtime's code still uses them.
@@ -38,7 +39,8 @@ def prefer(package: str) -> None:
         imported["sentry_sdk"].get_global_scope().set_client(None)
     dropped = {_top(name) for name in imported} - kept
     for name in list(sys.modules):
-        if _top(name) in dropped:
+        # A warm-up that has run on the runtime's framework must be able to run again on the package's.
+        if _top(name) in dropped or name in warm.MODULES_WITH_FRAMEWORKS:
             _forgotten.append(sys.modules.pop(name))
 
 

@@ -16,6 +16,7 @@ import ssl
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
@@ -168,11 +169,12 @@ class _HazardMonitor:
             self._seen = "looks for secrets or configmaps"
 
     def _on_randomness(self, *_: object) -> None:
-        if (module := _importing_dependency()) and not module.startswith(RESEEDED):
+        if (module := _importing_dependency()) and not module.startswith(RESEEDED) and not _is_making_context_key():
             self._seen = f"draws random numbers in {module}"
 
     def _on_getpid(self) -> None:
-        if module := _importing_dependency():
+        # A warm-up reads it for log records and for its event loop, none of which it keeps.
+        if (module := _importing_dependency()) and module not in warm.MODULES:
             self._seen = f"reads the process's id in {module}"
 
 
@@ -187,6 +189,14 @@ def _importing_dependency() -> str:
     is_standard = file.startswith(STANDARD_LIBRARY) and "-packages/" not in file
     name = str(frame.f_globals.get("__name__"))
     return "" if is_standard or name == "__main__" else name
+
+
+def _is_making_context_key() -> bool:
+    """OpenTelemetry, which FastAPI imports, gives random names to keys that never leave their process."""
+    callers = (
+        (frame.f_globals.get("__name__"), frame.f_code.co_name) for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    return ("opentelemetry.context", "create_key") in callers
 
 
 def _is_scratch(path: str) -> bool:

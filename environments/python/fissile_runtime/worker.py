@@ -47,7 +47,9 @@ def run(channel: socket, host: Host, request: WorkersRequest) -> NoReturn:
     try:
         status, error = host.load("", request.package, request.entry_point, request.environ)
         loaded = status == HTTPStatus.OK
-        report = LoadReport(error[-ERROR_CHARACTERS:], time.process_time(), host.takes_websockets(), host.has_application)
+        report = LoadReport(
+            error[-ERROR_CHARACTERS:], time.process_time(), host.takes_websockets(), host.has_application
+        )
         channel.send(json.dumps(report).encode())
         if host.asgi_app is not None:
             _run_event_loop(channel, host.asgi_app)

@@ -87,7 +87,7 @@ app.run()";
 
     let page = parsed(host.send(request("PATCH", "/page/?a=b", &MOUNTED, "")).await);
     let url = "https://shop.test/my%20shop/page/?a=b";
-    assert_eq!(page, json!({"url": url, "link": "/my%20shop/page/", "client": "192.0.2.2", "word": "here"}));
+    assert_eq!(page, json!({"url": url, "link": "/my shop/page/", "client": "192.0.2.2", "word": "here"}));
     let slashless = host.send(request("PATCH", "/page?a=b", &MOUNTED, "")).await;
     assert_eq!(slashless.headers["location"], url);
     for (given, expected) in REDIRECTS {

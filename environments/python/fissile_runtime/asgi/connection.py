@@ -7,12 +7,13 @@ import socket
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
+from urllib.parse import quote_from_bytes
 
 from ..connection import MAX_HEAD_BYTES
 from .channel import Channel
 from .exchange import Exchange
-from .interface import Service
-from .scope import MAY_DECLINE, NOTED, Address, Head, make_scope
+from .interface import Headers, Service
+from .scope import Address, by_name, make_scope
 
 if TYPE_CHECKING:
     from . import h11_parser as parsing
@@ -21,6 +22,8 @@ else:
         import httptools as parsing
     except ImportError:
         from . import h11_parser as parsing
+
+_ASCII = bytes(range(128))
 
 
 class HttpConnection(asyncio.Protocol):
@@ -33,7 +36,9 @@ class HttpConnection(asyncio.Protocol):
         self._channel: Channel
         self._peer: Address = ("127.0.0.1", 0)
         self._parser: Any = parsing.HttpRequestParser(self)
-        self._head = Head()
+        # Of the request whose head is arriving.
+        self._target = b""
+        self._headers: Headers = []
         # How much has arrived since the last head or piece of a body.
         self._unparsed_bytes = 0
         # The request whose body is arriving.
@@ -58,6 +63,11 @@ class HttpConnection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if not self._takes_requests and self._reading is None:
             return
+        begins_request = self._reading is None and not self._unparsed_bytes and not self._target
+        if begins_request and not data.isascii():
+            # The router passes on UTF-8 in a target as it came, which the parsers would refuse.
+            line, ending, rest = data.partition(b"\r\n")
+            data = quote_from_bytes(line, _ASCII).encode() + ending + rest
         self._unparsed_bytes += len(data)
         try:
             self._parser.feed_data(data)
@@ -88,35 +98,25 @@ class HttpConnection(asyncio.Protocol):
         self._channel.writable.set()
 
     def on_url(self, part: bytes) -> None:
-        self._head.target += part
+        self._target += part
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if self._reading is not None:
-            return  # ASGI has no place for a request's trailers.
-        name = name.lower()
-        head = self._head
-        if name in NOTED:
-            noted = head.noted
-            noted[name] = noted[name] + b", " + value if name in noted else value
-            # The application must not see the token. It could forge a decline, and have its request run twice.
-            if name == b"host" or name == MAY_DECLINE:
-                return
-        head.headers.append((name, value))
+        self._headers.append((name.lower(), value))
 
     def on_headers_complete(self) -> None:
         self._unparsed_bytes = 0
         parser = self._parser
-        head = self._head
-        if not self._takes_requests or (b"upgrade" in head.noted and parser.should_upgrade()):
+        if not self._takes_requests or parser.should_upgrade():
             return
-        self._head = Head()
+        target, headers = self._take_head()
+        values = by_name(headers)
         version = parser.get_http_version()
         keep_alive = version == "1.1" and parser.should_keep_alive() and not self._is_for_one_request
-        scope = make_scope(self._service, head, parser.get_method().decode(), version, self._peer)
-        exchange = Exchange(self._service, self._channel, scope, head.noted, keep_alive, self._on_response)
+        scope = make_scope(self._service, parser.get_method(), target, version, headers, values, self._peer)
+        exchange = Exchange(self._service, self._channel, scope, values, keep_alive, self._on_response)
         self._takes_requests = keep_alive
         self._reading = exchange
-        path = head.target.partition(b"?")[0].decode("latin-1")
+        path = target.partition(b"?")[0].decode("latin-1")
         self._unanswered.append((exchange, path))
         if len(self._unanswered) == 1:
             self._start(exchange, path)
@@ -133,10 +133,18 @@ class HttpConnection(asyncio.Protocol):
         if exchange is None:
             return
         self._reading = None
+        # These are trailers, for which ASGI has no place.
+        self._headers.clear()
         exchange.has_whole_request = True
         exchange.wake()
         if exchange.has_responded and not exchange.keep_alive:
             self._channel.transport.close()
+
+    def _take_head(self) -> tuple[bytes, Headers]:
+        head = self._target, self._headers
+        self._target = b""
+        self._headers = []
+        return head
 
     def _start(self, exchange: Exchange, path: str) -> None:
         self._running_tasks += 1
@@ -182,21 +190,20 @@ class HttpConnection(asyncio.Protocol):
 
     def _upgrade(self, rest: bytes) -> None:
         """Goes on after the head of a request that asks for another protocol."""
-        head = self._head
-        self._head = Head()
+        target, headers = self._take_head()
+        values = by_name(headers)
         method = self._parser.get_method()
-        if b"upgrade" not in head.noted or self._unanswered:
+        if method == b"CONNECT" or b"upgrade" not in values or self._unanswered:
             self._refuse(b"400 Bad Request", b"The connection can't change its protocol.")
-        elif head.noted[b"upgrade"].lower() == b"websocket" and not self._service.is_handler:
+        elif values[b"upgrade"].lower() == b"websocket" and not self._service.is_handler:
             from .websocket import WebSocketConnection
 
-            scope = make_scope(self._service, head, method.decode(), "1.1", self._peer)
+            scope = make_scope(self._service, method, target, "1.1", headers, values, self._peer)
             websocket = WebSocketConnection(self._service, self._channel, scope, self._on_end)
             self._channel.transport.set_protocol(websocket)
-            websocket.begin(head.target, rest)
+            websocket.begin(target, rest)
         else:
             # The offer is ignored. The parser has skipped the body, so the request is read again without the offer.
-            hidden = [(name, head.noted[name]) for name in (b"host", MAY_DECLINE) if name in head.noted]
-            lines = [b"%b: %b\r\n" % header for header in hidden + head.headers if header[0] != b"upgrade"]
+            lines = [b"%b: %b\r\n" % header for header in headers if header[0] != b"upgrade"]
             self._parser = parsing.HttpRequestParser(self)
-            self.data_received(b"%b %b HTTP/1.1\r\n%b\r\n%b" % (method, head.target, b"".join(lines), rest))
+            self.data_received(b"%b %b HTTP/1.1\r\n%b\r\n%b" % (method, target, b"".join(lines), rest))

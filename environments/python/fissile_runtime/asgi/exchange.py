@@ -46,14 +46,14 @@ class Exchange:
         service: Service,
         channel: Channel,
         scope: dict[str, Any],
-        noted: dict[bytes, bytes],
+        headers: dict[bytes, bytes],
         keep_alive: bool,
         on_response: Callable[[Exchange], None],
     ) -> None:
         self._service = service
         self._channel = channel
         self._scope = scope
-        self._noted = noted
+        self._headers = headers
         self._on_response = on_response
         self._pieces: list[bytes] = []
         self.keep_alive = keep_alive
@@ -102,7 +102,7 @@ class Exchange:
 
     async def _wait_for_slot(self, turn: asyncio.Future[None]) -> bool:
         """Says whether the request is still to be run."""
-        token = self._noted.get(MAY_DECLINE)
+        token = self._headers.get(MAY_DECLINE)
         if token is not None:
             await asyncio.wait([turn], timeout=DECLINE_AFTER_SECONDS)
             if not turn.done():
@@ -120,7 +120,7 @@ class Exchange:
         await self.send({"type": "http.response.body", "body": text})
 
     async def receive(self) -> Message:
-        if self._noted.pop(b"expect", b"").lower() == b"100-continue" and not self._has_written:
+        if self._headers.pop(b"expect", b"").lower() == b"100-continue" and not self._has_written:
             self._channel.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         while not self.has_responded:
             if self._pieces or (self.has_whole_request and not self._has_given_whole_request):
@@ -194,7 +194,7 @@ class Exchange:
             self._head = head
 
     def _correct_location(self, location: bytes) -> bytes:
-        mount = self._noted.get(b"x-forwarded-prefix")
+        mount = self._headers.get(b"x-forwarded-prefix")
         if not mount or self._service.is_handler:
             return location
         return forwarded.location_under(mount.decode("latin-1"), location.decode("latin-1")).encode("latin-1")

@@ -11,7 +11,9 @@ from .slots import Slots
 
 Message = MutableMapping[str, Any]
 Headers = list[tuple[bytes, bytes]]
-Application = Callable[[Message, Callable[[], Awaitable[Message]], Callable[[Message], Awaitable[None]]], Awaitable[None]]
+Application = Callable[
+    [Message, Callable[[], Awaitable[Message]], Callable[[Message], Awaitable[None]]], Awaitable[None]
+]
 
 
 class Disconnected(ConnectionError):

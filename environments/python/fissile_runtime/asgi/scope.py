@@ -10,35 +10,10 @@ from .. import forwarded
 from .interface import Headers, Service
 
 MAY_DECLINE = b"x-fissile-may-decline"
-# The headers that the server itself reads.
-NOTED = frozenset(
-    [
-        b"expect",
-        b"forwarded",
-        b"host",
-        b"upgrade",
-        b"x-forwarded-for",
-        b"x-forwarded-host",
-        b"x-forwarded-prefix",
-        b"x-forwarded-proto",
-        MAY_DECLINE,
-    ]
-)
+_REPLACED_OR_HIDDEN = frozenset((b"host", MAY_DECLINE))
 ORIGINS_REMEMBERED = 32
 
 Address = tuple[str, int]
-
-
-class Head:
-    """A request's target and headers, as they are being read."""
-
-    __slots__ = ("headers", "noted", "target")
-
-    def __init__(self) -> None:
-        self.target = b""
-        # Without those that the application must not see, and without `Host`.
-        self.headers: Headers = []
-        self.noted: dict[bytes, bytes] = {}
 
 
 class _Origin(NamedTuple):
@@ -48,33 +23,49 @@ class _Origin(NamedTuple):
     root_path: str
 
 
-def make_scope(service: Service, head: Head, method: str, version: str, peer: Address) -> dict[str, Any]:
-    noted = head.noted
-    raw_path, _, query = head.target.partition(b"?")
+def by_name(headers: Headers) -> dict[bytes, bytes]:
+    """The values of a header that is repeated are joined."""
+    values = dict(headers)
+    if len(values) < len(headers):
+        lists: dict[bytes, list[bytes]] = {}
+        for name, value in headers:
+            lists.setdefault(name, []).append(value)
+        values = {name: b", ".join(each) for name, each in lists.items()}
+    return values
+
+
+def make_scope(
+    service: Service, method: bytes, target: bytes, version: str, headers: Headers, values: dict[bytes, bytes], peer: Address
+) -> dict[str, Any]:
+    """`values` is `by_name(headers)`."""
+    raw_path, _, query = target.partition(b"?")
     path = raw_path.decode(errors="replace")
     if "%" in path:
         path = unquote(path)
 
-    host = noted.get(b"host", b"localhost")
+    host = values.get(b"host", b"localhost")
     if service.is_handler:
         origin = _origin(host, b"", b"", b"", b"")
     else:
-        mount = noted.get(b"x-forwarded-prefix", b"")
+        mount = values.get(b"x-forwarded-prefix", b"")
         origin = _origin(
-            host, noted.get(b"x-forwarded-host"), noted.get(b"forwarded"), noted.get(b"x-forwarded-proto"), mount
+            host, values.get(b"x-forwarded-host"), values.get(b"forwarded"), values.get(b"x-forwarded-proto"), mount
         )
         if mount and service.path_has_root:
             path = origin.root_path + path
             raw_path = mount + raw_path
-        if addresses := noted.get(b"x-forwarded-for"):
+        if addresses := values.get(b"x-forwarded-for"):
             peer = (forwarded.client(addresses.decode("latin-1")), 0)
 
+    # The application must not see the token. It could forge a decline, and have its request run twice.
+    shown = [header for header in headers if header[0] not in _REPLACED_OR_HIDDEN]
+    shown.insert(0, (b"host", origin.host))
     return {
         "type": "http",
         # From 2.4 on, Starlette stops listening for a disconnect, and a silent stream would never end.
         "asgi": {"version": "3.0", "spec_version": "2.3"},
         "http_version": version,
-        "method": method,
+        "method": method.decode(),
         "scheme": origin.scheme,
         "server": origin.server,
         "client": peer,
@@ -82,7 +73,7 @@ def make_scope(service: Service, head: Head, method: str, version: str, peer: Ad
         "path": path,
         "raw_path": raw_path,
         "query_string": query,
-        "headers": [(b"host", origin.host), *head.headers],
+        "headers": shown,
         "state": service.state.copy(),
     }
 
