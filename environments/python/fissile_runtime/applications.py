@@ -19,6 +19,9 @@ def prepare_imports(package: str, entry_point: EntryPoint) -> None:
         loader.add_to_path(entry_point.root)
         loader.add_to_path(package)
         if entry_point.expects_application:
+            # An installed project would find what is under `src`, wherever its entry point is.
+            if os.path.isdir(source := os.path.join(package, "src")):
+                loader.add_to_path(source)
             own_versions.prefer(package)
 
 

@@ -12,7 +12,7 @@ from http import HTTPStatus
 from socket import socket
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from . import applications, concurrency, isolation, loader, own_servers, own_versions, variables
+from . import applications, concurrency, isolation, loader, own_servers, variables
 from .app import FunctionApp
 from .entry_point import EntryPointError, resolve
 from .forking import exit_if_functions_child
@@ -203,7 +203,8 @@ class Host:
             applications.prepare_imports(package, entry_point)
             if entry_point.expects_application:
                 applications.adjust_process(package)
-                if os.environ.get("SENTRY_DSN") and own_versions.are_in_use():
+                if os.environ.get("SENTRY_DSN"):
+                    # Only now can it find the package's framework.
                     variables.restart_sentry()
             elif self._fastapi:
                 from .fastapi_handler import configure_logging

@@ -125,6 +125,9 @@ async fn the_scope_has_the_original_request_and_the_state_of_the_lifespan() {
             "client": "192.0.2.2", "headers": seen_headers,
         });
         assert_eq!(scope, expected);
+        let repeated = [("x-forwarded-for", "192.0.2.4"), ("x-forwarded-for", "192.0.2.5")];
+        let scope = parsed(host.send(request("GET", "/", &repeated, "")).await);
+        assert_eq!([&scope["client"], &scope["headers"]["x-forwarded-for"]], ["192.0.2.4", "192.0.2.5"]);
         assert_eq!(parsed(host.get("/healthz").await)["path"], "/healthz");
         assert!(
             host.raw("GET /é?é HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n").await.contains(r"/\u00e9")

@@ -13,7 +13,7 @@ from ..connection import MAX_HEAD_BYTES
 from .channel import Channel
 from .exchange import Exchange
 from .interface import Headers, Service
-from .scope import Address, by_name, make_scope
+from .scope import Address, make_scope
 
 if TYPE_CHECKING:
     from . import h11_parser as parsing
@@ -38,13 +38,14 @@ class HttpConnection(asyncio.Protocol):
         self._parser: Any = parsing.HttpRequestParser(self)
         # Of the request whose head is arriving.
         self._target = b""
-        self._headers: Headers = []
+        self._headers: dict[bytes, bytes] = {}
+        self._repeated_headers: Headers = []
         # How much has arrived since the last head or piece of a body.
         self._unparsed_bytes = 0
         # The request whose body is arriving.
         self._reading: Exchange | None = None
-        # The requests that have no whole response yet, each with its path. Only the first has been started.
-        self._unanswered: deque[tuple[Exchange, str]] = deque()
+        # The requests that have no whole response yet. Only the first has been started.
+        self._unanswered: deque[Exchange] = deque()
         # A task may outlast its response, so there can be several.
         self._running_tasks = 0
         self._takes_requests = True
@@ -101,25 +102,31 @@ class HttpConnection(asyncio.Protocol):
         self._target += part
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers.append((name.lower(), value))
+        name = name.lower()
+        if name in self._headers:
+            self._repeated_headers.append((name, value))
+        else:
+            self._headers[name] = value
 
     def on_headers_complete(self) -> None:
         self._unparsed_bytes = 0
         parser = self._parser
         if not self._takes_requests or parser.should_upgrade():
             return
-        target, headers = self._take_head()
-        values = by_name(headers)
+        target = self._target
+        headers = self._headers
         version = parser.get_http_version()
         keep_alive = version == "1.1" and parser.should_keep_alive() and not self._is_for_one_request
-        scope = make_scope(self._service, parser.get_method(), target, version, headers, values, self._peer)
-        exchange = Exchange(self._service, self._channel, scope, values, keep_alive, self._on_response)
+        scope = make_scope(
+            self._service, parser.get_method(), target, version, headers, self._repeated_headers, self._peer
+        )
+        exchange = Exchange(self._service, self._channel, scope, target, headers, keep_alive, self._on_response)
+        self._forget_head()
         self._takes_requests = keep_alive
         self._reading = exchange
-        path = target.partition(b"?")[0].decode("latin-1")
-        self._unanswered.append((exchange, path))
+        self._unanswered.append(exchange)
         if len(self._unanswered) == 1:
-            self._start(exchange, path)
+            self._start(exchange)
         else:
             self._channel.pause_reading()
 
@@ -133,28 +140,27 @@ class HttpConnection(asyncio.Protocol):
         if exchange is None:
             return
         self._reading = None
-        # These are trailers, for which ASGI has no place.
-        self._headers.clear()
+        if self._headers:
+            self._forget_head()  # These are trailers, for which ASGI has no place.
         exchange.has_whole_request = True
         exchange.wake()
         if exchange.has_responded and not exchange.keep_alive:
             self._channel.transport.close()
 
-    def _take_head(self) -> tuple[bytes, Headers]:
-        head = self._target, self._headers
+    def _forget_head(self) -> None:
         self._target = b""
-        self._headers = []
-        return head
+        self._headers = {}
+        self._repeated_headers = []
 
-    def _start(self, exchange: Exchange, path: str) -> None:
+    def _start(self, exchange: Exchange) -> None:
         self._running_tasks += 1
-        self._service.spawn(self._run(exchange, path))
+        exchange.task = self._service.spawn(self._run(exchange))
 
-    async def _run(self, exchange: Exchange, path: str) -> None:
+    async def _run(self, exchange: Exchange) -> None:
         try:
-            await exchange.run(path)
+            await exchange.run()
         finally:
-            self._service.tasks.discard(asyncio.current_task())
+            self._service.tasks.discard(exchange.task)
             self._running_tasks -= 1
             if not exchange.has_responded or (self._channel.peer_left and not self._running_tasks):
                 self._channel.transport.close()
@@ -166,13 +172,13 @@ class HttpConnection(asyncio.Protocol):
         # Closing a socket that has unread data would discard the response too, so the rest of the body is read.
         self._channel.resume_reading()
         if self._unanswered:
-            self._start(*self._unanswered[0])
+            self._start(self._unanswered[0])
         elif not exchange.keep_alive and exchange.has_whole_request:
             self._channel.transport.close()
 
     def _note_peer_left(self) -> None:
         self._channel.note_peer_left()
-        for exchange, _ in self._unanswered:
+        for exchange in self._unanswered:
             exchange.wake()
 
     def _report_end(self) -> None:
@@ -190,20 +196,22 @@ class HttpConnection(asyncio.Protocol):
 
     def _upgrade(self, rest: bytes) -> None:
         """Goes on after the head of a request that asks for another protocol."""
-        target, headers = self._take_head()
-        values = by_name(headers)
+        target = self._target
+        values = self._headers
+        repeats = self._repeated_headers
+        self._forget_head()
         method = self._parser.get_method()
         if method == b"CONNECT" or b"upgrade" not in values or self._unanswered:
             self._refuse(b"400 Bad Request", b"The connection can't change its protocol.")
         elif values[b"upgrade"].lower() == b"websocket" and not self._service.is_handler:
             from .websocket import WebSocketConnection
 
-            scope = make_scope(self._service, method, target, "1.1", headers, values, self._peer)
+            scope = make_scope(self._service, method, target, "1.1", values, repeats, self._peer)
             websocket = WebSocketConnection(self._service, self._channel, scope, self._on_end)
             self._channel.transport.set_protocol(websocket)
             websocket.begin(target, rest)
         else:
             # The offer is ignored. The parser has skipped the body, so the request is read again without the offer.
-            lines = [b"%b: %b\r\n" % header for header in headers if header[0] != b"upgrade"]
+            lines = [b"%b: %b\r\n" % header for header in (*values.items(), *repeats) if header[0] != b"upgrade"]
             self._parser = parsing.HttpRequestParser(self)
             self.data_received(b"%b %b HTTP/1.1\r\n%b\r\n%b" % (method, target, b"".join(lines), rest))

@@ -19,33 +19,19 @@ from .scope import MAY_DECLINE
 BUFFERED_BYTES = 1 << 16
 # How long a stream has to notice `http.disconnect` before its `send` fails.
 DISCONNECT_GRACE_SECONDS = 0.05
-LOAD_PATHS = frozenset(("/specialize", "/v2/specialize", "/v3/specialize"))
+LOAD_PATHS = frozenset((b"/specialize", b"/v2/specialize", b"/v3/specialize"))
 
 _STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}".encode() for status in HTTPStatus}
 _READ_BY_SERVER = frozenset((b"content-length", b"transfer-encoding", b"connection", b"location"))
 
 
 class Exchange:
-    # The state of the request.
-    has_whole_request = False
-    _buffered_bytes = 0
-    _has_given_whole_request = False
-    _changed: asyncio.Event | None = None
-    # The state of the response.
-    has_responded = False
-    _has_started = False
-    _has_written = False
-    _head = b""
-    _is_chunked = False
-    _has_body = True
-    # How many bytes of the body are still to be sent, if that is known.
-    _left: int | None = None
-
     def __init__(
         self,
         service: Service,
         channel: Channel,
         scope: dict[str, Any],
+        target: bytes,
         headers: dict[bytes, bytes],
         keep_alive: bool,
         on_response: Callable[[Exchange], None],
@@ -53,10 +39,26 @@ class Exchange:
         self._service = service
         self._channel = channel
         self._scope = scope
+        self._target = target
         self._headers = headers
         self._on_response = on_response
-        self._pieces: list[bytes] = []
         self.keep_alive = keep_alive
+        self.task: asyncio.Task[None] | None = None
+        # The state of the request.
+        self.has_whole_request = False
+        self._pieces: list[bytes] = []
+        self._buffered_bytes = 0
+        self._has_given_whole_request = False
+        self._changed: asyncio.Event | None = None
+        # The state of the response.
+        self.has_responded = False
+        self._has_started = False
+        self._has_written = False
+        self._head = b""
+        self._is_chunked = False
+        self._has_body = True
+        # How many bytes of the body are still to be sent, if that is known.
+        self._left: int | None = None
 
     def add_body(self, piece: bytes) -> None:
         if self.has_responded:
@@ -72,12 +74,12 @@ class Exchange:
         if self._changed is not None:
             self._changed.set()
 
-    async def run(self, path: str) -> None:
-        """Returns when the application has, which may be well after its response. `path` is without the mount."""
+    async def run(self) -> None:
+        """Returns when the application has, which may be well after its response."""
         method = self._scope["method"]
-        if path in LOAD_PATHS and method == "POST":
+        if method == "POST" and self._target.partition(b"?")[0] in LOAD_PATHS:
             return await self._answer(HTTPStatus.BAD_REQUEST, b"a function is already loaded")
-        if self._service.is_handler and path == "/healthz" and method == "GET":
+        if self._service.is_handler and self._scope["path"] == "/healthz" and method == "GET":
             return await self._answer(HTTPStatus.OK, b"")
 
         slots = self._service.slots

@@ -10,7 +10,6 @@ from .. import forwarded
 from .interface import Headers, Service
 
 MAY_DECLINE = b"x-fissile-may-decline"
-_REPLACED_OR_HIDDEN = frozenset((b"host", MAY_DECLINE))
 ORIGINS_REMEMBERED = 32
 
 Address = tuple[str, int]
@@ -23,21 +22,21 @@ class _Origin(NamedTuple):
     root_path: str
 
 
-def by_name(headers: Headers) -> dict[bytes, bytes]:
-    """The values of a header that is repeated are joined."""
-    values = dict(headers)
-    if len(values) < len(headers):
-        lists: dict[bytes, list[bytes]] = {}
-        for name, value in headers:
-            lists.setdefault(name, []).append(value)
-        values = {name: b", ".join(each) for name, each in lists.items()}
-    return values
-
-
 def make_scope(
-    service: Service, method: bytes, target: bytes, version: str, headers: Headers, values: dict[bytes, bytes], peer: Address
+    service: Service,
+    method: bytes,
+    target: bytes,
+    version: str,
+    values: dict[bytes, bytes],
+    repeats: Headers,
+    peer: Address,
 ) -> dict[str, Any]:
-    """`values` is `by_name(headers)`."""
+    """`values` has the first value of each header, and `repeats` any further ones. `values` gets those too."""
+    shown = values.copy()
+    if repeats:
+        _join_repeats(values, repeats)
+        repeats = [header for header in repeats if header[0] not in (b"host", MAY_DECLINE)]
+
     raw_path, _, query = target.partition(b"?")
     path = raw_path.decode(errors="replace")
     if "%" in path:
@@ -58,8 +57,8 @@ def make_scope(
             peer = (forwarded.client(addresses.decode("latin-1")), 0)
 
     # The application must not see the token. It could forge a decline, and have its request run twice.
-    shown = [header for header in headers if header[0] not in _REPLACED_OR_HIDDEN]
-    shown.insert(0, (b"host", origin.host))
+    shown.pop(MAY_DECLINE, None)
+    shown[b"host"] = origin.host
     return {
         "type": "http",
         # From 2.4 on, Starlette stops listening for a disconnect, and a silent stream would never end.
@@ -73,9 +72,16 @@ def make_scope(
         "path": path,
         "raw_path": raw_path,
         "query_string": query,
-        "headers": shown,
+        "headers": [*shown.items(), *repeats],
         "state": service.state.copy(),
     }
+
+
+def _join_repeats(values: dict[bytes, bytes], repeats: Headers) -> None:
+    lists = {name: [values[name]] for name, _ in repeats}
+    for name, value in repeats:
+        lists[name].append(value)
+    values.update((name, b", ".join(each)) for name, each in lists.items())
 
 
 @functools.lru_cache(ORIGINS_REMEMBERED)
