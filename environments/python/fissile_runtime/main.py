@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import gc
 import importlib
+import json
 import logging
 import os
 import select
 import socket
 import sys
 
-from . import concurrency, forking, own_servers, own_versions, router_name, shutdown
+from . import concurrency, forking, own_servers, own_versions, router_name, shutdown, variables
 from .host import Host
 from .server import Server
 from .warm_up import warm_up, warm_up_fork
@@ -71,16 +72,19 @@ def _fork_instances() -> socket.socket:
     if forking.has_other_threads():
         sys.exit("a module that Python loads as it starts has left a thread running")
     entry_point = os.environ.pop("FISSILE_PRELOAD_ENTRY_POINT", "")
+    own_variables = os.environ.pop("FISSILE_PRELOAD_VARIABLES", "{}")
+    preloaded = None
     if package := os.environ.pop("FISSILE_PRELOAD", ""):
         from .preload import preload
 
-        imported, summary = preload(package, entry_point)
+        variables.apply_in_template(variables.parse(json.loads(own_variables)))
+        preloaded, summary = preload(package, entry_point)
         print(summary)
-        if not imported:
+        if preloaded is None:
             sys.exit(0)
     spare = Host(many=False)
     _freeze()
-    listener = Template(_listen()).run()
+    listener = Template(_listen(), preloaded).run()
 
     # A fork copies each page that it first writes to. One that has time does so before its first request.
     has_request, _, _ = select.select([listener], [], [], POOLED_AFTER_SECONDS)

@@ -24,6 +24,7 @@ from typing import Any, NamedTuple
 from . import applications, forking, leading_imports, warm
 from .entry_point import resolve
 from .leading_imports import Import, Package
+from .preloaded_package import PreloadedPackage
 
 # Imports that take less CPU than this aren't worth the memory of a template.
 WORTHWHILE_SECONDS = 0.025
@@ -42,20 +43,23 @@ class TrialResult(NamedTuple):
     seconds: float
     # Why there aren't more of them.
     hazard: str
+    # What they read or looked for.
+    files: list[str]
 
 
-def preload(path: str, entry_point: str) -> tuple[bool, str]:
-    """Says whether it imported anything, and in words what and why."""
+def preload(path: str, entry_point: str) -> tuple[PreloadedPackage | None, str]:
+    """Gives None if it imported nothing, and says in words what it imported and why."""
     trial = _try_in_child(path, entry_point)
     if trial.seconds < WORTHWHILE_SECONDS:
-        return False, trial.hazard or "the function imports nothing slow before its own code runs"
+        return None, trial.hazard or "the function imports nothing slow before its own code runs"
     applications.prepare_imports(path, resolve(path, entry_point))
     for module, names in trial.imports:
         __import__(module, fromlist=names)
+    package = PreloadedPackage(path, entry_point, [*trial.files, *_module_files()])
     gc.collect()
     gc.freeze()
     modules = ", ".join(dict.fromkeys(module for module, _ in trial.imports if module not in warm.MODULES))
-    return True, "; ".join(filter(None, [f"imported {modules}", trial.hazard]))
+    return package, "; ".join(filter(None, [f"imported {modules}", trial.hazard]))
 
 
 def _try_in_child(path: str, entry_point: str) -> TrialResult:
@@ -71,7 +75,7 @@ def _try_in_child(path: str, entry_point: str) -> TrialResult:
     with open(reader, "rb") as pipe:
         line = pipe.readline()
     os.waitpid(pid, 0)
-    return TrialResult(*json.loads(line)) if line else TrialResult([], 0, "trying the function's imports failed")
+    return TrialResult(*json.loads(line)) if line else TrialResult([], 0, "trying the function's imports failed", [])
 
 
 def _try(path: str, entry_text: str) -> TrialResult:
@@ -90,13 +94,13 @@ def _try(path: str, entry_text: str) -> TrialResult:
         except BaseException as error:
             hazard = f"raises {type(error).__name__}"
         if hazard:
-            return TrialResult(candidates[:count], seconds, f"importing {module} {hazard}")
+            return TrialResult(candidates[:count], seconds, f"importing {module} {hazard}", list(monitor.paths))
         seconds += took
         if entry_point.expects_application:
             # A framework is warmed up straight after its import, so that a later hazard doesn't prevent that.
             due = [Import(name) for name in warm.modules_due() if Import(name) not in candidates]
             candidates[count + 1 : count + 1] = due
-    return TrialResult(candidates, seconds, "")
+    return TrialResult(candidates, seconds, "", list(monitor.paths))
 
 
 class _HazardMonitor:
@@ -105,6 +109,7 @@ class _HazardMonitor:
     def __init__(self, package: Package) -> None:
         self._package = package
         self._seen = ""
+        self.paths: set[str] = set()
         self._descriptors = _open_descriptors()
         self._shared_memory = _shared_memory()
         self._folder = os.getcwd()
@@ -128,8 +133,7 @@ class _HazardMonitor:
             return self._seen
         if ruled_out := NEVER_PRELOADED.intersection(sys.modules):
             return f"imports {min(ruled_out)}"
-        files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
-        if any(isinstance(file, str) and self._package.owns_file(file) for file in files):
+        if any(map(self._package.owns_file, _module_files())):
             return "imports the function's own code"
         if random.getstate() != self._random_state:
             return "draws random numbers"
@@ -165,7 +169,10 @@ class _HazardMonitor:
                 self._seen = f"writes {args[0]}"
 
     def _on_path(self, path: object = None) -> None:
-        if isinstance(path, (str, bytes, os.PathLike)) and os.fsdecode(path).startswith(self._settings_folders):
+        if not isinstance(path, (str, bytes, os.PathLike)):
+            return
+        self.paths.add(os.path.abspath(os.fsdecode(path)))
+        if os.fsdecode(path).startswith(self._settings_folders):
             self._seen = "looks for secrets or configmaps"
 
     def _on_randomness(self, *_: object) -> None:
@@ -176,6 +183,11 @@ class _HazardMonitor:
         # A warm-up reads it for log records and for its event loop, none of which it keeps.
         if (module := _importing_dependency()) and module not in warm.MODULES:
             self._seen = f"reads the process's id in {module}"
+
+
+def _module_files() -> list[str]:
+    files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+    return [file for file in files if isinstance(file, str)]
 
 
 def _importing_dependency() -> str:

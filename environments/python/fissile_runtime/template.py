@@ -4,7 +4,8 @@ The daemon opens a connection for each instance, and sends one line of JSON with
 socket to serve on, and the pipe for output. The instance answers `started <pid>`, and the template
 `exited <code>`. When the daemon closes the connection, the instance is stopped.
 
-The template runs none of a function's own code, and is given none of its secrets.
+The template runs none of a function's own code, and is given none of its secret files. Only one that serves
+a single function has that function's variables.
 """
 
 from __future__ import annotations
@@ -19,9 +20,12 @@ import signal
 import socket
 import time
 import traceback
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import forking, sandbox
+
+if TYPE_CHECKING:
+    from .preloaded_package import PreloadedPackage
 
 # Time for an instance to flush its output and run its exit handlers.
 GRACE_SECONDS = 0.5
@@ -41,8 +45,9 @@ class ForkRequest(NamedTuple):
 
 
 class Template:
-    def __init__(self, listener: socket.socket) -> None:
+    def __init__(self, listener: socket.socket, preloaded: PreloadedPackage | None) -> None:
         self._listener = listener
+        self._preloaded = preloaded
         self._signals = forking.Signals()
         self._epoll = select.epoll()
         self._epoll.register(listener, select.EPOLLIN)
@@ -109,7 +114,10 @@ class Template:
             self._listener.close()
             os.closerange(FIRST_CONNECTION_FD, self._highest_fd + 1)
             resource.setrlimit(RLIMIT_LOCKS, (os.getpid(), resource.getrlimit(RLIMIT_LOCKS)[1]))
-            _apply_settings(json.loads(request.text))
+            settings = json.loads(request.text)
+            _apply_settings(settings)
+            if settings["check_package"]:
+                self._exit_unless_package_suits()
             os.set_inheritable(request.listener, False)
             listener = socket.socket(fileno=request.listener)
         except BaseException:
@@ -117,6 +125,11 @@ class Template:
             os._exit(CANNOT_START)
         _send(daemon.fileno(), f"started {os.getpid()}")
         return listener
+
+    def _exit_unless_package_suits(self) -> None:
+        if self._preloaded is not None and (difference := self._preloaded.difference()):
+            print(difference)
+            os._exit(CANNOT_START)
 
     def _stop(self, pid: int) -> None:
         if pid not in self._deadlines:

@@ -42,12 +42,17 @@ def parse_header(value: str) -> dict[bytes, bytes]:
 
 def apply(variables: dict[bytes, bytes]) -> None:
     """Sets them, and renews what this process has already worked out from the earlier ones."""
+    apply_in_template(variables)
+    if any(name.startswith(b"SENTRY_") for name in variables):
+        restart_sentry()
+
+
+def apply_in_template(variables: dict[bytes, bytes]) -> None:
+    """The part of `apply` that starts no thread."""
     os.environb.update(variables)
     tempfile.tempdir = None
     if b"TZ" in variables:
         time.tzset()
-    if any(name.startswith(b"SENTRY_") for name in variables):
-        restart_sentry()
 
 
 def restart_sentry() -> None:

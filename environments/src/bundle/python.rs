@@ -38,6 +38,7 @@ pub(crate) const PYTHON: Bundle = bundle!("python":
     "fissile_runtime/own_versions.py",
     "fissile_runtime/poller.py",
     "fissile_runtime/preload.py",
+    "fissile_runtime/preloaded_package.py",
     "fissile_runtime/response.py",
     "fissile_runtime/router_name.py",
     "fissile_runtime/sandbox.py",

@@ -250,3 +250,57 @@ def main():
     assert_eq!(body(&platform, "/f").await, "False new");
     platform.serves("/f", "True old").await;
 }
+
+#[tokio::test]
+#[ignore = "needs user namespaces"]
+async fn a_template_outlives_an_edit_unless_that_could_change_its_imports() {
+    let platform = with_python("").await;
+    let dependency = |version: &str| {
+        format!(
+            "import os, time\nend = time.process_time() + 0.15\nwhile time.process_time() < end: pass\n\
+             IMPORTED_BY = os.readlink('/proc/self')\nHERE = os.path.dirname(__file__)\n\
+             SEEN = ' '.join(['{version}', os.environ['MODE'], open(HERE + '/../settings.txt').read()])\n"
+        )
+    };
+    let main = |preamble: &str, word: &str| {
+        format!(
+            "import os\n{preamble}\nimport slow\ndef main(): return [slow.IMPORTED_BY, '{word} ' + slow.SEEN]\n"
+        )
+    };
+    platform.write("app/slow/__init__.py", dependency("v1"));
+    platform.write("app/slow-1.dist-info/RECORD", "slow/__init__.py,,\n");
+    platform.write("app/settings.txt", "red");
+    platform.write("app/main.py", main("", "first"));
+    // Only a package that is large enough to be mounted keeps its template.
+    platform.write("app/padding", vec![0; 2 << 20]);
+    platform.ok("fn create --name f --env py --deploy 'app/*' --onceonly --env-var MODE=a --url /f").await;
+
+    // Gives the process that has imported the dependency for all of the function's instances.
+    let template = async |expected: &str| {
+        until("a template", async || {
+            let replies = [call(&platform, "/f").await, call(&platform, "/f").await];
+            assert!(replies.iter().all(|reply| reply[1] == expected), "{replies:?}");
+            if replies[0] == replies[1] { Ok(replies[0][0].clone()) } else { Err(replies) }
+        })
+        .await
+    };
+    let update = "fn update --name f --deploy 'app/*' --wait";
+    let first = template("first v1 a red").await;
+    platform.write("app/main.py", "def main(:");
+    platform.fails(update).await;
+    platform.write("app/main.py", main("", "second"));
+    platform.ok(update).await;
+    assert_eq!(template("second v1 a red").await, first);
+
+    platform.write("app/settings.txt", "blue");
+    platform.ok(update).await;
+    template("second v1 a blue").await;
+    platform.write("app/slow/__init__.py", dependency("v2"));
+    platform.ok(update).await;
+    template("second v2 a blue").await;
+    platform.ok("fn update --name f --env-var MODE=b --wait").await;
+    template("second v2 b blue").await;
+    platform.write("app/main.py", main("os.environ['MODE'] = 'c'", "third"));
+    platform.ok(update).await;
+    assert_eq!(call(&platform, "/f").await[1], "third v2 c blue");
+}
