@@ -19,6 +19,11 @@ class Request extends http.IncomingMessage {
   params = {};
   /** @type {unknown} */
   body;
+  /**
+   * The bytes that `body` was parsed from.
+   * @type {Buffer | undefined}
+   */
+  rawBody;
   /** @type {unknown} */
   res;
   /** @type {unknown} */
@@ -52,14 +57,24 @@ readSettings();
 function readSettings() {
   app.set("env", process.env.NODE_ENV || "development");
   const limit = process.env.BODY_PARSER_LIMIT || "1mb";
+  const options = { limit, verify: keepRawBody };
   parsers = [
-    express.json({ limit }),
-    express.urlencoded({ limit, extended: false }),
-    express.raw({ limit }),
-    express.text({ limit, type: "text/*" }),
+    express.json(options),
+    express.urlencoded({ ...options, extended: false }),
+    express.raw(options),
+    express.text({ ...options, type: "text/*" }),
   ];
   // Express 5 has a getter for the query instead.
   if (IS_EXPRESS_4) parsers.unshift(/** @type {any} */ (express).query(app.get("query parser fn")));
+}
+
+/**
+ * @param {http.IncomingMessage & {rawBody?: Buffer}} request
+ * @param {http.ServerResponse} _response
+ * @param {Buffer} bytes
+ */
+function keepRawBody(request, _response, bytes) {
+  request.rawBody = bytes;
 }
 
 /**
@@ -100,4 +115,20 @@ function sendText(response, status, text = "") {
   response.end(text);
 }
 
-module.exports = { Request, Response, parseRequest, readSettings, sendText };
+/**
+ * Logs a function's error, and ends its response.
+ * @param {http.ServerResponse} response
+ * @param {unknown} error
+ */
+function fail(response, error, status = 500) {
+  console.error("Function error:", error);
+  if (!response.headersSent) {
+    for (const name of response.getHeaderNames()) response.removeHeader(name);
+    sendText(response, status, status === 500 ? "Internal server error" : "");
+  } else if (!response.writableEnded) {
+    // A body that was cut short must not look complete.
+    response.destroy();
+  }
+}
+
+module.exports = { Request, Response, fail, parseRequest, readSettings, sendText };

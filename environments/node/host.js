@@ -1,8 +1,11 @@
 // The environment protocol: loads functions, and picks the one that a request is for.
 "use strict";
 
-const { sendText } = require("./express");
+const { unescape } = require("node:querystring");
+const { restoreConnection } = require("./caller");
+const { Request, Response, sendText } = require("./express");
 const { invoke } = require("./invoke");
+const { describe } = require("./load-error");
 const loader = require("./loader");
 const { Slots } = require("./slots");
 const variables = require("./variables");
@@ -11,6 +14,7 @@ const { Room } = require("./websocket");
 // JSON can take six characters for each byte of the variables.
 const MAX_ORDER_LENGTH = 4 << 20;
 const UNLIMITED = new Slots(Infinity);
+const HANDLER_CLASSES = { Request, Response };
 
 /**
  * @typedef {import("node:http").IncomingMessage} IncomingMessage
@@ -28,7 +32,7 @@ const UNLIMITED = new Slots(Infinity);
 
 /**
  * @typedef {object} Loaded
- * @property {import("./invoke").Handler} handler
+ * @property {import("./loader").Target} target
  * @property {string} filepath
  * @property {InstanceType<typeof Slots>} slots
  * @property {InstanceType<typeof Room>} [room]
@@ -41,18 +45,37 @@ class Host {
    */
   #functions = new Map();
   #many;
+  #ownsProcess;
   #codePath;
   #hasVariables = false;
+  /** @type {import("./loader").Target["application"]} */
+  #soleApplication;
   /** Whether a request to load or unload has begun to arrive. */
   hasLoadRequest = false;
 
   /**
-   * @param {boolean} many Whether it holds many functions.
-   * @param {string} codePath Where version 1 of the protocol puts the code.
+   * @param {object} options
+   * @param {boolean} options.many Whether it holds many functions.
+   * @param {boolean} options.ownsProcess Whether its function is the only one in this process.
+   * @param {string} options.codePath Where version 1 of the protocol puts the code.
    */
-  constructor(many, codePath) {
+  constructor({ many, ownsProcess, codePath }) {
     this.#many = many;
+    this.#ownsProcess = ownsProcess;
     this.#codePath = codePath;
+  }
+
+  /** @returns {import("./application").MessageClasses} What the next request and response are made with. */
+  get messageClasses() {
+    return this.#soleApplication?.messageClasses ?? HANDLER_CLASSES;
+  }
+
+  get takesUpgrades() {
+    return this.#soleApplication?.takesUpgrades ?? true;
+  }
+
+  get hasApplication() {
+    return [...this.#functions.values()].some((loaded) => loaded?.target.application);
   }
 
   /**
@@ -67,16 +90,25 @@ class Host {
       let body = "";
       request.setEncoding("utf8");
       request.on("data", (text) => (body += body.length < MAX_ORDER_LENGTH ? text : ""));
-      const slots = new Slots(Number(request.headers["x-fissile-requests-per-pod"]) || Infinity);
-      request.on("end", async () => sendText(response, ...(await this.#obey(url, body, slots))));
+      request.on("end", async () => sendText(response, ...(await this.#obey(url, body, request.headers))));
       return;
     }
     const loaded = this.#find(request);
+    if (!loaded) {
+      if (url === "/healthz") sendText(response, 200);
+      else sendText(response, 500, "the function is not loaded");
+      return;
+    }
     // A probe, which comes through no router, must not fail because the function is busy.
     const isProbe = url === "/healthz" && request.headers["x-fission-function-name"] === undefined;
-    if (loaded) invoke(loaded.handler, isProbe ? UNLIMITED : loaded.slots, request, response);
-    else if (url === "/healthz") sendText(response, 200);
-    else sendText(response, 500, "the function is not loaded");
+    const slots = isProbe ? UNLIMITED : loaded.slots;
+    const { application, handler } = loaded.target;
+    if (application) {
+      application.answer(slots, request, response);
+    } else {
+      if (this.#many) restoreConnection(request.socket);
+      invoke(handler, slots, request, response);
+    }
   }
 
   /**
@@ -86,11 +118,19 @@ class Host {
    */
   upgrade(request, socket, head) {
     const loaded = this.#find(request);
-    if (loaded) {
-      (loaded.room ??= new Room(loaded.handler)).admit(request, socket, head);
+    if (!loaded) {
+      refuseUpgrade(socket, "500 Internal Server Error", "the function is not loaded");
+      return;
+    }
+    const { application, handler } = loaded.target;
+    if (!application) {
+      restoreConnection(request.socket);
+      loaded.room ??= new Room(handler);
+      loaded.room.admit(request, socket, head);
+    } else if (application.takesUpgrades) {
+      application.upgrade(request, socket, head);
     } else {
-      socket.on("error", () => socket.destroy());
-      socket.end("HTTP/1.1 500 Internal Server Error\r\nConnection: close\r\n\r\nthe function is not loaded");
+      refuseUpgrade(socket, "400 Bad Request", "the application takes no upgrades");
     }
   }
 
@@ -103,10 +143,10 @@ class Host {
   /**
    * @param {string} url
    * @param {string} body
-   * @param {Loaded["slots"]} slots
+   * @param {IncomingMessage["headers"]} headers
    * @returns {Promise<Outcome>}
    */
-  async #obey(url, body, slots) {
+  async #obey(url, body, headers) {
     /** @type {LoadRequest} */
     let loadRequest;
     let selector;
@@ -121,8 +161,16 @@ class Host {
     if (url === "/v2/unload") return this.#unload(selector);
     if (this.#functions.has(selector)) return [400, "a function is already loaded"];
     if (this.#hasVariables) return [400, "this host has the variables of a function that failed to load"];
+    const fromPlatform = this.#many ? {} : variables.parseHeader(String(headers["x-fissile-variables"] ?? "{}"));
+    if (!fromPlatform) return [400, "X-Fissile-Variables must be a JSON object of variables"];
+
+    Object.assign(process.env, fromPlatform);
     const refusal = url === "/v3/specialize" ? this.#setVariables(loadRequest.variables ?? {}) : undefined;
-    return refusal ? [400, refusal] : this.#load(selector, loadRequest, slots);
+    /** @type {Outcome} */
+    const outcome = refusal ? [400, refusal] : await this.#load(selector, loadRequest, headers);
+    // The next load may be that of another function, which must not get this one's credential.
+    if (outcome[0] !== 202) for (const name of Object.keys(fromPlatform)) delete process.env[name];
+    return outcome;
   }
 
   /**
@@ -140,19 +188,26 @@ class Host {
   /**
    * @param {string} selector
    * @param {LoadRequest} loadRequest
-   * @param {Loaded["slots"]} slots
+   * @param {IncomingMessage["headers"]} headers
    * @returns {Promise<Outcome>}
    */
-  async #load(selector, loadRequest, slots) {
+  async #load(selector, loadRequest, headers) {
     this.#functions.set(selector, null);
     const filepath = String(loadRequest.filepath || this.#codePath);
+    const slots = new Slots(Number(headers["x-fissile-requests-per-pod"]) || Infinity);
     try {
-      const handler = await loader.load(filepath, String(loadRequest.functionName ?? ""));
-      if (this.#functions.has(selector)) this.#functions.set(selector, { handler, filepath, slots });
+      const target = await loader.load({
+        filepath,
+        entryPoint: String(loadRequest.functionName ?? ""),
+        fileName: unescape(String(headers["x-fissile-file-name"] ?? "")),
+        ownsProcess: this.#ownsProcess,
+      });
+      if (this.#functions.has(selector)) this.#functions.set(selector, { target, filepath, slots });
+      if (!this.#many) this.#soleApplication = target.application;
       return [202];
     } catch (error) {
       this.#functions.delete(selector);
-      const message = loader.describe(error, filepath);
+      const message = describe(error, filepath);
       console.error(message);
       return [500, message];
     }
@@ -172,6 +227,16 @@ class Host {
     }
     return [200];
   }
+}
+
+/**
+ * @param {import("node:stream").Duplex} socket
+ * @param {string} status
+ * @param {string} text
+ */
+function refuseUpgrade(socket, status, text) {
+  socket.on("error", () => socket.destroy());
+  socket.end(`HTTP/1.1 ${status}\r\nConnection: close\r\n\r\n${text}`);
 }
 
 module.exports = { Host };

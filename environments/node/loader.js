@@ -1,129 +1,171 @@
-// Finds the function that an entry point names, and explains what went wrong if that fails.
+// Runs a function's script, and finds out whether it is a Fission handler or an application.
 "use strict";
 
 const fs = require("node:fs");
 const path = require("node:path");
 const { pathToFileURL } = require("node:url");
-const { inspect } = require("node:util");
-const vm = require("node:vm");
-const { runPackageFile, runSingleFile } = require("./modules");
+const { findEntry, splitEntryPoint } = require("./entry-point");
+const { findExport, usableNames } = require("./exported");
+const { ListenCapture, stopCaptures } = require("./listen-capture");
+const { EntryPointError, listing } = require("./load-error");
+const { rerunAsMain, runPackageFile, runSingleFile } = require("./modules");
 const { nodeRequire } = require("./node-loader.cjs");
 
-const EXTENSIONS = [".js", ".mjs", ".cjs"];
-const SCRIPT = /^[^.].*\.[mc]?js$/;
-const NAMES_LISTED = 30;
-const IMPORTER = path.join(__dirname, "node-loader.cjs");
-
-/** The package doesn't have what the entry point names. */
-class EntryPointError extends Error {}
+/**
+ * @typedef {InstanceType<typeof import("./application").Application>} Application
+ * @typedef {InstanceType<typeof ListenCapture>} Capture
+ * @typedef {{handler: import("./invoke").Handler, application?: undefined}
+ *   | {application: Application, handler?: undefined}} Target
+ */
 
 /**
- * @param {string} filepath A folder, or a single file.
- * @param {string} entryPoint `file.function`, `file` or nothing.
- * @returns {Promise<import("./invoke").Handler>}
+ * @typedef {object} Order
+ * @property {string} filepath A folder, or a single file.
+ * @property {string} entryPoint `file.export`, `file` or nothing.
+ * @property {string} fileName The name that a single file had on its author's disk, or nothing.
+ * @property {boolean} ownsProcess Whether no other function runs in this process.
  */
-async function load(filepath, entryPoint) {
-  const dot = SCRIPT.test(path.basename(entryPoint)) ? -1 : entryPoint.lastIndexOf(".");
-  const [file, name] =
-    dot > entryPoint.lastIndexOf("/") ? [entryPoint.slice(0, dot), entryPoint.slice(dot + 1)] : [entryPoint, ""];
-  if (!fs.statSync(filepath).isDirectory()) return pick(await runSingleFile(filepath), name, file);
-
-  const named = file ? findScript(path.join(filepath, file)) : findDefault(filepath);
-  const script = named ?? (file && findScript(path.join(filepath, entryPoint)));
-  if (!script) {
-    const problem = file ? `the package has no script "${file}"` : "the function needs an entry point";
-    throw new EntryPointError(`${problem}; the package holds: ${listing(scriptsIn(filepath))}`);
-  }
-  return pick(await runPackageFile(script, filepath), named ? name : "", "");
-}
 
 /**
- * @param {any} exported
- * @param {string} name The export to use, or nothing for the default one.
- * @param {string} lastResort An export to use if there is no default one.
+ * @typedef {object} Script
+ * @property {string} file
+ * @property {string} name What messages call it.
+ * @property {string} exportName
+ * @property {string} lastResort An export to use if there is no default one.
+ * @property {() => Promise<any>} run Gives its exports.
+ * @property {() => any} rerunAsMain
+ * @property {Script} [next] The script to run instead, unless this one exports a handler.
+ * @property {string} [missing] Says that package.json names another script, which is missing.
  */
-function pick(exported, name, lastResort) {
-  const choices = name
-    ? [exported?.[name], exported?.default?.[name]]
-    : [exported, exported?.default, exported?.default?.default, exported?.[lastResort]];
-  const handler = choices.find((choice) => typeof choice === "function");
-  if (handler) return handler;
-  const found = Object.keys(exported ?? {}).filter((key) => typeof exported[key] === "function");
-  if (typeof exported === "function") found.unshift("default");
-  const problem = name ? `exports no function "${name}"` : "has no function as its default export";
-  throw new EntryPointError(`the script ${problem}; it exports: ${listing(found)}`);
-}
-
-/** @param {string} file */
-function isFile(file) {
-  return fs.existsSync(file) && fs.statSync(file).isFile();
-}
-
-/** @param {string} stem */
-function findScript(stem) {
-  const endings = [...EXTENSIONS, "", ...EXTENSIONS.map((extension) => `/index${extension}`)];
-  return endings.map((ending) => stem + ending).find(isFile);
-}
-
-/** @param {string} folder */
-function findDefault(folder) {
-  const names = fs.readdirSync(folder);
-  const scripts = names.filter((name) => SCRIPT.test(name));
-  if (scripts.length === 1 && !names.includes("package.json")) return path.join(folder, scripts[0]);
-  const { main } = names.includes("package.json") ? nodeRequire(path.join(folder, "package.json")) : { main: "" };
-  for (const stem of [main, "index", "main", scripts.length === 1 && scripts[0]]) {
-    const script = stem && findScript(path.join(folder, stem));
-    if (script) return script;
-  }
-  return undefined;
-}
 
 /**
- * The scripts of the top two levels, which shows a wrapping folder for what it is.
- * @param {string} folder
+ * By their scripts' exports. Node.js runs a script once, even if several functions of a host share it.
+ * @type {WeakMap<object, Capture>}
  */
-function scriptsIn(folder) {
-  return fs.readdirSync(folder, { withFileTypes: true }).flatMap((entry) => {
-    if (!entry.isDirectory()) return SCRIPT.test(entry.name) ? [entry.name] : [];
-    const inside = entry.name === "node_modules" ? [] : fs.readdirSync(path.join(folder, entry.name));
-    return inside.filter((name) => SCRIPT.test(name)).map((name) => `${entry.name}/${name}`);
-  });
-}
-
-/** @param {string[]} names */
-function listing(names) {
-  return (names.slice(0, NAMES_LISTED).join(", ") || "none") + (names.length > NAMES_LISTED ? ", ..." : "");
-}
+const earlierCaptures = new WeakMap();
 
 /**
- * The error as Node.js would print it, less the frames of Node.js and of the runtime.
- * @param {unknown} error
- * @param {string} filepath
+ * @param {Order} order
+ * @returns {Promise<Target>}
  */
-function describe(error, filepath) {
-  if (error instanceof EntryPointError) return error.message;
-  const text = error instanceof SyntaxError ? locate(error) : (Object(error).stack ?? inspect(error));
-  const ours = (/** @type {string} */ line) =>
-    /^\s+at .*\bnode:/.test(line) || (/^(\s+at|-) /.test(line) && line.includes(__dirname));
-  const lines = String(text).split("\n");
-  const trimmed = lines.filter((line) => !ours(line)).join("\n").replace(` imported from ${IMPORTER}`, "");
-  const root = path.join(isFile(filepath) ? path.dirname(filepath) : filepath, "/");
-  return root === "/" ? trimmed : trimmed.replaceAll(pathToFileURL(root).href, "").replaceAll(root, "");
-}
-
-/**
- * The error's stack, headed by the offending line. For an ES module Node.js keeps that line aside,
- * and adds it only when the error is thrown out of a script.
- * @param {SyntaxError} error
- */
-function locate(error) {
-  const { stack } = error;
+async function load(order) {
+  const isFolder = fs.statSync(order.filepath).isDirectory();
+  const script = isFolder ? packageScript(order) : singleScript(order);
+  const capture = new ListenCapture(order.ownsProcess ? undefined : namesInStacks(order, isFolder));
+  // An application reads files as it starts, before it can be told from a handler.
+  const hostFolder = isFolder && order.ownsProcess ? process.cwd() : undefined;
+  if (hostFolder) process.chdir(order.filepath);
+  /** @type {Target | undefined} */
+  let target;
   try {
-    vm.runInNewContext("throw error", { error }, { filename: __filename });
-  } catch {
-    // This is `error` again.
+    target = await findTarget(script, capture, order);
+    return target;
+  } finally {
+    if (hostFolder && !target?.application) process.chdir(hostFolder);
+    if (target?.handler) capture.release();
+    else if (!target) capture.stop();
   }
-  return error.stack?.startsWith(__filename) || !stack?.startsWith("SyntaxError") ? stack : error.stack;
+}
+
+/**
+ * @param {Script} script
+ * @param {Capture} capture
+ * @param {Order} order
+ * @returns {Promise<Target>}
+ */
+async function findTarget(script, capture, order) {
+  let exported = await script.run();
+  let found = findExport(exported, script.exportName, script.lastResort);
+  if (found?.kind === "handler" && !capture.hasServerFor(found.value)) return { handler: found.value };
+  if (script.next) return findTarget(script.next, capture, order);
+  if (!found && script.exportName) throw nothingToServe(script, exported);
+
+  const { Application } = require("./application");
+  const { waitForServer, waitIfAboutToListen } = require("./listen-wait");
+  const earlier = earlierCaptures.get(exported);
+  if (earlier) {
+    capture.stop();
+    return { application: await Application.create(found, earlier, order.ownsProcess) };
+  }
+
+  const source = fs.readFileSync(script.file, "utf8");
+  if (!found && !capture.hasCaught && /\brequire\.main\b/.test(source)) {
+    exported = await script.rerunAsMain();
+    found = findExport(exported, "", "");
+  }
+  if (found) await waitIfAboutToListen(capture, source);
+  else await waitForServer(capture, order.filepath);
+  if (!found && capture.servers.length === 0) throw nothingToServe(script, exported);
+
+  if (exported === Object(exported)) earlierCaptures.set(exported, capture);
+  return { application: await Application.create(found, capture, order.ownsProcess) };
+}
+
+/**
+ * @param {Order} order
+ * @returns {Script}
+ */
+function singleScript(order) {
+  const [lastResort, exportName] = splitEntryPoint(order.entryPoint);
+  const shownAs = shownPath(order);
+  return {
+    file: order.filepath,
+    name: order.fileName ? path.basename(shownAs) : "the script",
+    exportName,
+    lastResort,
+    run: () => runSingleFile(order.filepath, shownAs, false),
+    rerunAsMain: () => runSingleFile(order.filepath, shownAs, true),
+  };
+}
+
+/**
+ * The path that errors give for a single file.
+ * @param {Order} order
+ */
+function shownPath({ filepath, fileName }) {
+  return path.resolve(path.dirname(filepath), path.basename(fileName || filepath));
+}
+
+/**
+ * @param {Order} order
+ * @returns {Script}
+ */
+function packageScript({ filepath, entryPoint }) {
+  const folder = path.resolve(filepath);
+  const { script, exportName, startScript, missing } = findEntry(folder, entryPoint);
+  /** @type {(file: string) => Script} */
+  const scriptAt = (file) => ({
+    file,
+    name: path.relative(folder, file),
+    exportName,
+    lastResort: "",
+    run: () => runPackageFile(file, folder),
+    rerunAsMain: () => rerunAsMain(file),
+  });
+  return { ...scriptAt(script), next: startScript ? scriptAt(startScript) : undefined, missing };
+}
+
+/**
+ * How a stack trace names a package's files.
+ * @param {Order} order
+ * @param {boolean} isFolder
+ * @returns {import("./listen-capture").Owner}
+ */
+function namesInStacks(order, isFolder) {
+  const name = isFolder ? path.join(fs.realpathSync(order.filepath), "/") : `${shownPath(order)}:`;
+  return { filepath: order.filepath, names: [name, pathToFileURL(name).href] };
+}
+
+/**
+ * @param {Script} script
+ * @param {unknown} exported
+ */
+function nothingToServe({ name, exportName, missing }, exported) {
+  const problem = exportName
+    ? `exports no function "${exportName}"`
+    : "has no function as its default export, exports no application, and did not call listen()";
+  const message = `${name} ${problem}; it exports: ${listing(usableNames(exported))}`;
+  return new EntryPointError(missing ? `${missing}\nInstead, ${message}` : message);
 }
 
 /**
@@ -131,6 +173,7 @@ function locate(error) {
  * @param {string} filepath
  */
 function forget(filepath) {
+  stopCaptures(filepath);
   const root = path.join(fs.existsSync(filepath) ? fs.realpathSync(filepath) : filepath, "/");
   for (const [file, cached] of Object.entries(nodeRequire.cache)) {
     if (file.startsWith(root)) delete nodeRequire.cache[file];
@@ -138,4 +181,4 @@ function forget(filepath) {
   }
 }
 
-module.exports = { describe, forget, load };
+module.exports = { forget, load };

@@ -1,12 +1,16 @@
 // Starts the server, and warms it up if no load request comes at once.
 "use strict";
 
+const { releaseEventLoop } = require("./event-loop");
 const { Host } = require("./host");
 const { createServer } = require("./http-server");
+const { redirectRouterNames } = require("./outbound");
 
 const BACKLOG = 4096;
 // An instance that was started for a waiting request gets its load request sooner than this.
 const WARM_UP_DELAY_MS = 50;
+// The platform kills a local instance 500 ms after SIGTERM.
+const SHUTDOWN_HOOKS_MS = 400;
 
 /**
  * The value of `--name value` or `--name=value`.
@@ -40,14 +44,25 @@ async function warmUp(host) {
   require("node:v8").setFlagsFromString("--no-flush-bytecode");
 }
 
-async function main() {
-  process.on("SIGTERM", () => process.exit(0));
-  process.on("SIGINT", () => process.exit(0));
+/**
+ * Exits, after a brief chance for an application's own listeners for the signal.
+ * @param {InstanceType<typeof Host>} host
+ * @param {NodeJS.Signals} signal
+ */
+function shutDown(host, signal) {
+  if (!host.hasApplication || process.listenerCount(signal) === 1) process.exit(0);
+  releaseEventLoop();
+  setTimeout(() => process.exit(0), SHUTDOWN_HOOKS_MS).unref();
+}
 
+async function main() {
   const many = process.env.FISSILE_MANY_FUNCTIONS === "1";
   const codePath = option("--codepath") ?? `${process.env.USERFUNCVOL ?? "/userfunc"}/user`;
-  const host = new Host(many, codePath);
+  const host = new Host({ many, ownsProcess: !many, codePath });
   const server = createServer(host);
+  process.on("SIGTERM", (signal) => shutDown(host, signal));
+  process.on("SIGINT", (signal) => shutDown(host, signal));
+  if (process.env.FISSILE_ROUTER_ADDRESS) redirectRouterNames(process.env.FISSILE_ROUTER_ADDRESS);
 
   // An error thrown from one request's timer or promise must not end the others.
   process.on("uncaughtException", (error) => console.error("Uncaught", error));

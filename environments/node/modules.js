@@ -7,13 +7,15 @@ const path = require("node:path");
 const { pathToFileURL } = require("node:url");
 const vm = require("node:vm");
 const { nodeImport, nodeRequire } = require("./node-loader.cjs");
+const typescript = require("./typescript");
 
 const COMMONJS_NAMES = ["exports", "require", "module", "__filename", "__dirname"];
 const MODULE_SYNTAX = /Cannot use .?import|Unexpected token 'export'|await is only valid/;
+const PUBLIC_MODULES = path.join(__dirname, "public");
 const NEEDS_IMPORT = ["ERR_REQUIRE_ESM", "ERR_REQUIRE_ASYNC_MODULE"];
 
 // `require` looks in NODE_PATH last. Node.js reads the variable at start-up, and again on this call.
-process.env.NODE_PATH = [process.env.NODE_PATH, path.join(__dirname, "node_modules")]
+process.env.NODE_PATH = [process.env.NODE_PATH, PUBLIC_MODULES, path.join(__dirname, "node_modules")]
   .filter(Boolean)
   .join(path.delimiter);
 /** @type {any} */ (Module)._initPaths();
@@ -25,23 +27,29 @@ process.emitWarning = (/** @type {any} */ warning, /** @type {any[]} */ ...rest)
 };
 
 /**
- * Runs a lone file and gives its exports. It has no extension or package.json, so its syntax decides.
- * @param {string} filename
+ * Runs a lone file and gives its exports. It has no package.json, so its syntax decides its module type.
+ * @param {string} file
+ * @param {string} shownAs The path that errors give for it, whose extension tells whether it is TypeScript.
+ * @param {boolean} asMain Whether `require.main` is its module.
  * @returns {Promise<unknown>}
  */
-async function runSingleFile(filename) {
-  const source = fs.readFileSync(filename, "utf8").replace(/^\uFEFF/, "");
+async function runSingleFile(file, shownAs, asMain) {
+  const source = fs.readFileSync(file, "utf8").replace(/^\uFEFF/, "");
+  const isTypeScript = typescript.isTypeScript(shownAs);
+  const commonJs = isTypeScript ? typescript.transpile(source, shownAs, "commonjs") : source;
   let body;
   try {
-    body = vm.compileFunction(source, COMMONJS_NAMES, { filename, importModuleDynamically: importShared });
+    body = vm.compileFunction(commonJs, COMMONJS_NAMES, { filename: shownAs, importModuleDynamically: importShared });
   } catch (error) {
-    if (MODULE_SYNTAX.test(String(error)) || /^\s*(import|export)\b/m.test(source)) return runModule(source, filename);
-    throw error;
+    if (!MODULE_SYNTAX.test(String(error)) && !/^\s*(import|export)\b/m.test(source)) throw error;
+    return runModule(isTypeScript ? typescript.transpile(source, shownAs, "module") : source, file, shownAs);
   }
-  const script = new Module(filename);
-  script.filename = filename;
-  script.require = Module.createRequire(filename);
-  body.call(script.exports, script.exports, script.require, script, filename, path.dirname(filename));
+  const script = new Module(file);
+  script.filename = file;
+  const requireHere = Module.createRequire(shownAs);
+  if (asMain) requireHere.main = script;
+  script.require = requireHere;
+  body.call(script.exports, script.exports, requireHere, script, file, path.dirname(file));
   script.loaded = true;
   return script.exports;
 }
@@ -49,11 +57,12 @@ async function runSingleFile(filename) {
 /**
  * @param {string} source
  * @param {string} filename
+ * @param {string} shownAs
  */
-async function runModule(source, filename) {
+async function runModule(source, filename, shownAs) {
   const url = pathToFileURL(filename).href;
   const script = new vm.SourceTextModule(source, {
-    identifier: url,
+    identifier: pathToFileURL(shownAs).href,
     initializeImportMeta: (meta) => Object.assign(meta, { url, filename, dirname: path.dirname(filename) }),
     importModuleDynamically: importShared,
   });
@@ -74,7 +83,7 @@ async function runModule(source, filename) {
  * @returns {Promise<any>}
  */
 function importShared(specifier) {
-  return nodeImport(specifier);
+  return nodeImport(specifier === "fissile" ? pathToFileURL(path.join(PUBLIC_MODULES, "fissile.js")).href : specifier);
 }
 
 let hooksRegistered = false;
@@ -86,10 +95,14 @@ let hooksRegistered = false;
  * @returns {Promise<unknown>}
  */
 async function runPackageFile(file, folder) {
+  const isTypeScript = typescript.isTypeScript(file);
+  if (isTypeScript) typescript.enableRequire();
   try {
-    return await requireOrImport(file);
+    // Without the hooks, `import()` either refuses TypeScript or lacks part of it.
+    return await (isTypeScript ? nodeRequire(file) : requireOrImport(file));
   } catch (/** @type {any} */ error) {
-    if (error?.code !== "ERR_MODULE_NOT_FOUND" && !MODULE_SYNTAX.test(error?.message)) throw error;
+    const needsImport = isTypeScript && NEEDS_IMPORT.includes(error?.code);
+    if (!needsImport && error?.code !== "ERR_MODULE_NOT_FOUND" && !MODULE_SYNTAX.test(error?.message)) throw error;
   }
   // Hooks cost a thread and tens of milliseconds, so only packages that fail without them get them.
   if (!hooksRegistered) Module.register(pathToFileURL(path.join(__dirname, "hooks.mjs")));
@@ -108,4 +121,14 @@ function requireOrImport(file) {
   return nodeImport(pathToFileURL(file).href);
 }
 
-module.exports = { runPackageFile, runSingleFile };
+/**
+ * Runs a package's CommonJS script once more, as the program, and gives its exports.
+ * @param {string} file
+ * @returns {unknown}
+ */
+function rerunAsMain(file) {
+  delete nodeRequire.cache[nodeRequire.resolve(file)];
+  return /** @type {any} */ (Module)._load(file, null, true);
+}
+
+module.exports = { rerunAsMain, runPackageFile, runSingleFile };

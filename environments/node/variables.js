@@ -39,4 +39,18 @@ function apply(variables) {
   }
 }
 
-module.exports = { apply, findFault };
+/**
+ * The variables in the header `X-Fissile-Variables`, or nothing if it is malformed.
+ * @param {string} header
+ * @returns {Record<string, string> | undefined}
+ */
+function parseHeader(header) {
+  try {
+    const variables = JSON.parse(header);
+    return findFault(variables) ? undefined : variables;
+  } catch {
+    return undefined;
+  }
+}
+
+module.exports = { apply, findFault, parseHeader };

@@ -9,7 +9,6 @@ const { Console } = require("node:console");
 const { once } = require("node:events");
 const fs = require("node:fs");
 const net = require("node:net");
-const os = require("node:os");
 const path = require("node:path");
 const { Writable } = require("node:stream");
 const { setImmediate } = require("node:timers/promises");
@@ -17,12 +16,14 @@ const { deferredLoads } = require("./deferred");
 const { Host } = require("./host");
 const { createServer } = require("./http-server");
 const loader = require("./loader");
+const { privateFolder } = require("./private-folder");
 
 // On Node.js 22 a full collection falls at the end of the second round, and undoes some of its work.
 const ROUNDS = 3;
 const SAMPLE = path.join(__dirname, "sample");
 const LOAD_REQUESTS = [
   { filepath: path.join(SAMPLE, "module.mjs"), functionName: "" },
+  { filepath: SAMPLE, functionName: "application" },
   { filepath: SAMPLE, functionName: "sample.callback" },
   { filepath: SAMPLE, functionName: "sample" },
   { filepath: path.join(SAMPLE, "sample.js"), functionName: "" },
@@ -50,24 +51,12 @@ function post(url, type, body) {
   return `POST ${url} HTTP/1.1\r\n${HEADERS}Content-Type: ${type}\r\nContent-Length: ${length}\r\n\r\n${body}`;
 }
 
-/** A folder that only this user can enter, since whoever reaches the socket can load code. */
-function privateFolder() {
-  for (const parent of [os.tmpdir(), "/tmp", "/dev/shm"]) {
-    try {
-      // A socket's path has room for about 100 bytes.
-      if (parent.length < 70) return fs.mkdtempSync(path.join(parent, "fissile-"));
-    } catch {
-      // A container's file system may be read-only.
-    }
-  }
-  return undefined;
-}
-
 /**
  * Opens a connection to each server, and leaves them not listening.
  * @param {import("node:http").Server[]} servers
  */
 async function connect(servers) {
+  // Whoever reaches the socket can load code.
   const folder = privateFolder();
   if (!folder) return [];
   const listener = net.createServer({ allowHalfOpen: true });
@@ -112,7 +101,8 @@ async function* steps() {
     load();
     yield;
   }
-  const servers = Array.from({ length: ROUNDS * LOAD_REQUESTS.length }, () => createServer(new Host(false, "")));
+  const createHost = () => new Host({ many: false, ownsProcess: false, codePath: "" });
+  const servers = Array.from({ length: ROUNDS * LOAD_REQUESTS.length }, () => createServer(createHost()));
   const sockets = await connect(servers);
   try {
     for (const [turn, socket] of sockets.entries()) {

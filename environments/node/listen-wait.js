@@ -1,0 +1,81 @@
+// Waits for a script to call `listen`, which it may do only after it has, say, reached its database.
+"use strict";
+
+const fs = require("node:fs");
+const path = require("node:path");
+const { releaseEventLoop, retainEventLoop } = require("./event-loop");
+
+const SHORT_WAIT_MS = 3_000;
+const LONG_WAIT_MS = 60_000;
+const LISTEN_CALL = /\.listen\s*\(|\bserve\s*\(/;
+const MAIN_GUARD = /\brequire\.main\b|\bmodule\.parent\b|\bimport\.meta\.main\b|\bprocess\.argv\[1\]/;
+const SERVER_WORDS = /listen|serve/i;
+
+/** @typedef {InstanceType<typeof import("./listen-capture").ListenCapture>} ListenCapture */
+
+/**
+ * For a script that has exported an application. If it is also about to listen, it may not have finished
+ * setting that application up.
+ * @param {ListenCapture} capture
+ * @param {string} source
+ */
+async function waitIfAboutToListen(capture, source) {
+  const expectsListen = capture.hasCaught || (LISTEN_CALL.test(source) && !MAIN_GUARD.test(source));
+  if (expectsListen) await waitForListen(capture, SHORT_WAIT_MS);
+}
+
+/**
+ * For a script that has exported nothing to serve. A timer or a connection may keep it busy for ever, so
+ * the wait is long only if the package's own code speaks of a server.
+ * @param {ListenCapture} capture
+ * @param {string} filepath The package.
+ */
+async function waitForServer(capture, filepath) {
+  const outcome = await waitForListen(capture, SHORT_WAIT_MS);
+  if (outcome === "timeout" && mentionsServer(filepath)) await waitForListen(capture, LONG_WAIT_MS - SHORT_WAIT_MS);
+}
+
+/**
+ * Rejects with an uncaught error, which would have ended the script's own process.
+ * @param {ListenCapture} capture
+ * @param {number} limitMs
+ * @returns {Promise<"listening" | "idle" | "timeout">} It is idle once it has nothing left to wait for.
+ */
+function waitForListen(capture, limitMs) {
+  if (capture.servers.length > 0) return Promise.resolve("listening");
+  return new Promise((resolve, reject) => {
+    /** @type {<T>(settle: (value: T) => void, value: T) => void} */
+    const finish = (settle, value) => {
+      clearTimeout(timer);
+      capture.off("listening", onListening);
+      process.off("beforeExit", onIdle);
+      process.off("uncaughtException", onError);
+      retainEventLoop();
+      settle(value);
+    };
+    const onListening = () => finish(resolve, "listening");
+    const onIdle = () => finish(resolve, "idle");
+    const onError = (/** @type {unknown} */ error) => finish(reject, error);
+    const timer = setTimeout(() => finish(resolve, "timeout"), limitMs).unref();
+    capture.on("listening", onListening);
+    process.on("beforeExit", onIdle);
+    // In a shared process, the error may be another function's.
+    if (capture.owner === undefined) process.on("uncaughtException", onError);
+    releaseEventLoop();
+  });
+}
+
+/**
+ * @param {string} file A file or a folder.
+ * @returns {boolean}
+ */
+function mentionsServer(file) {
+  if (!fs.statSync(file).isDirectory()) return SERVER_WORDS.test(fs.readFileSync(file, "utf8"));
+  return fs.readdirSync(file, { withFileTypes: true }).some((entry) => {
+    const isScript = entry.isFile() && /^[^.]+$|\.[mc]?[jt]s$/.test(entry.name);
+    const isOwnFolder = entry.isDirectory() && entry.name !== "node_modules";
+    return (isScript || isOwnFolder) && mentionsServer(path.join(file, entry.name));
+  });
+}
+
+module.exports = { waitForServer, waitIfAboutToListen };
