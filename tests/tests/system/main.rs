@@ -10,6 +10,7 @@ mod examples;
 mod forks;
 mod lifecycle;
 mod load_headers;
+mod node_apps;
 mod observability;
 mod own_files;
 mod python_apps;
