@@ -1,7 +1,6 @@
 // Serves an object that has `fetch`, through Hono's adapter for Node.js.
 "use strict";
 
-const { fail } = require("./express");
 const { nodeRequire } = require("./node-loader.cjs");
 
 /**
@@ -39,7 +38,8 @@ function fetchListener(app, ownsProcess) {
  */
 async function respondWithStandardClasses(app, light, bindings) {
   const { url, method, headers, body, signal } = light;
-  const request = new Request(url, { method, headers, body, signal, duplex: "half" });
+  const options = { method, headers, body, signal, duplex: "half" };
+  const request = new Request(url, options);
   // A request follows its signal only for as long as something refers to it.
   Object.assign(bindings.outgoing, { fetchRequest: request });
   const response = await app.fetch(request, bindings, CONTEXT);
@@ -49,8 +49,8 @@ async function respondWithStandardClasses(app, light, bindings) {
   // The adapter would send a body that fails within its first chunks as if it were complete.
   const reader = response.body.getReader();
   reader.closed.catch((error) => {
+    console.error("Function error:", error);
     bindings.outgoing.destroy();
-    fail(bindings.outgoing, error);
   });
   return { status: response.status, headers: response.headers, body: { getReader: () => reader } };
 }

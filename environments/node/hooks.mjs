@@ -31,13 +31,15 @@ export async function resolve(specifier, context, next) {
 }
 
 /** @type {import("node:module").LoadHook} */
-export function load(url, context, next) {
-  if (MARK.test(url) && typescript.isTypeScript(fileURLToPath(url))) return loadTypeScript(fileURLToPath(url));
-  const own = MARK.test(url) && url.includes(".js?") && !url.includes("/node_modules/");
-  if (own && MODULE_SYNTAX.test(readFileSync(new URL(url), "utf8"))) {
-    return next(url, { ...context, format: "module" });
-  }
-  return next(url, context);
+export async function load(url, context, next) {
+  if (!MARK.test(url)) return next(url, context);
+  const file = fileURLToPath(url);
+  const isOwnScript = file.endsWith(".js") && !file.includes("/node_modules/");
+  const format = isOwnScript && MODULE_SYNTAX.test(readFileSync(file, "utf8")) ? "module" : context.format;
+  const loaded = typescript.isTypeScript(file) ? loadTypeScript(file) : await next(url, { ...context, format });
+  if (loaded.format !== "module") return loaded;
+  // Stack traces then name the file without the query.
+  return { ...loaded, source: `${loaded.source}\n//# sourceURL=${url.replace(MARK, "")}` };
 }
 
 /**

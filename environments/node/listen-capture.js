@@ -102,7 +102,7 @@ http.Server.prototype.listen = function (/** @type {any[]} */ ...args) {
 
 http.Server.prototype.on = function (/** @type {string} */ event, /** @type {any} */ listener) {
   if (event === "request" && !firstListeners.has(this)) firstListeners.set(this, listener);
-  return /** @type {any} */ (net.Server.prototype.on.call(this, event, listener));
+  return /** @type {any} */ (EventEmitter.prototype.on.call(this, event, listener));
 };
 
 module.exports = { ListenCapture, stopCaptures };

@@ -9,7 +9,7 @@ const SHORT_WAIT_MS = 3_000;
 const LONG_WAIT_MS = 60_000;
 const LISTEN_CALL = /\.listen\s*\(|\bserve\s*\(/;
 const MAIN_GUARD = /\brequire\.main\b|\bmodule\.parent\b|\bimport\.meta\.main\b|\bprocess\.argv\[1\]/;
-const SERVER_WORDS = /listen|serve/i;
+const SERVER_WORDS = /\b(listen|serve)\b|server\.start\b/i;
 
 /** @typedef {InstanceType<typeof import("./listen-capture").ListenCapture>} ListenCapture */
 
@@ -32,7 +32,9 @@ async function waitIfAboutToListen(capture, source) {
  */
 async function waitForServer(capture, filepath) {
   const outcome = await waitForListen(capture, SHORT_WAIT_MS);
-  if (outcome === "timeout" && mentionsServer(filepath)) await waitForListen(capture, LONG_WAIT_MS - SHORT_WAIT_MS);
+  if (outcome !== "timeout" || !mentionsServer(filepath)) return;
+  console.error(`The script exports nothing to serve, so it has up to ${LONG_WAIT_MS / 1000} s to call listen().`);
+  await waitForListen(capture, LONG_WAIT_MS - SHORT_WAIT_MS);
 }
 
 /**

@@ -80,8 +80,7 @@ async function findTarget(script, capture, order) {
   if (script.next) return findTarget(script.next, capture, order);
   if (!found && script.exportName) throw nothingToServe(script, exported);
 
-  const { Application } = require("./application");
-  const { waitForServer, waitIfAboutToListen } = require("./listen-wait");
+  const { Application, waitForServer, waitIfAboutToListen } = applicationModules();
   const earlier = earlierCaptures.get(exported);
   if (earlier) {
     capture.stop();
@@ -99,6 +98,11 @@ async function findTarget(script, capture, order) {
 
   if (exported === Object(exported)) earlierCaptures.set(exported, capture);
   return { application: await Application.create(found, capture, order.ownsProcess) };
+}
+
+/** Loaded on first use, so that a handler's start doesn't pay for them. */
+function applicationModules() {
+  return { ...require("./application"), ...require("./listen-wait") };
 }
 
 /**
@@ -181,4 +185,4 @@ function forget(filepath) {
   }
 }
 
-module.exports = { forget, load };
+module.exports = { applicationModules, forget, load };

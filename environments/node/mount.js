@@ -37,8 +37,8 @@ function urlBelowMount({ url = "/", headers }) {
  * @param {string} mount
  */
 function rewriteLocation(request, response, mount) {
-  /** @type {(location: unknown) => any} */
-  const rewrite = (location) => (Array.isArray(location) ? location.map(rewrite) : underMount(location, request, mount));
+  /** @type {(value: unknown) => any} */
+  const rewrite = (value) => (Array.isArray(value) ? value.map(rewrite) : underMount(value, request, mount));
   // Node.js also calls `writeHead` for a response whose head is implicit.
   response.writeHead = (/** @type {any[]} */ ...args) => {
     const location = response.getHeader("location");

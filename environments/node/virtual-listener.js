@@ -19,12 +19,14 @@ const byPort = new Map();
 redirectConnections((host, port) => (LOCAL_HOSTS.has(host) ? byPort.get(port)?.localAddress() : undefined));
 
 /**
- * The address that the arguments of `listen` ask for. It gives nothing for port 0, a path or a handle. Those
- * are no fixed port, and the caller may need the real address.
+ * The address that the arguments of `listen` ask for. It gives nothing if they ask for any free port, a
+ * path or a handle, since the caller may then need the real address.
  * @param {any[]} args
  * @returns {Address | undefined}
  */
-function requestedAddress([first, second]) {
+function requestedAddress(args) {
+  const [first, second] = args;
+  if (args.length === 0 || typeof first === "function") return undefined;
   const isOptions = typeof first === "object" && first !== null;
   if (isOptions && !("port" in first)) return undefined;
   const port = isOptions ? first.port : first;

@@ -23,7 +23,6 @@ const ROUNDS = 3;
 const SAMPLE = path.join(__dirname, "sample");
 const LOAD_REQUESTS = [
   { filepath: path.join(SAMPLE, "module.mjs"), functionName: "" },
-  { filepath: SAMPLE, functionName: "application" },
   { filepath: SAMPLE, functionName: "sample.callback" },
   { filepath: SAMPLE, functionName: "sample" },
   { filepath: path.join(SAMPLE, "sample.js"), functionName: "" },
@@ -101,6 +100,9 @@ async function* steps() {
     load();
     yield;
   }
+  // No sample is an application, since its other kind of request would slow node:http down for handlers.
+  loader.applicationModules();
+  yield;
   const createHost = () => new Host({ many: false, ownsProcess: false, codePath: "" });
   const servers = Array.from({ length: ROUNDS * LOAD_REQUESTS.length }, () => createServer(createHost()));
   const sockets = await connect(servers);

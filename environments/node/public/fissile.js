@@ -31,7 +31,8 @@ async function call(target, options = {}) {
   }
   headers.set("x-fissile-token", token);
   // `fetch` would send the token to wherever a redirect leads.
-  return fetch(`${address}/${target}`, { duplex: "half", ...options, headers, redirect: "manual" });
+  const init = { duplex: "half", ...options, headers, redirect: /** @type {const} */ ("manual") };
+  return fetch(`${address}/${target}`, init);
 }
 
 module.exports = { call };

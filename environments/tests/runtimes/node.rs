@@ -162,7 +162,7 @@ const LOG_SAMPLES: &str = "
         require('node:fs').writeSync(1, 'sample\\n');
         Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, Number(process.env.PAUSE_MS));
     })";
-const SAMPLE_REQUESTS: usize = 90;
+const SAMPLE_REQUESTS: usize = 72;
 
 async fn get_json(host: &Host) -> Value {
     serde_json::from_str(&host.get("/").await.ok()).unwrap()

@@ -31,6 +31,7 @@ async fn an_application_that_listens_is_served_and_takes_no_port() {
         "const server = app.listen('TAKEN', '127.0.0.1', () => server.listening && server.address().port == TAKEN && route())",
         "route(); require('http').createServer(app).listen({ port: TAKEN })",
         "pause().then(() => { route(); app.listen(TAKEN) })",
+        "route(); setTimeout(() => app.listen(TAKEN), 3500)",
         "require('crypto').pbkdf2('a', 'b', 1e5, 8, 'sha1', () => { route(); app.listen(TAKEN) })",
         "module.exports = app; pause().then(() => { route(); app.listen(TAKEN) })",
         "route(); module.exports = app.listen(TAKEN)",
