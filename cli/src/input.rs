@@ -33,10 +33,18 @@ pub(crate) fn read_text(path: &Path, limit: u64) -> Result<String> {
         let line = valid_part.split(|byte| *byte == b'\n').count();
         bail!("{}:{line}: not UTF-8; save it as UTF-8", path.display());
     }
+    Ok(normalized(&text))
+}
 
+/// As [`read_text`], for a file in which only the ASCII matters. Malformed bytes are replaced.
+pub(crate) fn read_text_lossy(path: &Path, limit: u64) -> Result<String> {
+    let bytes = read_bytes(path, limit)?;
+    Ok(normalized(&UTF_8.decode(&bytes).0))
+}
+
+fn normalized(text: &str) -> String {
     // A file that `iconv` has converted keeps its old byte order mark behind the new one.
-    let text = text.trim_start_matches('\u{feff}');
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// For a file that was found in a folder and not named by the user: reading a pipe or a terminal

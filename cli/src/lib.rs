@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `commands` | The tree of commands, and what each one does |
 //! | `specs` | Reads, checks and writes a folder of YAML files, and makes a platform match it |
+//! | `project` | Finds a project's files, and recognizes how it is built and run |
 //! | `objects` | Reads and writes a platform's objects, and waits for the daemon to act on them |
 //! | `archives` | Fetches, uploads and downloads code |
 //! | `platform` | The connection to the local platform or a cluster |
@@ -22,6 +23,7 @@ mod input;
 mod json;
 mod objects;
 mod platform;
+mod project;
 #[cfg(test)]
 mod reference;
 mod specs;

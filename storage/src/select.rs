@@ -33,6 +33,7 @@ pub struct ArchiveBuilder {
     root: PathBuf,
     include: Vec<String>,
     exclude: Vec<Pattern>,
+    only: Option<HashSet<PathBuf>>,
     keep_lone_file: bool,
     allow_unmatched: bool,
 }
@@ -99,6 +100,7 @@ impl ArchiveBuilder {
             root: root.into(),
             include: Vec::new(),
             exclude: Vec::new(),
+            only: None,
             keep_lone_file: false,
             allow_unmatched: false,
         }
@@ -117,6 +119,12 @@ impl ArchiveBuilder {
             self.exclude.push(parse_glob(pattern)?);
         }
         Ok(self)
+    }
+
+    /// Takes from inside a folder only the files and folders that have these paths.
+    pub fn only(mut self, paths: HashSet<PathBuf>) -> Self {
+        self.only = Some(paths);
+        self
     }
 
     /// Takes any lone file as it is, as spec directories do, and not only a zip.
@@ -315,6 +323,9 @@ impl<'a> FileSelector<'a> {
             }
             if self.is_unnamed_env_file(&path) {
                 self.selection.left_out.push(path);
+                continue;
+            }
+            if self.pack.only.as_ref().is_some_and(|paths| !paths.contains(&path)) {
                 continue;
             }
             if has_env_file_name(&path) {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use fissile_environments::Runtime;
-use fissile_resources::{Condition, Environment, Function, Kind, Resource};
+use fissile_resources::{Condition, Environment, EnvironmentSpec, Function, Kind, Resource};
 use serde_json::{Value, json};
 
 use super::{
@@ -133,8 +133,7 @@ async fn create(
     let mut environment: Environment = resource::new_object(context, name, destination).await?;
     let spec = &mut environment.spec;
     spec.version = version.into();
-    spec.pool_size = DEFAULT_POOL_SIZE;
-    spec.termination_grace_period = Some(DEFAULT_GRACE_PERIOD_SECONDS);
+    set_defaults(spec);
     // The kind requires an image, which a local command has no use for. --image replaces this one.
     spec.runtime.image = "local-command".into();
 
@@ -147,6 +146,12 @@ async fn create(
         warn_if_unready(context.platform().await?, name).await?;
     }
     Ok(())
+}
+
+/// The defaults of Fission's CLI.
+pub(super) fn set_defaults(spec: &mut EnvironmentSpec) {
+    spec.pool_size = DEFAULT_POOL_SIZE;
+    spec.termination_grace_period = Some(DEFAULT_GRACE_PERIOD_SECONDS);
 }
 
 /// Passes on what the local daemon says, since it may not find the programs that this shell does.

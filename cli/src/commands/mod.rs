@@ -11,6 +11,8 @@ mod canary;
 mod check;
 mod code;
 mod config;
+mod deploy;
+mod dev;
 mod environment;
 mod function;
 mod impact;
@@ -41,6 +43,7 @@ use crate::{arguments::flags::GlobalFlags, output, platform::Context};
 const EXAMPLES: &str = "\
 Examples:
   fissile up
+  fissile deploy
   fissile env create --name nodejs --image fission/node-env
   fissile function create --name hello --env nodejs --code hello.js
   fissile route create --url /hello --function hello
@@ -68,6 +71,10 @@ pub(crate) enum Command {
 /// The commands that talk to a platform, or work on files.
 #[derive(Subcommand)]
 pub(crate) enum ClientCommand {
+    /// Deploy the project in a folder, and print its URL
+    Deploy(Box<deploy::DeployFlags>),
+    /// Deploy a project each time that it is saved, and show its output
+    Dev(Box<dev::DevFlags>),
     /// Manage environments: language runtimes and their builders
     #[command(subcommand, visible_alias = "env")]
     Environment(environment::EnvironmentCommand),
@@ -135,6 +142,8 @@ pub(crate) enum ClientCommand {
 impl ClientCommand {
     pub(crate) async fn run(self, context: &Context) -> Result<()> {
         match self {
+            Self::Deploy(flags) => flags.run(context).await,
+            Self::Dev(flags) => flags.run(context).await,
             Self::Environment(command) => command.run(context).await,
             Self::Function(command) => command.run(context).await,
             Self::Alias(command) => command.run(context).await,

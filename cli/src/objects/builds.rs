@@ -1,9 +1,11 @@
 //! Asks for builds, and follows them through a package's status.
 
-use anyhow::{Result, anyhow, bail};
+use std::fmt;
+
+use anyhow::{Result, bail};
 use fissile_resources::{BuildStatus, Condition, Kind, Package, PackageSpec, Resource, Store, timestamp_now};
 
-use super::{access::is_missing, polling::PollBackoff};
+use super::{access::is_missing, polling::WatchedPolling};
 
 /// How much of the end of what has been shown is looked for in a log that has lost its start.
 const LOG_OVERLAP_BYTES: usize = 200;
@@ -55,7 +57,17 @@ pub(crate) fn reset_status(package: &mut Package, build_status: BuildStatus) {
 /// Prints a build's log as it grows, until the build ends. Prints nothing for a package that is
 /// runnable already. Fails if the build does, or if it has no environment.
 pub(crate) async fn follow(store: &Store, namespace: &str, name: &str) -> Result<()> {
-    let mut backoff = PollBackoff::new();
+    follow_with(store, namespace, name, |line| say!("{line}")).await
+}
+
+/// As [`follow`], and gives each line to `show`.
+pub(crate) async fn follow_with(
+    store: &Store,
+    namespace: &str,
+    name: &str,
+    mut show: impl FnMut(&str),
+) -> Result<()> {
+    let mut polling = WatchedPolling::of::<Package>(store, namespace, name);
     let mut log_tail = LogTail::default();
     let mut announced_status = None;
     loop {
@@ -74,37 +86,49 @@ pub(crate) async fn follow(store: &Store, namespace: &str, name: &str) -> Result
 
         let has_ended = !matches!(status, BuildStatus::Pending | BuildStatus::Running);
         if !has_ended && announced_status != Some(status) {
-            say!("Package '{name}': build {}", status.as_str());
+            show(&format!("Package '{name}': build {}", status.as_str()));
             announced_status = Some(status);
         }
 
         // While a build is pending, the log is still the last build's.
         if status != BuildStatus::Pending {
             for line in log_tail.advance(&package.status.build_log, has_ended).lines() {
-                say!("  {line}");
+                show(&format!("  {line}"));
             }
         }
 
         if status == BuildStatus::Failed {
-            return Err(build_failure(&package));
+            return Err(build_failure(&package).into());
         }
         if has_ended {
-            say!("Package '{name}': build succeeded");
+            show(&format!("Package '{name}': build succeeded"));
             return Ok(());
         }
-        backoff.sleep().await;
+        polling.sleep().await;
     }
 }
 
+/// The error of a build that has run, and failed.
+#[derive(Debug)]
+pub(crate) struct BuildFailed(String);
+
+impl fmt::Display for BuildFailed {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for BuildFailed {}
+
 /// The log has been shown, so a cause is added only if there is no log.
-fn build_failure(package: &Package) -> anyhow::Error {
+fn build_failure(package: &Package) -> BuildFailed {
     let name = package.name();
     if !package.status.build_log.is_empty() {
-        return anyhow!("the build of package '{name}' failed");
+        return BuildFailed(format!("the build of package '{name}' failed"));
     }
     let ready = Condition::find(&package.status.conditions, "Ready");
     let cause = ready.map_or("it has no log", |ready| &ready.message);
-    anyhow!("the build of package '{name}' failed: {cause}")
+    BuildFailed(format!("the build of package '{name}' failed: {cause}"))
 }
 
 /// Finds what is new in each reading of a log.

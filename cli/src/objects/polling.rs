@@ -3,6 +3,9 @@
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use fissile_resources::{Event, Query, Resource, Store};
+use futures_util::{FutureExt, StreamExt, stream::BoxStream};
+use serde_json::Value;
 
 const FIRST_DELAY: Duration = Duration::from_millis(10);
 const QUICK_FIRST_DELAY: Duration = Duration::from_millis(2);
@@ -36,5 +39,29 @@ impl PollBackoff {
     pub(crate) async fn sleep(&mut self) {
         let delay = self.delays.next().unwrap_or(MAX_DELAY);
         tokio::time::sleep(delay).await;
+    }
+}
+
+/// Paces the looks at one object, so that a change to it is seen at once.
+pub(crate) struct WatchedPolling {
+    events: BoxStream<'static, Event<Value>>,
+    /// For a user who may not watch, and for a wait that depends on other objects too.
+    backoff: PollBackoff,
+}
+
+impl WatchedPolling {
+    pub(crate) fn of<T: Resource>(store: &Store, namespace: &str, name: &str) -> Self {
+        let query = Query::namespace(namespace).fields(format!("metadata.name={name}"));
+        Self { events: store.watch_raw(T::KIND, query), backoff: PollBackoff::new() }
+    }
+
+    /// A watch starts with a listing, so a change that comes before the watch ends a sleep too.
+    pub(crate) async fn sleep(&mut self) {
+        tokio::select! {
+            Some(_) = self.events.next() => {}
+            () = self.backoff.sleep() => {}
+        }
+        // The next look covers every change that has been announced.
+        while let Some(Some(_)) = self.events.next().now_or_never() {}
     }
 }

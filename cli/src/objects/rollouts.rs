@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use fissile_resources::{BuildStatus, Condition, Function, Package, Resource, Store};
 use tokio::time::{Instant, timeout};
 
-use super::{deploy_marks::annotate, polling::PollBackoff};
+use super::{deploy_marks::annotate, polling::WatchedPolling};
 
 /// The time for a host to start. The function's specialization timeout comes on top.
 const HOST_START_LIMIT: Duration = Duration::from_secs(120);
@@ -151,7 +151,7 @@ pub(crate) async fn load_and_wait(store: &Store, namespace: &str, function: &str
     let limit = written.spec.effective_specialization_timeout().saturating_add(HOST_START_LIMIT);
 
     let mut rollout = Rollout::new(store, namespace, function);
-    let mut backoff = PollBackoff::quick();
+    let mut polling = WatchedPolling::of::<Function>(store, namespace, function);
     let mut daemon_has_acted = false;
     let mut not_found_since = None;
     loop {
@@ -181,7 +181,7 @@ pub(crate) async fn load_and_wait(store: &Store, namespace: &str, function: &str
             waited < limit,
             "function '{function}' has not loaded in {limit:?}; `fissile function describe` shows how it stands"
         );
-        backoff.sleep().await;
+        polling.sleep().await;
     }
 }
 
@@ -212,11 +212,11 @@ async fn outcome_unless_building(store: &Store, namespace: &str, name: &str) -> 
     }
 
     let mut rollout = Rollout::new(store, namespace, name);
-    let mut backoff = PollBackoff::quick();
+    let mut polling = WatchedPolling::of::<Function>(store, namespace, name);
     loop {
         match rollout.poll().await? {
             // No build is under way, so a status that speaks of one is about to be replaced.
-            Progress::Unseen | Progress::Building | Progress::Loading => backoff.sleep().await,
+            Progress::Unseen | Progress::Building | Progress::Loading => polling.sleep().await,
             outcome => return Ok(outcome),
         }
     }

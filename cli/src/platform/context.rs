@@ -43,6 +43,11 @@ impl Context {
         from_flag.or_else(|| variable("FISSION_DEFAULT_NAMESPACE"))
     }
 
+    /// Whether the user has asked for a cluster by name.
+    pub(crate) fn names_cluster(&self) -> bool {
+        self.globals.kube_context.is_some()
+    }
+
     pub(crate) async fn platform(&self) -> Result<&Platform> {
         self.platform.get_or_try_init(|| self.connect()).await
     }
@@ -82,7 +87,7 @@ impl Context {
 
     /// The local platform's folder, if the command is for the local platform.
     fn local_home(&self) -> Result<Option<Home>> {
-        if self.globals.kube_context.is_some() {
+        if self.names_cluster() {
             return Ok(None);
         }
         let has_home_variable = std::env::var_os(home::VARIABLE).is_some_and(|value| !value.is_empty());

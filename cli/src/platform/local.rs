@@ -63,6 +63,10 @@ pub(crate) struct ListenersFile {
 }
 
 impl ListenersFile {
+    pub(crate) fn path(home: &Home) -> PathBuf {
+        home.path().join(LISTENERS_FILE)
+    }
+
     pub(crate) fn write(home: &Home, router: &fissile_router::Addresses, api: SocketAddr) -> Result<Self> {
         let mut listeners = json!({
             "version": LISTENERS_VERSION,
@@ -76,7 +80,7 @@ impl ListenersFile {
         }
 
         // Scripts wait for this file to appear, so it must appear whole.
-        let path = home.path().join(LISTENERS_FILE);
+        let path = Self::path(home);
         let draft = path.with_extension("json.new");
         let cant_write = || format!("can't write {}", path.display());
         fs::write(&draft, listeners.to_string()).with_context(cant_write)?;

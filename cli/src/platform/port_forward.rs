@@ -68,7 +68,7 @@ pub(super) async fn to_each_pod(platform: &Platform, service: &Service) -> Resul
 }
 
 /// The Service's pods that are ready. Fails if there is none.
-async fn ready_pods(platform: &Platform, service: &Service) -> Result<Vec<Pod>> {
+pub(super) async fn ready_pods(platform: &Platform, service: &Service) -> Result<Vec<Pod>> {
     let selector = service.spec.as_ref().and_then(|spec| spec.selector.as_ref());
     let labels: Vec<_> =
         selector.into_iter().flatten().map(|(key, value)| format!("{key}={value}")).collect();

@@ -12,6 +12,7 @@ use crate::input::variable;
 const ROUTER_LABEL: &str = "application=fission-router";
 /// The daemon serves the archive store, so this Service's pods are the daemons.
 const STORAGE_LABEL: &str = "application=fission-storage";
+const DAEMON_CONTAINER: &str = "control";
 const ROUTER_INTERNAL_PORT: u16 = 8889;
 const SIGNING_SECRET_NAME: &str = "fission-internal-auth";
 
@@ -29,6 +30,39 @@ impl Platform {
             (None, Some(local)) => local.listener_url("router"),
             (None, None) => self.forward(ROUTER_LABEL, None).await,
         }
+    }
+
+    /// As [`Self::router_url`], but one that still works once the command has ended.
+    pub(crate) async fn lasting_router_url(&self) -> Result<String> {
+        if self.is_local() || url_variable("FISSION_ROUTER_URL").is_some() {
+            return self.router_url().await;
+        }
+        let service = port_forward::find_service(self, ROUTER_LABEL).await?;
+        let port = service.spec.iter().flat_map(|spec| &spec.ports).flatten().next().map_or(80, |it| it.port);
+        let balancer = service.status.as_ref().and_then(|status| status.load_balancer.as_ref());
+        let mut ingresses = balancer.into_iter().flat_map(|balancer| &balancer.ingress).flatten();
+        match ingresses.find_map(|ingress| ingress.hostname.as_ref().or(ingress.ip.as_ref())) {
+            Some(ipv6) if ipv6.contains(':') => Ok(format!("http://[{ipv6}]:{port}")),
+            Some(host) => Ok(format!("http://{host}:{port}")),
+            None => {
+                let namespace = port_forward::namespace_of(&service);
+                let name = service.metadata.name.unwrap_or_default();
+                note!(
+                    "This URL works inside the cluster. From here, use \
+                     `kubectl -n {namespace} port-forward service/{name} 8888:{port}`"
+                );
+                Ok(format!("http://{name}.{namespace}.svc:{port}"))
+            }
+        }
+    }
+
+    /// The image that a cluster's daemon runs.
+    pub(crate) async fn daemon_image(&self) -> Result<String> {
+        let service = port_forward::find_service(self, STORAGE_LABEL).await?;
+        let pods = port_forward::ready_pods(self, &service).await?;
+        let mut containers = pods.into_iter().flat_map(|pod| pod.spec).flat_map(|spec| spec.containers);
+        let daemon = containers.find(|container| container.name == DAEMON_CONTAINER);
+        daemon.and_then(|container| container.image).context("the daemon's pod has no daemon")
     }
 
     pub(crate) async fn internal_router(&self) -> Result<InternalRouter> {

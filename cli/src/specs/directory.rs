@@ -21,7 +21,10 @@ use super::{
     values::{self, ValueFlags},
     variables::{Survey, Variables},
 };
-use crate::input::{self, MIB};
+use crate::{
+    input::{self, MIB},
+    project::git_pattern,
+};
 
 const DEFAULT_IGNORE_FILE: &str = ".specignore";
 const MAX_IGNORE_FILE_BYTES: u64 = MIB;
@@ -201,10 +204,7 @@ impl SpecDirectory {
         // The builder could read the file itself, but without a limit and only as UTF-8.
         for line in input::read_text(&path, MAX_IGNORE_FILE_BYTES)?.lines() {
             let line = line.trim();
-            // The builder takes `{a,b}` for a choice. To Git a brace is plain text, escaped or not, so
-            // each one gets exactly one backslash.
-            let unescaped = line.replace(r"\{", "{").replace(r"\}", "}");
-            let pattern = unescaped.replace('{', r"\{").replace('}', r"\}");
+            let pattern = git_pattern(line);
             rules.add_line(None, &pattern).with_context(|| format!("{}: {line:?}", path.display()))?;
         }
         rules.build().with_context(|| path.display().to_string())

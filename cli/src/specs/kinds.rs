@@ -147,7 +147,7 @@ fn upload_spec_schema() -> Value {
     let globs = json!({"type": "array", "items": {"type": "string"}});
     let git = object_schema(&["url", "ref", "subpath"], json!({}));
     let sources = json!({"include": globs, "exclude": globs, "git": git});
-    object_schema(&["apiVersion", "kind", "name", "rootdir"], sources)
+    object_schema(&["apiVersion", "kind", "name", "rootdir", "project"], sources)
 }
 
 fn stored_kind_schema(kind: Kind) -> Value {

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{json, platform::Platform};
 
-const UID_ANNOTATION: &str = "fission-uid";
+pub(crate) const UID_ANNOTATION: &str = "fission-uid";
 const NAME_ANNOTATION: &str = "fission-name";
 /// Marks an object whose namespace came from the command line. One directory can then be applied
 /// to several namespaces, and `--delete` in one leaves the others alone.

@@ -17,7 +17,8 @@
 //! serve (`wait.rs`). `watch.rs` repeats that when a file changes, and `manifest.rs` does it for a single
 //! file. `diff.rs` shows the writes instead, in the format of `unified.rs`.
 //!
-//! **Writing.** `scaffold.rs` makes spec files.
+//! **Writing.** `scaffold.rs` makes spec files. `editor.rs` brings them up to date, with the edits of
+//! `patch.rs`.
 
 mod apply;
 mod canaries;
@@ -30,6 +31,7 @@ mod copies;
 mod diff;
 mod directory;
 mod document;
+pub(crate) mod editor;
 mod field_types;
 mod file;
 mod findings;
@@ -38,6 +40,7 @@ mod kinds;
 pub(crate) mod live;
 pub(crate) mod manifest;
 mod object;
+mod patch;
 mod plan;
 pub(crate) mod references;
 pub(crate) mod scaffold;

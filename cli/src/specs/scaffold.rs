@@ -124,7 +124,7 @@ fn unused_path(directory: &Path, kind: Kind, name: &str) -> PathBuf {
     path
 }
 
-fn drop_empty_namespaces(document: &mut Value) {
+pub(super) fn drop_empty_namespaces(document: &mut Value) {
     for pointer in ["/spec/environment", "/spec/package/packageref"] {
         if let Some(Value::Object(reference)) = document.pointer_mut(pointer) {
             reference.retain(|key, value| key != "namespace" || value != "");

@@ -4,16 +4,16 @@ use std::{
     collections::HashMap,
     hash::{DefaultHasher, Hash, Hasher},
     os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use fissile_storage::{ArchiveBuilder, ArchiveFile, Selection};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{kinds::UPLOAD_SPEC, values::is_one_of, values_files::ValuesFiles};
-use crate::{archives::git::Repository, json};
+use crate::{archives::git::Repository, json, project::ProjectFiles};
 
 /// How the URL starts by which a package in the specs refers to an upload.
 pub(super) const UPLOAD_SCHEME: &str = "archive://";
@@ -32,6 +32,9 @@ pub(crate) struct UploadSpec {
     exclude: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) git: Option<Repository>,
+    /// A folder that is packed as `fissile deploy` packs it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    project: String,
 }
 
 /// The folder that holds a spec directory. The paths in the specs start there.
@@ -59,6 +62,28 @@ impl UploadSpec {
         let root = root.canonicalize().unwrap_or_else(|_| working_directory.clone());
         let include = globs.iter().filter_map(|glob| rebase_glob(glob, &working_directory, &root)).collect();
         Ok(Self { name, include, ..Self::default() })
+    }
+
+    /// `path` is the absolute path of a project's folder or of its single file.
+    pub(crate) fn of_project(
+        name: String,
+        path: &Path,
+        is_zipped: bool,
+        spec_directory: &Path,
+    ) -> Result<Self> {
+        let root = std::path::absolute(project_root(spec_directory).join("."))?;
+        let root = root.canonicalize().with_context(|| format!("can't read {root:?}"))?;
+        let shared = root.components().zip(path.components()).take_while(|(one, other)| one == other).count();
+        let up = root.components().skip(shared).map(|_| Component::ParentDir);
+        let relative: PathBuf = up.chain(path.components().skip(shared)).collect();
+        let relative = if path == root { ".".to_owned() } else { relative.display().to_string() };
+
+        let upload = Self { name, ..Self::default() };
+        Ok(if is_zipped {
+            Self { project: relative, ..upload }
+        } else {
+            Self { include: vec![relative], ..upload }
+        })
     }
 
     pub(crate) fn of_repository(name: String, repository: Repository) -> Self {
@@ -98,6 +123,11 @@ impl UploadSpec {
 
     /// The files on this machine that its globs take, values files included.
     pub(super) fn matches(&self, project_root: &Path) -> Result<Selection> {
+        if !self.project.is_empty() {
+            let has_other_source = self.git.is_some() || !self.include.is_empty() || !self.exclude.is_empty();
+            ensure!(!has_other_source, "`project` can't be given with `git`, `include` or `exclude`");
+            return ProjectFiles::scan(&project_root.join(&self.rootdir).join(&self.project))?.select();
+        }
         if let Some(repository) = &self.git {
             let names_files = !self.include.is_empty() || !self.exclude.is_empty();
             ensure!(!names_files, "give either `git` or `include` and `exclude`");

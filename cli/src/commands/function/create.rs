@@ -3,12 +3,11 @@
 use anyhow::{Context as _, Result, bail, ensure};
 use clap::Args;
 use fissile_resources::{
-    ExecutorType, Function, FunctionReference, HttpTrigger, Kind, Package, Reference, Resource,
-    store::Deletion,
+    Function, FunctionReference, HttpTrigger, Kind, Package, Reference, Resource, store::Deletion,
 };
 
 use super::{
-    flags::{EnvironmentFunctionFlags, new_function},
+    flags::{EnvironmentFunctionFlags, new_function, set_pooled_defaults},
     wait::WaitForLoadFlag,
 };
 use crate::{
@@ -18,9 +17,6 @@ use crate::{
     platform::{Context, Platform},
     specs::scaffold,
 };
-
-const DEFAULT_CONCURRENCY: i64 = 500;
-const DEFAULT_REQUESTS_PER_POD: i64 = 1;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -127,9 +123,7 @@ impl CreateFlags {
         spec.environment = Reference::new(&namespace, environment);
         spec.package.package_ref.namespace = namespace;
         spec.package.package_ref.name = package_name.to_owned();
-        spec.concurrency = DEFAULT_CONCURRENCY;
-        spec.requests_per_pod = DEFAULT_REQUESTS_PER_POD;
-        spec.invoke_strategy.execution.executor_type = ExecutorType::Poolmgr.as_str().into();
+        set_pooled_defaults(spec);
 
         self.settings.apply(&mut function)?;
         objects::validate(&function)?;
@@ -172,7 +166,7 @@ impl CreateFlags {
             Some(route) => Some(ConflictCheck::begin_without_conflicts(platform, route).await?),
             None => None,
         };
-        self.settings.common.warn_of_missing_objects(platform).await;
+        self.settings.execution.common.warn_of_missing_objects(platform).await;
 
         let mut created = Vec::new();
         let outcome = self.create_each(platform, new_objects, conflict_check, &mut created).await;

@@ -13,6 +13,8 @@ use crate::{
     platform::{Context, Platform},
 };
 
+const DEFAULT_CONCURRENCY: i64 = 500;
+const DEFAULT_REQUESTS_PER_POD: i64 = 1;
 const DEFAULT_TIMEOUT_SECONDS: i64 = 60;
 const DEFAULT_IDLE_TIMEOUT_SECONDS: i64 = 120;
 const DEFAULT_SPECIALIZATION_TIMEOUT_SECONDS: i64 = 120;
@@ -24,12 +26,23 @@ pub(super) async fn new_function(
     destination: &Destination,
 ) -> Result<Function> {
     let mut function: Function = resource::new_object(context, name, destination).await?;
-    let spec = &mut function.spec;
+    set_defaults(&mut function.spec);
+    Ok(function)
+}
+
+fn set_defaults(spec: &mut FunctionSpec) {
     spec.function_timeout = DEFAULT_TIMEOUT_SECONDS;
     spec.idle_timeout = Some(DEFAULT_IDLE_TIMEOUT_SECONDS);
     spec.invoke_strategy.strategy_type = "execution".into();
     spec.invoke_strategy.execution.specialization_timeout = DEFAULT_SPECIALIZATION_TIMEOUT_SECONDS;
-    Ok(function)
+}
+
+/// The defaults of a function that runs in an environment.
+pub(crate) fn set_pooled_defaults(spec: &mut FunctionSpec) {
+    set_defaults(spec);
+    spec.concurrency = DEFAULT_CONCURRENCY;
+    spec.requests_per_pod = DEFAULT_REQUESTS_PER_POD;
+    spec.invoke_strategy.execution.executor_type = ExecutorType::Poolmgr.as_str().into();
 }
 
 /// What applies under every executor.
@@ -162,7 +175,7 @@ impl FunctionFlags {
     }
 
     /// Warns of each secret or configmap that the flags name and that doesn't exist.
-    pub(super) async fn warn_of_missing_objects(&self, platform: &Platform) {
+    pub(crate) async fn warn_of_missing_objects(&self, platform: &Platform) {
         for (kind, names) in [(Kind::SECRET, &self.secrets), (Kind::CONFIG_MAP, &self.configmaps)] {
             for name in names.iter().filter(|name| !name.is_empty()) {
                 objects::warn_if_missing(platform, kind, name).await;
@@ -197,13 +210,21 @@ pub(crate) struct EnvironmentFunctionFlags {
     /// The handler in the code, such as main.handler
     #[arg(long, visible_alias = "entry")]
     entrypoint: Option<String>,
+    #[command(flatten)]
+    pub(super) execution: ExecutionFlags,
+}
+
+/// How such a function runs, whatever its code is.
+#[derive(Args)]
+pub(crate) struct ExecutionFlags {
     /// poolmgr takes instances from a warm pool; newdeploy keeps its own [default: poolmgr]
     #[arg(long = "executortype", value_parser = ["poolmgr", "newdeploy"])]
     executor: Option<String>,
     /// The most instances, under poolmgr [default: 500]
     #[arg(long, visible_alias = "con", value_name = "N")]
     concurrency: Option<u32>,
-    /// Requests that one instance serves at a time, under poolmgr [default: 1]
+    /// Requests that one instance serves at a time, under poolmgr [default: 1, or in `deploy` and `dev`
+    /// what suits the project]
     #[arg(long = "requestsperpod", visible_alias = "rpp", value_name = "N")]
     requests_per_pod: Option<u32>,
     /// Give each request a new instance
@@ -213,7 +234,7 @@ pub(crate) struct EnvironmentFunctionFlags {
     #[arg(long = "retainpods", value_name = "N")]
     retain_pods: Option<u32>,
     #[command(flatten)]
-    pub(super) common: FunctionFlags,
+    pub(crate) common: FunctionFlags,
 }
 
 impl EnvironmentFunctionFlags {
@@ -221,10 +242,6 @@ impl EnvironmentFunctionFlags {
         let spec = &mut function.spec;
         set_if_given(&mut spec.environment.name, &self.env);
         set_if_given(&mut spec.package.function_name, &self.entrypoint);
-        set_if_given(&mut spec.concurrency, &self.concurrency);
-        set_if_given(&mut spec.requests_per_pod, &self.requests_per_pod);
-        set_if_given(&mut spec.once_only, &self.once_only);
-        set_if_given(&mut spec.retain_pods, &self.retain_pods);
 
         let package_ref = &mut spec.package.package_ref;
         if let Some(name) = &self.package
@@ -234,6 +251,17 @@ impl EnvironmentFunctionFlags {
             // The recorded version was that of the other package.
             package_ref.resource_version.clear();
         }
+        self.execution.apply(function)
+    }
+}
+
+impl ExecutionFlags {
+    pub(crate) fn apply(&self, function: &mut Function) -> Result<()> {
+        let spec = &mut function.spec;
+        set_if_given(&mut spec.concurrency, &self.concurrency);
+        set_if_given(&mut spec.requests_per_pod, &self.requests_per_pod);
+        set_if_given(&mut spec.once_only, &self.once_only);
+        set_if_given(&mut spec.retain_pods, &self.retain_pods);
 
         let new_executor = self.executor.as_deref().and_then(ExecutorType::parse);
         self.common.apply(function, new_executor)

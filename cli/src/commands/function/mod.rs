@@ -25,6 +25,11 @@ use clap::Subcommand;
 use fissile_resources::{Function, Package};
 
 use self::{container::ContainerFlags, snapshot::SnapshotFlags};
+pub(super) use self::{
+    flags::{ExecutionFlags, set_pooled_defaults},
+    logs::LogPage,
+    variables::warn_of_dropped as warn_of_dropped_variables,
+};
 use super::{pods, resource, target::TargetFlags};
 use crate::{
     archives::transfer,

@@ -34,7 +34,7 @@ impl UpdateFlags {
         let stored: Function = objects::read(platform, &self.name).await?;
         // The package is written before the function, so the flags are tried on a copy first.
         let preview = self.preview(stored.clone())?;
-        self.settings.common.warn_of_missing_objects(platform).await;
+        self.settings.execution.common.warn_of_missing_objects(platform).await;
 
         let package_name = &preview.spec.package.package_ref.name;
         let concerns_package =

@@ -133,7 +133,7 @@ fn source_name(source: &Value) -> String {
 }
 
 /// Someone who adds one variable may not expect to lose the others.
-pub(super) fn warn_of_dropped(before: &FunctionSpec, after: &FunctionSpec) {
+pub(crate) fn warn_of_dropped(before: &FunctionSpec, after: &FunctionSpec) {
     let kept: BTreeSet<_> = names(after).into_iter().collect();
     let mut dropped = names(before);
     dropped.retain(|name| !kept.contains(name));

@@ -1,5 +1,7 @@
 mod any_method;
 mod conflicts;
+mod deploy;
+mod dev;
 mod functions;
 mod limits;
 mod mistakes;

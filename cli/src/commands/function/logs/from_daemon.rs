@@ -12,16 +12,16 @@ use crate::platform::{DaemonClient, Platform};
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Deserialize)]
-struct LogPage {
-    lines: Vec<LogPageLine>,
-    cursor: i64,
+pub(crate) struct LogPage {
+    pub(crate) lines: Vec<LogPageLine>,
+    pub(crate) cursor: i64,
 }
 
 #[derive(Deserialize)]
-struct LogPageLine {
+pub(crate) struct LogPageLine {
     time: String,
     instance: String,
-    text: String,
+    pub(crate) text: String,
 }
 
 pub(super) struct DaemonLog<'a> {

@@ -11,6 +11,7 @@ use anyhow::{Result, bail, ensure};
 use fissile_resources::Function;
 
 pub(super) use self::flags::LogFlags;
+pub(crate) use self::from_daemon::LogPage;
 use self::{flags::LogSource, from_daemon::DaemonLog};
 use crate::{objects, platform::Context};
 

@@ -1,0 +1,244 @@
+//! Makes a platform run a project, writing only what differs.
+
+use std::collections::HashSet;
+
+use anyhow::{Result, ensure};
+use fissile_control::versions::owning_version;
+use fissile_resources::{Archive, BuildStatus, Function, HttpTrigger, Package, Resource};
+use fissile_storage::ArchiveFile;
+
+use super::{
+    environment,
+    flags::ProjectFlags,
+    plan::{EnvironmentName, Plan},
+    report, route,
+};
+use crate::{
+    archives::transfer,
+    commands::{function, package::operations as package},
+    objects::{
+        self, builds, deploy_marks,
+        rollouts::{self, Progress, Rollout},
+    },
+    platform::Platform,
+    project::ProjectFiles,
+};
+
+/// Names the function that a deploy made a package for.
+const PACKAGE_MARK: &str = "fissile/deployed-as";
+
+/// Deploys one project, once or again and again.
+pub(crate) struct Deployer<'a> {
+    platform: &'a Platform,
+    flags: &'a ProjectFlags,
+    name: String,
+    /// Each line of the report is shown once.
+    reported: HashSet<String>,
+}
+
+/// What has been written.
+pub(crate) struct Deployment {
+    function: Function,
+    pub(crate) package: Package,
+    pub(crate) route: Option<HttpTrigger>,
+    /// Whether there was nothing to write, and there is nothing to wait for, since this code serves.
+    pub(crate) is_idle: bool,
+}
+
+/// The project's files, packed and not yet uploaded.
+struct Code {
+    packed: ArchiveFile,
+    reference: Archive,
+    /// Set if the archive is one file, and no zip.
+    file_name: Option<String>,
+}
+
+impl<'a> Deployer<'a> {
+    pub(crate) fn new(platform: &'a Platform, flags: &'a ProjectFlags, files: &ProjectFiles) -> Result<Self> {
+        Ok(Self { platform, flags, name: flags.function_name(files)?, reported: HashSet::new() })
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) async fn write(&mut self, files: &ProjectFiles) -> Result<Deployment> {
+        let Self { platform, flags, .. } = *self;
+        let name = self.name.clone();
+
+        // Whatever can be foreseen is refused before anything is written.
+        let stored: Option<Function> = platform.store.find(&platform.namespace, &name).await?;
+        let plan = Plan::new(flags, files, stored.as_ref(), platform.is_local())?;
+        let (environment, route, package) = tokio::try_join!(
+            environment::choose(platform, &plan, &name, stored.as_ref()),
+            route::choose(platform, &plan, &name),
+            self.choose_package(stored.as_ref()),
+        )?;
+        let new_function = || Plan::new_function(Some(platform.namespace.clone()), &name);
+        let mut preview = stored.clone().unwrap_or_else(new_function);
+        plan.edit_function(&mut preview, &environment.name, package.name())?;
+        objects::validate(&preview)?;
+
+        if self.reported.is_empty() {
+            flags.settings.common.warn_of_missing_objects(platform).await;
+        }
+        self.report(report::assumptions(&plan.recipe, &preview));
+        let code = self.pack(&plan, files)?;
+        let changes_function = stored.as_ref().is_none_or(|stored| {
+            preview.spec != stored.spec
+                || preview.metadata.annotations != stored.metadata.annotations
+                || preview.metadata.labels != stored.metadata.labels
+        });
+
+        let wrote_environment = environment.write(platform).await?;
+        // The route comes before the function, so that a deploy that is interrupted can't leave a function
+        // whose route seems to have been deleted.
+        let wrote_route = route.write(platform, flags).await?;
+        let awaits_function = stored.is_some() && changes_function;
+        let written_package =
+            self.write_package(&plan, &environment.name, &package, &code, awaits_function).await?;
+        let wrote_package = written_package.is_some();
+        let package = written_package.unwrap_or(package);
+
+        let function = match stored {
+            None => platform.store.create(&preview).await?,
+            Some(stored) if !changes_function => stored,
+            Some(stored) => {
+                function::warn_of_dropped_variables(&stored.spec, &preview.spec);
+                let edit = |function: &mut Function| {
+                    deploy_marks::unmark_rollback(function);
+                    deploy_marks::mark_package_write(function, &package);
+                    plan.edit_function(function, &environment.name, package.name())
+                };
+                objects::update(platform, &name, edit).await?
+            }
+        };
+        deploy_marks::stop_awaiting(&platform.store, &package).await?;
+        route.confirm().await?;
+
+        let is_unchanged = !(wrote_environment || wrote_route || wrote_package || changes_function);
+        let mut rollout = Rollout::new(&platform.store, &platform.namespace, &name);
+        let is_idle = is_unchanged && rollout.progress_of(&function).await? == Progress::Loaded;
+        Ok(Deployment { function, package, route: route.route, is_idle })
+    }
+
+    fn report(&mut self, lines: Vec<String>) {
+        for line in lines {
+            if self.reported.insert(line.clone()) {
+                note!("{line}");
+            }
+        }
+    }
+
+    fn pack(&mut self, plan: &Plan, files: &ProjectFiles) -> Result<Code> {
+        let lone_file = files.single_file().filter(|_| !plan.recipe.needs_file_names());
+        let packed = match lone_file {
+            // The copy keeps a later save from changing what is being uploaded.
+            Some(file) => ArchiveFile::copy_of(file)?,
+            None => {
+                let selection = files.select()?;
+                self.report(report::omissions(files, &selection));
+                selection.build()?
+            }
+        };
+        let file_name = lone_file.and_then(|file| Some(file.file_name()?.to_str()?.to_owned()));
+        Ok(Code { reference: transfer::reference_to(&packed)?, packed, file_name })
+    }
+
+    /// The function's package if no other function uses that, or else one that is yet to be created.
+    async fn choose_package(&self, function: Option<&Function>) -> Result<Package> {
+        let platform = self.platform;
+        let name = function.map_or(&self.name, |function| &function.spec.package.package_ref.name);
+        let Some(stored) = platform.store.find::<Package>(&platform.namespace, name).await? else {
+            return Ok(Package::named(&platform.namespace, name));
+        };
+
+        let functions = package::list_functions(platform).await?;
+        let is_shared = package::users_of(&stored, &functions).iter().any(|user| *user != self.name);
+        // `function delete` leaves the package, and a deploy after that takes it again.
+        let is_ours = function.is_some() || stored.annotation(PACKAGE_MARK) == Some(&self.name);
+        if is_ours && !is_shared && owning_version(&stored).is_none() {
+            return Ok(stored);
+        }
+        Ok(Package::named(&platform.namespace, &package::generated_name(&self.name)))
+    }
+
+    /// Returns the package as it was written, or `None` if it needed no write.
+    async fn write_package(
+        &self,
+        plan: &Plan<'_>,
+        environment: &EnvironmentName,
+        stored: &Package,
+        code: &Code,
+        awaits_function: bool,
+    ) -> Result<Option<Package>> {
+        let platform = self.platform;
+        let name = stored.name();
+        let edit = |package: &mut Package| {
+            plan.edit_package(package, &environment.name, &code.reference);
+            deploy_marks::annotate(package, PACKAGE_MARK, self.name.clone());
+            package.set_file_name(code.file_name.as_deref());
+        };
+        let mut preview = stored.clone();
+        edit(&mut preview);
+        objects::validate(&preview)?;
+
+        let changes_spec = preview.spec != stored.spec;
+        if !changes_spec && preview.metadata.annotations == stored.metadata.annotations {
+            return self.retry_failed_build(stored).await;
+        }
+        transfer::upload_if_large(platform, &code.packed).await?;
+        if stored.uid().is_empty() {
+            return Ok(Some(platform.store.create(&preview).await?));
+        }
+
+        let users = HashSet::from([name.to_owned()]);
+        deploy_marks::unmark_rollbacks_of_users(&platform.store, &platform.namespace, &users).await;
+        let awaited: &[&str] = if awaits_function && changes_spec { &[&self.name] } else { &[] };
+        let edit_and_mark = |package: &mut Package| {
+            edit(package);
+            deploy_marks::await_functions(package, awaited);
+            Ok(())
+        };
+        let written = objects::update(platform, name, edit_and_mark).await?;
+        builds::update_status_for_new_spec(&platform.store, &stored.spec, &written).await?;
+        Ok(Some(written))
+    }
+
+    /// The daemon doesn't repeat a build that has failed, though the cause may have been a registry's outage.
+    async fn retry_failed_build(&self, stored: &Package) -> Result<Option<Package>> {
+        if stored.build_status() != BuildStatus::Failed {
+            return Ok(None);
+        }
+        let ask_for_build = |package: &mut Package| builds::reset_status(package, BuildStatus::Pending);
+        Ok(Some(self.platform.store.update_status(stored.namespace(), stored.name(), ask_for_build).await?))
+    }
+}
+
+impl Deployment {
+    /// Waits until the code serves, and gives each line of its build to `show`.
+    pub(crate) async fn wait(&self, platform: &Platform, show: impl FnMut(&str)) -> Result<()> {
+        let Platform { store, namespace, .. } = platform;
+        let name = self.function.name();
+        let build_and_load = async {
+            builds::follow_with(store, namespace, self.package.name(), show).await?;
+            rollouts::load_and_wait(store, namespace, name).await
+        };
+        if let Err(error) = build_and_load.await {
+            let has_earlier_revision = self.function.status.revision > 0;
+            return Err(if has_earlier_revision {
+                error.context("the earlier code still serves")
+            } else {
+                error
+            });
+        }
+
+        // What has loaded may be another command's change, which says nothing of whether ours works.
+        let present: Package = store.get(namespace, self.package.name()).await?;
+        let ours = &self.package.spec;
+        let is_still_ours = present.spec.source == ours.source
+            && (!ours.source.is_empty() || present.spec.deployment == ours.deployment);
+        ensure!(is_still_ours, "another update has replaced this change to function '{name}'");
+        Ok(())
+    }
+}
