@@ -145,9 +145,25 @@ pub(crate) async fn package_of(store: &Store, function: &Function) -> Result<Opt
 /// Has the function loaded as it is now, and waits for that. Fails with the interpreter's error if it
 /// doesn't load. A build must have been followed first, since the time limit leaves no room for one.
 pub(crate) async fn load_and_wait(store: &Store, namespace: &str, function: &str) -> Result<()> {
+    let written = request_load(store, namespace, function).await?;
+    wait_until_loaded(store, &written, true).await
+}
+
+/// As [`load_and_wait`], for a function whose package has just been given new code. The daemon loads an
+/// update unasked, and a request would make it try a second time if that fails.
+pub(crate) async fn wait_for_new_code(store: &Store, function: &Function) -> Result<()> {
+    wait_until_loaded(store, function, false).await
+}
+
+async fn request_load(store: &Store, namespace: &str, function: &str) -> Result<Function> {
     let request = uuid::Uuid::new_v4().to_string();
     let ask_for_load = |function: &mut Function| annotate(function, Function::LOAD_REQUEST, request.clone());
-    let written = store.update(namespace, function, ask_for_load).await?;
+    Ok(store.update(namespace, function, ask_for_load).await?)
+}
+
+async fn wait_until_loaded(store: &Store, written: &Function, mut is_requested: bool) -> Result<()> {
+    let namespace = written.namespace();
+    let function = written.name();
     let limit = written.spec.effective_specialization_timeout().saturating_add(HOST_START_LIMIT);
 
     let mut rollout = Rollout::new(store, namespace, function);
@@ -167,6 +183,11 @@ pub(crate) async fn load_and_wait(store: &Store, namespace: &str, function: &str
             Progress::Unreported => {
                 warn!("the daemon is too old to say whether function '{function}' loads; upgrade it");
                 return Ok(());
+            }
+            // A function that has never run has no update to load.
+            Progress::NotLoaded if !is_requested => {
+                request_load(store, namespace, function).await?;
+                is_requested = true;
             }
             Progress::Unseen => {}
             Progress::Building | Progress::Loading | Progress::NotLoaded => daemon_has_acted = true,

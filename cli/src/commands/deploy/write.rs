@@ -43,6 +43,7 @@ pub(crate) struct Deployment {
     pub(crate) route: Option<HttpTrigger>,
     /// Whether there was nothing to write, and there is nothing to wait for, since this code serves.
     pub(crate) is_idle: bool,
+    has_new_code: bool,
 }
 
 /// The project's files, packed and not yet uploaded.
@@ -98,6 +99,7 @@ impl<'a> Deployer<'a> {
         let written_package =
             self.write_package(&plan, &environment.name, &package, &code, awaits_function).await?;
         let wrote_package = written_package.is_some();
+        let has_new_code = written_package.as_ref().is_some_and(|it| it.generation() > package.generation());
         let package = written_package.unwrap_or(package);
 
         let function = match stored {
@@ -119,7 +121,7 @@ impl<'a> Deployer<'a> {
         let is_unchanged = !(wrote_environment || wrote_route || wrote_package || changes_function);
         let mut rollout = Rollout::new(&platform.store, &platform.namespace, &name);
         let is_idle = is_unchanged && rollout.progress_of(&function).await? == Progress::Loaded;
-        Ok(Deployment { function, package, route: route.route, is_idle })
+        Ok(Deployment { function, package, route: route.route, is_idle, has_new_code })
     }
 
     fn report(&mut self, lines: Vec<String>) {
@@ -217,20 +219,20 @@ impl<'a> Deployer<'a> {
 
 impl Deployment {
     /// Waits until the code serves, and gives each line of its build to `show`.
-    pub(crate) async fn wait(&self, platform: &Platform, show: impl FnMut(&str)) -> Result<()> {
+    pub(crate) async fn wait(&self, platform: &Platform, mut show: impl FnMut(&str)) -> Result<()> {
         let Platform { store, namespace, .. } = platform;
         let name = self.function.name();
-        let build_and_load = async {
-            builds::follow_with(store, namespace, self.package.name(), show).await?;
-            rollouts::load_and_wait(store, namespace, name).await
-        };
-        if let Err(error) = build_and_load.await {
-            let has_earlier_revision = self.function.status.revision > 0;
-            return Err(if has_earlier_revision {
-                error.context("the earlier code still serves")
-            } else {
-                error
-            });
+        if let Err(error) = builds::follow_with(store, namespace, self.package.name(), &mut show).await {
+            let serving = self.function.status.revision;
+            if serving > 0 {
+                show(&format!("Revision {serving} keeps serving"));
+            }
+            return Err(error);
+        }
+        if self.has_new_code {
+            rollouts::wait_for_new_code(store, &self.function).await?;
+        } else {
+            rollouts::load_and_wait(store, namespace, name).await?;
         }
 
         // What has loaded may be another command's change, which says nothing of whether ours works.

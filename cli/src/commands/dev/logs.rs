@@ -1,6 +1,6 @@
 //! Shows a function's output, from all its instances and revisions.
 
-use std::time::Duration;
+use std::{cell::RefCell, collections::VecDeque, time::Duration};
 
 use anyhow::Result;
 
@@ -12,6 +12,42 @@ use crate::{
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const RECONNECT_DELAY: Duration = Duration::from_secs(1);
+
+/// More than any traceback has.
+const REMEMBERED_LINES: usize = 500;
+
+/// The latest lines that have been shown. The error of a load quotes the function's output.
+#[derive(Default)]
+pub(super) struct ShownLines(RefCell<VecDeque<String>>);
+
+impl ShownLines {
+    pub(super) fn clear(&self) {
+        self.0.borrow_mut().clear();
+    }
+
+    fn add(&self, line: String) {
+        let mut lines = self.0.borrow_mut();
+        if lines.len() == REMEMBERED_LINES {
+            lines.pop_front();
+        }
+        lines.push_back(line);
+    }
+
+    /// An error's message without the lines that the log shows, once it has had the time to show them.
+    pub(super) async fn remove_from(&self, message: &str) -> String {
+        tokio::time::sleep(2 * POLL_INTERVAL).await;
+        let shown = self.0.borrow();
+        let is_shown = |text: &str| shown.iter().any(|line| line.trim() == text.trim());
+
+        let mut lines = message.lines();
+        // The quotation starts after a colon in the first line.
+        let first = lines.next().unwrap_or_default();
+        let quotation = first.match_indices(": ").find(|(at, colon)| is_shown(&first[at + colon.len()..]));
+        let mut kept = vec![quotation.map_or(first, |(at, _)| &first[..at])];
+        kept.extend(lines.filter(|line| !is_shown(line)));
+        kept.join("\n")
+    }
+}
 
 pub(super) struct FunctionLog<'a> {
     platform: &'a Platform,
@@ -43,7 +79,7 @@ impl<'a> FunctionLog<'a> {
 }
 
 /// Returns only if nobody reads the output. Deploys go on even if the log can't be read.
-pub(super) async fn follow(log: Result<FunctionLog<'_>>) -> Result<()> {
+pub(super) async fn follow(log: Result<FunctionLog<'_>>, shown: &ShownLines) -> Result<()> {
     let mut log = match log {
         Ok(log) => log,
         Err(error) => {
@@ -60,6 +96,7 @@ pub(super) async fn follow(log: Result<FunctionLog<'_>>) -> Result<()> {
                 is_failing = false;
                 for line in page.lines {
                     output::try_print_line(&line.text)?;
+                    shown.add(line.text);
                 }
             }
             Err(error) => {

@@ -9,14 +9,18 @@ mod platform;
 
 use std::{ffi::OsString, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::Args;
 use tokio::{
     signal::unix::{SignalKind, signal},
     time::{Instant, sleep},
 };
 
-use self::{archives::SavedArchives, logs::FunctionLog, platform::OwnPlatform};
+use self::{
+    archives::SavedArchives,
+    logs::{FunctionLog, ShownLines},
+    platform::OwnPlatform,
+};
 use super::deploy::{Deployer, Deployment, ProjectFlags, public_url};
 use crate::{
     objects::builds::BuildFailed,
@@ -72,11 +76,18 @@ impl DevFlags {
         let platform = context.platform_for_writing().await?;
         let deployer = Deployer::new(platform, &self.project, &files)?;
         let log = FunctionLog::open(platform, deployer.name()).await;
-        let session =
-            Session { platform, deployer, archives: SavedArchives::default(), url: None, is_live: false };
+        let shown_lines = ShownLines::default();
+        let session = Session {
+            platform,
+            deployer,
+            shown_lines: &shown_lines,
+            archives: SavedArchives::default(),
+            url: None,
+            is_live: false,
+        };
         tokio::select! {
             outcome = session.run(files) => outcome,
-            outcome = logs::follow(log) => outcome,
+            outcome = logs::follow(log, &shown_lines) => outcome,
             error = platform::failure(own_platform) => Err(error),
         }
     }
@@ -85,6 +96,7 @@ impl DevFlags {
 struct Session<'a> {
     platform: &'a Platform,
     deployer: Deployer<'a>,
+    shown_lines: &'a ShownLines,
     archives: SavedArchives,
     /// Set once it has been shown.
     url: Option<String>,
@@ -103,6 +115,7 @@ impl Session<'_> {
                 Ok(deployment) => self.follow(&deployment, &change).await,
                 Err(error) => self.recover(&error, change).await,
             };
+            self.shown_lines.clear();
             // The writes are never cut short by a save, which could leave half of a deploy.
             written = self.deployer.write(&change.files).await;
         }
@@ -122,7 +135,10 @@ impl Session<'_> {
         tokio::select! {
             outcome = self.wait_and_report(deployment, change.noticed) => match outcome {
                 Ok(()) => self.is_live = true,
-                Err(error) => output::print_error(&error),
+                Err(error) => {
+                    let message = self.shown_lines.remove_from(&format!("{error:#}")).await;
+                    output::print_error(&anyhow!(message));
+                }
             },
             change = &mut next_change => return change,
         }

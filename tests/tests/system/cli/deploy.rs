@@ -87,14 +87,17 @@ async fn a_failed_build_or_load_leaves_the_old_code_and_settings_serving() {
     platform.write("shop/main.py", format!("import nosuchmodule\n{}", handler("two")));
     for _ in 0..2 {
         let error = platform.fails("deploy shop -e GREETING=!").await;
-        assert_has(&error, &["nosuchmodule", "the earlier code still serves"]);
+        assert_has(&error, &["nosuchmodule", "keeps serving"]);
         assert_eq!(platform.get("/shop").await.body, "one");
     }
 
     platform.write("shop/main.py", handler("two"));
     platform.write("shop/build.sh", "#!/bin/sh\necho out of ink\nexit 3\n");
     for _ in 0..2 {
-        assert_has(&platform.fails("deploy shop --buildcmd ./build.sh").await, &["out of ink", "failed"]);
+        assert_has(
+            &platform.fails("deploy shop --buildcmd ./build.sh").await,
+            &["out of ink", "keeps serving"],
+        );
         assert_eq!(platform.get("/shop").await.body, "one");
     }
 

@@ -35,7 +35,8 @@ async fn each_save_is_served_and_each_line_of_output_is_shown_once() {
     platform.serves("/shop", "two").await;
 
     platform.write("shop/main.py", format!("import new.words\n{}", handler("three")));
-    dev.prints("No module named 'new'").await;
+    dev.prints("did not load").await;
+    assert_eq!(dev.log().matches("No module named 'new'").count(), 1, "{}", dev.log());
     assert_eq!(platform.get("/shop").await.body, "two");
     platform.write("shop/new/words.py", "");
     until_live(&dev, 3).await;
