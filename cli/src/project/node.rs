@@ -8,6 +8,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::{
+    procfile::WebProcess,
     recipe::{HANDLER_REQUESTS, Language, Recipe, ambiguity},
     sources::{Sources, pattern},
 };
@@ -48,7 +49,7 @@ struct Script<'a> {
     code: String,
 }
 
-/// An exported application or handler.
+/// An application or a handler that a script offers.
 struct Export<'a> {
     file: &'a str,
     /// `None` for the default export.
@@ -61,10 +62,31 @@ struct Project<'a> {
     sources: &'a Sources<'a>,
     /// Null if there is no package.json.
     manifest: Value,
+    /// Where the `build` script puts what it compiles.
+    build_folder: Option<String>,
+    /// The Procfile's, or the `start` script.
+    start_command: Option<String>,
 }
 
-pub(super) fn recognize(sources: &Sources, entrypoint: Option<&str>) -> Result<Option<Recipe>> {
-    let project = Project { sources, manifest: read_manifest(sources)? };
+/// Why a script may be the entry point. The better reasons are first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Started,
+    Main,
+    UsualName,
+    Other,
+}
+
+pub(super) fn recognize(
+    sources: &Sources,
+    entrypoint: Option<&str>,
+    web: Option<&WebProcess>,
+) -> Result<Option<Recipe>> {
+    let manifest = read_manifest(sources)?;
+    let from_procfile = web.map(|web| web.command.as_str()).filter(|command| command.contains("node "));
+    let start_command = from_procfile.or(manifest["scripts"]["start"].as_str()).map(str::to_owned);
+    let build_folder = build_folder(sources, &manifest);
+    let project = Project { sources, manifest, build_folder, start_command };
     let scripts = project.read_scripts();
     let recipe = match entrypoint {
         Some(entrypoint) => Some(project.named_recipe(&scripts, entrypoint)),
@@ -92,6 +114,17 @@ fn read_manifest(sources: &Sources) -> Result<Value> {
     serde_json::from_str(&text).context("package.json is not valid JSON")
 }
 
+fn build_folder(sources: &Sources, manifest: &Value) -> Option<String> {
+    manifest["scripts"]["build"].as_str()?;
+    let config = sources.text("tsconfig.json");
+    if let Some(found) = OUT_DIR.captures(&config) {
+        return Some(found[1].trim_start_matches("./").trim_end_matches('/').to_owned());
+    }
+    let main = manifest["main"].as_str()?.trim_start_matches("./");
+    let (folder, _) = main.rsplit_once('/').filter(|_| !sources.has(main))?;
+    Some(folder.to_owned())
+}
+
 impl<'a> Project<'a> {
     fn script(&self, name: &str) -> Option<&str> {
         self.manifest["scripts"][name].as_str()
@@ -104,7 +137,7 @@ impl<'a> Project<'a> {
     /// The scripts that may be the entry point. A build's output counts as its source does.
     fn read_scripts(&self) -> Vec<Script<'a>> {
         let mut files = self.sources.searchable(&EXTENSIONS);
-        if let Some(folder) = self.build_folder() {
+        if let Some(folder) = &self.build_folder {
             files.retain(|file| !file.starts_with(&format!("{folder}/")));
         }
         let read =
@@ -112,58 +145,74 @@ impl<'a> Project<'a> {
         files.into_iter().map(read).collect()
     }
 
-    /// Where the `build` script puts what it compiles.
-    fn build_folder(&self) -> Option<String> {
-        self.script("build")?;
-        let config = self.sources.text("tsconfig.json");
-        let folder = match OUT_DIR.captures(&config) {
-            Some(found) => found[1].trim_start_matches("./").trim_end_matches('/').to_owned(),
-            None => self.main().filter(|main| !self.sources.has(main))?.rsplit_once('/')?.0.to_owned(),
-        };
-        Some(folder)
-    }
-
     /// The path of what a script is compiled to, without its extension.
     fn built_stem(&self, file: &str) -> Option<String> {
         let stem = stem(file);
-        Some(format!("{}/{}", self.build_folder()?, stem.strip_prefix("src/").unwrap_or(stem)))
+        Some(format!("{}/{}", self.build_folder.as_ref()?, stem.strip_prefix("src/").unwrap_or(stem)))
     }
 
     /// Whether package.json's `main` is this script, or is built from it.
     fn is_main(&self, file: &str) -> bool {
-        self.main().map(stem).is_some_and(|main| {
-            main == stem(file) || self.built_stem(file).is_some_and(|built| built == main)
-        })
+        self.main().is_some_and(|main| self.is_source_of(file, stem(main)))
     }
 
-    /// Lower is likelier. Other scripts often export applications that are mounted in the main one.
-    fn rank(&self, file: &str) -> u8 {
-        if self.is_main(file) {
-            return 0;
-        }
+    fn is_source_of(&self, file: &str, other_stem: &str) -> bool {
+        other_stem == stem(file) || self.built_stem(file).is_some_and(|built| built == other_stem)
+    }
+
+    /// Whether the project's start command names this script, or what is built from it.
+    fn is_started(&self, file: &str) -> bool {
+        let words = self.start_command.iter().flat_map(|command| command.split_whitespace());
+        let mut stems = words.map(|word| stem(word.trim_start_matches("./")));
+        stems.any(|started| self.is_source_of(file, started))
+    }
+
+    /// Other scripts often export applications that are mounted in the main one.
+    fn rank(&self, file: &str) -> Rank {
         let stem = stem(file);
-        if USUAL_STEMS.contains(&stem.strip_prefix("src/").unwrap_or(stem)) { 1 } else { 2 }
+        if self.is_started(file) {
+            Rank::Started
+        } else if self.is_main(file) {
+            Rank::Main
+        } else if USUAL_STEMS.contains(&stem.strip_prefix("src/").unwrap_or(stem)) {
+            Rank::UsualName
+        } else {
+            Rank::Other
+        }
     }
 
     fn found_recipe(&self, scripts: &[Script<'a>]) -> Result<Option<Recipe>> {
-        // A script that makes an application and starts it, with no export, is the main one.
-        let is_server = |script: &&Script| LISTENS.is_match(&script.code);
-        let servers: Vec<_> = scripts.iter().filter(is_server).collect();
-        let own_servers = servers.iter().filter(|script| APPLICATION.is_match(&script.code));
-        let server_rank = own_servers.map(|script| self.rank(script.file)).min().unwrap_or(u8::MAX);
-
-        let mut applications: Vec<_> = scripts.iter().filter_map(exported_application).collect();
-        applications.retain(|export| self.rank(export.file) <= server_rank);
-        if let Some(export) = self.choose(applications)? {
-            return Ok(Some(self.export_recipe(&export)));
-        }
-        if !servers.is_empty() {
-            return self.server_recipe(&servers).map(Some);
-        }
-
+        // A script that listens goes first, since it may also connect to a database or add WebSockets.
+        let mut servers: Vec<_> = scripts.iter().filter_map(|script| self.listening_script(script)).collect();
+        let applications: Vec<_> = scripts.iter().filter_map(exported_application).collect();
+        servers.retain(|server| applications.is_empty() || self.rank(server.file) < Rank::Other);
         let mut handlers: Vec<_> = scripts.iter().flat_map(exported_handlers).collect();
-        handlers.retain(|export| scripts.len() == 1 || self.rank(export.file) < 2);
-        Ok(self.choose(handlers)?.map(|export| self.export_recipe(&export)))
+        handlers.retain(|handler| scripts.len() == 1 || self.rank(handler.file) < Rank::Other);
+
+        for exports in [servers, applications, handlers] {
+            if let Some(export) = self.choose(exports)? {
+                return Ok(Some(self.export_recipe(&export)));
+            }
+        }
+        // Its server is a dependency's program, as that of Next.js is.
+        Ok(self.script("start").map(|_| Recipe::server(Language::Node, "npm start", "npm start")))
+    }
+
+    /// The runtime gives its requests to a server that the script starts.
+    fn listening_script(&self, script: &Script<'a>) -> Option<Export<'a>> {
+        // Such a script listens only when it is the program, and not when the runtime loads it.
+        let is_guarded = script.code.contains("require.main") || script.code.contains("import.meta.main");
+        if is_guarded || !LISTENS.is_match(&script.code) {
+            return None;
+        }
+        let application = if self.manifest["dependencies"]["hono"].is_string() {
+            "a Hono application"
+        } else if self.manifest["dependencies"]["express"].is_string() {
+            "an Express application"
+        } else {
+            "a Node.js application"
+        };
+        Some(Export { file: script.file, name: None, application: Some(application) })
     }
 
     fn choose(&self, mut exports: Vec<Export<'a>>) -> Result<Option<Export<'a>>> {
@@ -179,7 +228,7 @@ impl<'a> Project<'a> {
     fn entrypoint(&self, export: &Export) -> String {
         // tsc writes a file for each source. A bundler writes only `main`.
         let is_compiled =
-            self.is_main(export.file) || self.script("build").is_some_and(|it| it.contains("tsc"));
+            self.rank(export.file) <= Rank::Main || self.script("build").is_some_and(|it| it.contains("tsc"));
         let built = self.built_stem(export.file).filter(|_| is_compiled);
         let module = built.unwrap_or_else(|| stem(export.file).to_owned());
         match &export.name {
@@ -206,8 +255,9 @@ impl<'a> Project<'a> {
 
     fn named_recipe(&self, scripts: &[Script<'a>], entrypoint: &str) -> Recipe {
         let is_named = |export: &Export| self.entrypoint(export) == entrypoint || export.file == entrypoint;
-        let export = scripts.iter().filter_map(exported_application).find(is_named);
-        let application = export.and_then(|export| export.application);
+        let exports =
+            scripts.iter().flat_map(|script| [self.listening_script(script), exported_application(script)]);
+        let application = exports.flatten().find(is_named).and_then(|export| export.application);
         let description = format!("{} at {entrypoint}", application.unwrap_or("Node.js code"));
 
         let mut recipe = Recipe::new(Language::Node, Runtime::Node, entrypoint, description);
@@ -215,31 +265,6 @@ impl<'a> Project<'a> {
             recipe.requests_per_pod = HANDLER_REQUESTS;
         }
         recipe
-    }
-
-    fn server_recipe(&self, servers: &[&Script]) -> Result<Recipe> {
-        let command = match self.script("start") {
-            // npm would be one more process to start, and is needed only to find the project's programs.
-            Some(start) if start.starts_with("node ") => start.to_owned(),
-            Some(_) => "npm start".to_owned(),
-            None => {
-                let best = servers.iter().map(|script| self.rank(script.file)).min();
-                let likeliest = servers.iter().filter(|script| Some(self.rank(script.file)) == best);
-                let mut commands: Vec<_> = likeliest.map(|script| self.node_command(script.file)).collect();
-                if commands.len() > 1 {
-                    return Err(ambiguity("ways to start a server", &commands, "--command"));
-                }
-                commands.pop().unwrap_or_default()
-            }
-        };
-        let mut recipe = Recipe::server(Language::Node, &command, &command);
-        recipe.notes.push("No script exports an application; one that is exported starts faster".into());
-        Ok(recipe)
-    }
-
-    fn node_command(&self, file: &str) -> String {
-        let script = self.built_stem(file).unwrap_or_else(|| file.to_owned());
-        format!("node {}", shlex::try_quote(&script).unwrap_or_default())
     }
 }
 

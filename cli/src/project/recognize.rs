@@ -63,7 +63,7 @@ fn in_language(
     let entrypoint = hints.entrypoint.as_deref();
     match language {
         Language::Python => python::recognize(sources, entrypoint, web),
-        Language::Node => node::recognize(sources, entrypoint),
+        Language::Node => node::recognize(sources, entrypoint, web),
         Language::Go => go::recognize(sources, hints),
         Language::Other => Ok(None),
     }

@@ -108,7 +108,9 @@ fn a_procfile_names_the_application_or_the_server() {
 #[test]
 fn node_applications_handlers_and_servers_are_told_apart() {
     let starter = ("server.js", "require('./app').listen(process.env.PORT);\n");
-    check(&[MANIFEST, ("app.js", EXPRESS), starter], "node [app] 100 node");
+    check(&[MANIFEST, ("app.js", EXPRESS), starter], "node [server] 100 node");
+    let guarded = ("server.js", "if (require.main === module) require('./app').listen(80);\n");
+    check(&[MANIFEST, ("app.js", EXPRESS), guarded], "node [app] 100 node");
     check(&[("package.json", r#"{"main": "./lib/web.js"}"#), ("lib/web.js", EXPRESS)], "node [] 100 node");
     check(&[("src/index.ts", HONO), ("src/routes/books.ts", HONO)], "node [src/index] 100");
     check(&[("app.mjs", "export const web = express();\n")], "node [app.web] 100");
@@ -116,9 +118,11 @@ fn node_applications_handlers_and_servers_are_told_apart() {
     check(&[("hello.js", "module.exports = async (context) => ({});\n")], "node [hello] 1");
 
     let unexported = ("index.js", "const app = express();\napp.listen(process.env.PORT);\n");
-    check(&[MANIFEST, unexported, ("admin/pages.js", EXPRESS)], "server [node index.js] 100 node");
-    let manifest = ("package.json", r#"{"scripts": {"start": "nodemon"}}"#);
-    check(&[manifest, unexported], "server [npm start] 100 node");
+    check(&[MANIFEST, unexported, ("admin/pages.js", EXPRESS)], "node [index] 100 node");
+    let manifest = ("package.json", r#"{"scripts": {"start": "node ./lib/web.js"}}"#);
+    check(&[manifest, unexported, ("lib/web.js", unexported.1)], "node [lib/web] 100 node");
+    let manifest = ("package.json", r#"{"scripts": {"start": "next start"}}"#);
+    check(&[manifest, ("pages/a.js", ""), ("pages/b.js", "")], "server [npm start] 100 node");
 }
 
 #[test]
@@ -127,7 +131,7 @@ fn a_build_script_is_run_and_its_output_is_loaded() {
     check(&[manifest, ("src/index.ts", HONO)], "node [] 100 node build --script build");
 
     let config = ("tsconfig.json", "{\n  // \"outDir\": \"./\",\n  \"outDir\": \"./dist/\",\n}");
-    let starter = ("src/index.ts", "import app from './app.js'\nserve(app)\n");
+    let starter = ("src/index.ts", "import app from './app.js'\nconsole.log(app)\n");
     let stale = ("dist/old.js", EXPRESS);
     check(
         &[manifest, config, starter, stale, ("src/app.ts", HONO)],

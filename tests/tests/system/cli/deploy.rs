@@ -209,7 +209,13 @@ async fn every_example_application_is_deployed_as_it_is() {
 
         let url = String::from_utf8(output.stdout).unwrap();
         let path = url.trim_end().strip_prefix(&format!("http://{}", platform.address("router"))).unwrap();
-        let mut reply = platform.get(path).await;
+        // These two are APIs, with no page at their root.
+        let page = match path {
+            "/fastapi" => "/docs",
+            "/starlette" => "/notes/",
+            _ => "",
+        };
+        let mut reply = platform.get(&format!("{path}{page}")).await;
         if let Some(location) = reply.headers.get("location") {
             let target =
                 reqwest::Url::parse(url.trim_end()).unwrap().join(location.to_str().unwrap()).unwrap();
