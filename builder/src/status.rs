@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use crate::inputs::{BuildInputs, BuildRecord};
 
 const READY: &str = "Ready";
+const NO_BUILD_NEEDED: &str = "NoBuildNeeded";
 const OCI_UNSUPPORTED: &str = "OCIUnsupported";
 
 /// The version whose copy of its function's code this package is.
@@ -65,7 +66,7 @@ pub(crate) fn is_ready_to_build(package: &Package, environment: Option<&Environm
 fn sync_without_build(package: &mut Package) {
     let status = status_without_build(package);
     if status.is_runnable() {
-        set_status(package, status, "NoBuildNeeded", "");
+        set_status(package, status, NO_BUILD_NEEDED, "");
     } else if package.spec.source.is_empty() {
         set_status(package, status, "Empty", "it has neither a source nor a deployment");
     } else {
@@ -120,6 +121,8 @@ fn needs_build(
     // Fission's older CRDs drop the record, so the condition also shows that a build was tried.
     let is_untried = record.is_none() && !has_current_condition(package);
     let failed_for_oci = ready_condition(package).is_some_and(|ready| ready.reason == OCI_UNSUPPORTED);
+    // Its deployment is from before it had a source, and so can't be that source's result.
+    let has_gained_source = ready_condition(package).is_some_and(|ready| ready.reason == NO_BUILD_NEEDED);
     let lacks_deployment = !package.spec.deployment.is_usable();
 
     match package.build_status() {
@@ -129,7 +132,7 @@ fn needs_build(
         BuildStatus::Failed if failed_for_oci => true,
         BuildStatus::Failed => has_environment && (is_untried || source_changed || builder_changed),
         BuildStatus::Succeeded => lacks_deployment || source_changed || builder_changed,
-        BuildStatus::None => lacks_deployment || source_changed,
+        BuildStatus::None => lacks_deployment || source_changed || has_gained_source,
     }
 }
 

@@ -217,6 +217,19 @@ async fn a_package_built_elsewhere_is_left_alone_until_its_source_changes() {
 }
 
 #[tokio::test]
+async fn a_package_that_gains_a_source_is_built() {
+    let mut fixture = Fixture::new(BuildLimits::default()).await;
+    let mut package = Package::named("default", "p");
+    package.spec.environment.name = "env".into();
+    package.spec.deployment = Archive::from_literal(b"old");
+    fixture.store.create(&package).await.unwrap();
+    fixture.shows("p", "none", "NoBuildNeeded").await;
+    fixture.source("p", "new").await;
+    fixture.begins("new").await.ends(Ok("built"));
+    fixture.deploys("p", "built").await;
+}
+
+#[tokio::test]
 async fn the_queue_is_bounded_and_a_deleted_package_gives_up_its_place() {
     let mut fixture = Fixture::new(BuildLimits { at_once: 1, waiting: 1, ..BuildLimits::default() }).await;
     fixture.source("a", "a").await;

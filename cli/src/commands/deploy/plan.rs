@@ -138,11 +138,6 @@ impl<'a> Plan<'a> {
         }
 
         if self.recipe.builder.is_some() || !spec.build_command.is_empty() {
-            // The result of the last build stays. Code that was never built goes, since the daemon would
-            // take it for the result of this source. The function's revision serves that code meanwhile.
-            if spec.source.is_empty() {
-                spec.deployment = Archive::default();
-            }
             spec.source = code.clone();
         } else {
             spec.deployment = code.clone();
