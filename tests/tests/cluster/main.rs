@@ -1,5 +1,6 @@
 //! The installed chart on a real Kubernetes, through its router. `.ci/cluster` runs these.
 
+mod applications;
 mod availability;
 mod builds;
 mod calls;
