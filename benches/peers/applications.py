@@ -5,6 +5,7 @@ import shutil
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from cold import Platform
@@ -59,11 +60,11 @@ def edits(platform: Platform, rounds: int) -> None:
         ("deploy", f"deploy {updated.folder} --name updated"),
         ("function update", f"function update --name updated --src {updated.folder}/* --wait"),
     ):
-        times = [updated.seconds_to_serve_an_edit(lambda line=command: platform.run(line)) for _ in range(rounds)]
+        times = [updated.seconds_to_serve_an_edit(partial(platform.run, command)) for _ in range(rounds)]
         report(f"An edit, through `{label}`", times)
 
     watched = Project(platform, "watched")
-    dev = [platform.stage.binaries / "fissile", "dev", "-v0", watched.folder, "--name", "watched"]
+    dev = [str(platform.stage.binaries / "fissile"), "dev", "-v0", str(watched.folder), "--name", "watched"]
     platform.stage.start(dev, None, FISSILE_HOME=str(platform.home))
     wait_for("the first deploy", watched.is_served)
     time.sleep(3 * PAUSE_SECONDS)

@@ -145,7 +145,8 @@ def locked_versions() -> list[str]:
         return []
     print(f"Taking the versions from {name}.", flush=True)
     lock = read_toml(name)
-    packages = [package for package in lock.get("package", lock.get("packages", [])) if "version" in package]
+    listed: list[Table] = lock.get("package") or lock.get("packages") or []
+    packages = [package for package in listed if "version" in package]
     versions_of = Counter(name for name, _ in {(package["name"], package["version"]) for package in packages})
 
     constraints = []
