@@ -26,7 +26,8 @@ class Project:
         self.name = name
         self.folder = platform.stage.folder / name
         shutil.copytree(EXAMPLE, self.folder)
-        self._source = (self.folder / MODULE).read_text()
+        # The name keeps one project from reusing the result of another's build.
+        self._source = f"{(self.folder / MODULE).read_text()}# {name}\n"
         self._editions = itertools.count()
         self.save()
 
