@@ -2682,7 +2682,7 @@ spec:
                   - OPTIONS
                   - TRACE
                   - ""
-                description: The methods to match, in upper case.
+                description: The methods to match, in upper case. All nine together match any method.
               functionref:
                 type: object
                 properties:
@@ -3690,6 +3690,19 @@ spec:
               contentHash:
                 type: string
                 description: Identifies the content that was last built.
+              dependencies:
+                type: object
+                properties:
+                  key:
+                    type: string
+                    description: Identifies the builder, and the files that list the dependencies.
+                  checksum:
+                    type: string
+                    description: The archive's SHA-256.
+                description: >-
+                  The dependencies that the last build installed or reused, which are kept for
+                  the next.
+                x-kubernetes-preserve-unknown-fields: true
               conditions:
                 type: array
                 items:
@@ -4059,6 +4072,15 @@ spec:
             matchLabels:
               app.kubernetes.io/name: fissile
               app.kubernetes.io/component: control
+    # Function pods, of any namespace, call one another here. Builder pods have no such label.
+    - ports:
+        - port: 8892
+      from:
+        - namespaceSelector: {}
+          podSelector:
+            matchLabels: {app.kubernetes.io/managed-by: fissile}
+            matchExpressions:
+              - {key: fissile/group, operator: Exists}
 ---
 # Source: fissile/templates/network-policies.yaml
 apiVersion: networking.k8s.io/v1
@@ -4224,6 +4246,10 @@ rules:
   - apiGroups: [""]
     resources: [secrets, configmaps]
     verbs: [get, list, watch]
+  # The token of a container function that calls others. It is never changed, and goes with its function.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
   # Functions' workloads.
   - apiGroups: [""]
     resources: [pods]
@@ -4365,6 +4391,25 @@ spec:
 apiVersion: v1
 kind: Service
 metadata:
+  name: router-calls
+  namespace: fission
+  labels:
+    app.kubernetes.io/name: fissile
+    app.kubernetes.io/component: router
+    app.kubernetes.io/instance: "fissile"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: fissile
+    app.kubernetes.io/component: router
+  ports:
+    # By name, so that during an upgrade a router without this port gets no calls.
+    - {name: calls, port: 8892, targetPort: calls}
+---
+# Source: fissile/templates/services.yaml
+apiVersion: v1
+kind: Service
+metadata:
   name: executor
   namespace: fission
   labels:
@@ -4458,6 +4503,7 @@ spec:
             - "--feed-listen=[::]:8891"
             - "--storage-listen=[::]:8000"
             - "--metrics-listen=[::]:8080"
+            - --router-call-url=http://router-calls.fission.svc:8892
             - --lease-seconds=10
             - --fetcher-image=localhost/fissile/fissile:0.1.0
             - --fetcher-pull-policy=IfNotPresent
@@ -4569,6 +4615,7 @@ spec:
           args:
             - "--listen=[::]:8888"
             - "--internal-listen=[::]:8889"
+            - "--call-listen=[::]:8892"
             - "--metrics-listen=[::]:8080"
             - --feed=https://executor.fission.svc:80
             - --shutdown-delay=5s
@@ -4576,6 +4623,7 @@ spec:
           ports:
             - {name: http, containerPort: 8888}
             - {name: internal, containerPort: 8889}
+            - {name: calls, containerPort: 8892}
             - {name: metrics, containerPort: 8080}
           image: "localhost/fissile/fissile:0.1.0"
           imagePullPolicy: IfNotPresent

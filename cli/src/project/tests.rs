@@ -44,10 +44,10 @@ fn summary(path: &Path, hints: &Hints) -> String {
 #[track_caller]
 fn check(files: Files, expected: &str) {
     let as_windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
-    let savers: [&dyn Fn(&str) -> Vec<u8>; 3] =
-        [&|text| text.into(), &|text| as_windows(text).into(), &|text| {
-            as_windows(text).encode_utf16().flat_map(u16::to_le_bytes).collect()
-        }];
+    type Saver<'a> = &'a dyn Fn(&str) -> Vec<u8>;
+    let savers: [Saver; 3] = [&|text| text.into(), &|text| as_windows(text).into(), &|text| {
+        as_windows(text).encode_utf16().flat_map(u16::to_le_bytes).collect()
+    }];
     for save in savers {
         let saved: Vec<_> = files.iter().map(|(name, text)| (*name, save(text))).collect();
         assert_eq!(summary(folder_with(&saved).path(), &Hints::default()), expected);

@@ -98,7 +98,7 @@ spec:
                   - OPTIONS
                   - TRACE
                   - ""
-                description: The methods to match, in upper case.
+                description: The methods to match, in upper case. All nine together match any method.
               functionref:
                 type: object
                 properties:

@@ -195,6 +195,19 @@ spec:
               contentHash:
                 type: string
                 description: Identifies the content that was last built.
+              dependencies:
+                type: object
+                properties:
+                  key:
+                    type: string
+                    description: Identifies the builder, and the files that list the dependencies.
+                  checksum:
+                    type: string
+                    description: The archive's SHA-256.
+                description: >-
+                  The dependencies that the last build installed or reused, which are kept for
+                  the next.
+                x-kubernetes-preserve-unknown-fields: true
               conditions:
                 type: array
                 items:
