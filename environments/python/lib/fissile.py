@@ -49,7 +49,7 @@ def call(
     params: Mapping[str, Any] | None = None,
     headers: Mapping[str, str] | None = None,
     json: Any = None,
-    data: bytes | str | None = None,
+    data: bytes | str | Mapping[str, Any] | None = None,
     timeout: float | None = None,
 ) -> Response:
     """Calls a function of this namespace, as `name` or `name:alias`, and gives its answer whatever the status.
@@ -64,6 +64,9 @@ def call(
         raise ValueError("give either json or data, not both")
 
     sent = _carried_headers()
+    if isinstance(data, Mapping):
+        data = _form(data)
+        sent["content-type"] = "application/x-www-form-urlencoded"
     body = data.encode() if isinstance(data, str) else data
     if json is not None:
         body = json_module.dumps(json).encode()
@@ -103,9 +106,13 @@ def _target(function: str, path: str, params: Mapping[str, Any] | None) -> str:
     if path and not path.startswith(("/", "?")):
         path = f"/{path}"
     target = "/" + quote(function, safe=":") + quote(path, safe="/?%:@!$&'()*+,;=")
-    if params:
-        target += ("&" if "?" in target else "?") + urlencode(params, doseq=True)
+    if query := _form(params or {}):
+        target += ("&" if "?" in target else "?") + query
     return target
+
+
+def _form(fields: Mapping[str, Any]) -> str:
+    return urlencode({name: value for name, value in fields.items() if value is not None}, doseq=True)
 
 
 def _carried_headers() -> dict[str, str]:

@@ -65,7 +65,7 @@ async fn tracebacks_name_the_users_file_and_show_its_lines() {
 async fn a_call_by_name_carries_the_token_and_the_requests_context() {
     let handler = "
 import fissile
-def main(): return fissile.call('other:live', '/a b', params={'c': 'd&e'}, json=[1]).text";
+def main(): return fissile.call('other:live', '/a b', params={'c': 'd&e', 'f': None}, data={'g': 1}).text";
     let application = "
 import fissile
 async def app(scope, receive, send):

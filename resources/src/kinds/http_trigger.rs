@@ -12,8 +12,10 @@ use super::object::{Object, Spec};
 use crate::resource::impl_resource;
 use crate::{Kind, parse_duration};
 
-/// Paths that the router answers itself, or that would match everything.
-pub(crate) const RESERVED_PATHS: [&str; 5] = ["/", "/router-healthz", "/readyz", "/_version", "/auth/login"];
+/// Paths that the router answers itself.
+pub(crate) const RESERVED_PATHS: [&str; 4] = ["/router-healthz", "/readyz", "/_version", "/auth/login"];
+/// Fission refuses `/` in both fields. An application that is to have a whole host needs it as a prefix.
+pub(crate) const ROOT_NEEDS_PREFIX: &str = "is reserved for the router; only a prefix may be '/'";
 
 /// A route from a host, path and methods to a function.
 pub type HttpTrigger = Object<HttpTriggerSpec>;

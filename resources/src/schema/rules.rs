@@ -7,7 +7,10 @@
 use serde_json::{Value, json};
 
 use super::{node::Node, structural::schema_of};
-use crate::{Kind, kinds::RESERVED_PATHS};
+use crate::{
+    Kind,
+    kinds::{RESERVED_PATHS, ROOT_NEEDS_PREFIX},
+};
 
 const LABEL: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
 const DURATION: &str = r"^(\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+))?$";
@@ -246,6 +249,11 @@ fn http_trigger(spec: &mut Node<'_>) {
     );
     // A prefix wins, and then nothing reads the URL.
     let url_is_unused = format!("!has(self.relativeurl) || {}", is_set("prefix"));
+    spec.unbounded_rule(
+        "relativeurl",
+        &format!("{url_is_unused} || self.relativeurl != '/'"),
+        ROOT_NEEDS_PREFIX,
+    );
     for (field, is_unused) in [("prefix", "!has(self.prefix)"), ("relativeurl", &url_is_unused)] {
         let is_reserved = format!(
             "self.{field} in {} || (self.{field} + '/').startsWith('/fission-function/')",

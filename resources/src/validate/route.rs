@@ -3,12 +3,13 @@
 use serde_json::Value;
 
 use super::{check::Check, other_kinds::function_ref, pod};
-use crate::kinds::{METHODS, RESERVED_PATHS};
+use crate::kinds::{METHODS, RESERVED_PATHS, ROOT_NEEDS_PREFIX};
 use crate::{CorsConfig, HttpTrigger};
 
 pub(super) fn http_trigger(check: &mut Check<'_>, trigger: &HttpTrigger) {
     let spec = &trigger.spec;
     path(check, if spec.is_prefix() { "spec.prefix" } else { "spec.relativeurl" }, spec.path());
+    check.that(spec.is_prefix() || spec.path() != "/", "spec.relativeurl", ROOT_NEEDS_PREFIX);
     check.one_of("spec.method", &spec.method, &METHODS);
     for (index, method) in spec.methods.iter().enumerate() {
         check.one_of(&format!("spec.methods[{index}]"), method, &METHODS);

@@ -228,6 +228,7 @@ fn http_triggers() -> Vec<Sample> {
     let gateway = json!({"parentRefs": [{"name": "g"}]});
     let good = json!([
         ["spec.relativeurl", "/items/{item-id}/..a"], ["spec.prefix", "/fission-functions"], ["spec.prefix", ""],
+        ["spec", {"prefix": "/", "functionref": {"name": "f"}}],
         ["spec", {"relativeurl": "/", "prefix": "/a", "functionref": {"name": "f"}}],
         ["spec.host", "a-1.example.test"], ["spec.functionref", weights(json!({"a": 0, "b": 100}))],
         ["spec.ingressconfig", {"host": "*", "path": "/a", "annotations": null}], ["spec.ingressconfig.host", "*.a.test"],

@@ -54,6 +54,32 @@ async fn flask() {
 }
 
 #[tokio::test]
+async fn an_application_can_have_a_whole_host_or_all_that_is_left() {
+    let platform = Platform::start().await;
+    for (name, flags) in [("rest", "--prefix /"), ("site", "--host site.test"), ("part", "")] {
+        let view = format!("app.get('/<path:_>')(app.get('/')(lambda _='': '{name} ' + request.url))");
+        platform.write(
+            &format!("{name}/app.py"),
+            format!("from flask import *\napp = Flask(__name__)\n{view}\n"),
+        );
+        platform.ok(&format!("deploy {name} {flags}")).await;
+    }
+
+    for (host, path, function) in [
+        ("site.test", "/", "site"),
+        ("site.test", "/part/a?b=c", "site"),
+        ("other.test", "/", "rest"),
+        ("other.test", "/a/b", "rest"),
+        ("other.test", "/part/a", "part"),
+    ] {
+        let reply = Reply::of(platform.request(Method::GET, path).header("host", host)).await;
+        assert_eq!(reply.body, format!("{function} http://{host}{path}"));
+    }
+    assert_eq!(platform.get("/router-healthz").await.body, "");
+    assert_eq!(platform.request(Method::POST, "/v2/specialize").send().await.unwrap().status(), 404);
+}
+
+#[tokio::test]
 async fn django_by_either_interface() {
     let platform = deploy("django", "python", "--entrypoint mysite.wsgi:application").await;
     let function = platform.json("fn getmeta --name app").await;

@@ -31,10 +31,11 @@ pub(crate) struct RunFolder {
 }
 
 impl RunFolder {
-    /// Empties `root` of what an earlier run left, and makes this run's folders.
+    /// Makes this run's folders, and starts to remove what an earlier run left in `root`.
     pub(crate) fn create(root: &Path) -> io::Result<Self> {
         let root = std::path::absolute(root)?;
-        remove_run(&root);
+        remove_second_folder(&root);
+        remove_earlier_runs_in_background(&root);
 
         let mut run_id = uuid::Uuid::new_v4().simple().to_string();
         run_id.truncate(RUN_ID_LENGTH);
@@ -87,7 +88,8 @@ impl RunFolder {
     }
 
     pub(crate) fn remove(&self) {
-        remove_run(&self.root);
+        remove_second_folder(&self.root);
+        remove_all(&self.root);
     }
 }
 
@@ -110,13 +112,23 @@ fn create_second_folder(root: &Path, run_id: &str) -> io::Result<PathBuf> {
     Ok(folder)
 }
 
-fn remove_run(root: &Path) {
-    if let Ok(second_folder) = fs::read_link(root.join(SECOND_FOLDER_LINK))
+fn remove_second_folder(root: &Path) {
+    let link = root.join(SECOND_FOLDER_LINK);
+    if let Ok(second_folder) = fs::read_link(&link)
         && is_our_second_folder(&second_folder)
     {
         remove_all(&second_folder);
     }
-    remove_all(root);
+    _ = fs::remove_file(link);
+}
+
+/// A killed daemon leaves every package unpacked, and removing those can take many seconds.
+fn remove_earlier_runs_in_background(root: &Path) {
+    let earlier_runs: Vec<_> =
+        fs::read_dir(root).into_iter().flatten().flatten().map(|run| run.path()).collect();
+    if !earlier_runs.is_empty() {
+        std::thread::spawn(move || earlier_runs.iter().for_each(|run| remove_all(run)));
+    }
 }
 
 /// The name may have passed to another user, if the temporary folder was emptied since the last run.
@@ -131,10 +143,12 @@ fn is_our_second_folder(folder: &Path) -> bool {
 mod tests {
     use std::os::unix::net::UnixListener;
 
+    use fissile_test_wait::until_true;
+
     use super::RunFolder;
 
-    #[test]
-    fn sockets_work_under_a_long_home_and_the_next_run_removes_them() {
+    #[tokio::test]
+    async fn sockets_work_under_a_long_home_and_the_next_run_removes_them() {
         let home = tempfile::tempdir().unwrap();
         let root = home.path().join("long-".repeat(40)).join("run");
         let killed = RunFolder::create(&root).unwrap();
@@ -143,6 +157,7 @@ mod tests {
         let next = RunFolder::create(&root).unwrap();
         assert_ne!(next.build_folder(1), killed.build_folder(1));
         assert!(!killed.shell_safe_base.exists());
+        until_true("the earlier run's folder to go", async || !killed.base().exists()).await;
         next.remove();
         assert!(!next.shell_safe_base.exists() && !root.exists());
     }
