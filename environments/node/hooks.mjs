@@ -1,5 +1,6 @@
 // Module hooks for a package that imports the runtime's modules without declaring them, that has ES
-// modules in TypeScript, or that has them in `.js` files on a Node.js too old to notice.
+// modules in TypeScript, or that has them in `.js` files on a Node.js too old to notice. They also set
+// `import.meta.main`.
 //
 // Node.js remembers that the package's modules failed, so this second try adds a query to their
 // URLs: `?package=<length of the package folder's URL>`.
@@ -18,7 +19,9 @@ export async function resolve(specifier, context, next) {
   try {
     const resolved = await next(typescript.resolveImport(specifier, fileURLToPath(parent)), context);
     const inside = resolved.url.startsWith(parent.slice(0, Number(mark[1])));
-    return inside && !resolved.url.includes("?") ? { ...resolved, url: resolved.url + mark[0] } : resolved;
+    // JSON imports nothing, and Node.js would show the query in its errors.
+    const needsMark = inside && !resolved.url.includes("?") && !resolved.url.endsWith(".json");
+    return needsMark ? { ...resolved, url: resolved.url + mark[0] } : resolved;
   } catch (error) {
     if (specifier === "fissile") return next(new URL("public/fissile.js", import.meta.url).href, context);
     if (!/^[\w@]/.test(specifier)) throw error;
@@ -38,8 +41,22 @@ export async function load(url, context, next) {
   const format = isOwnScript && MODULE_SYNTAX.test(readFileSync(file, "utf8")) ? "module" : context.format;
   const loaded = typescript.isTypeScript(file) ? loadTypeScript(file) : await next(url, { ...context, format });
   if (loaded.format !== "module") return loaded;
+  const plainUrl = url.replace(MARK, "");
   // Stack traces then name the file without the query.
-  return { ...loaded, source: `${loaded.source}\n//# sourceURL=${url.replace(MARK, "")}` };
+  return { ...loaded, source: `${withImportMeta(String(loaded.source), plainUrl)}\n//# sourceURL=${plainUrl}` };
+}
+
+/**
+ * Makes a module begin by setting `import.meta` as `node <process.argv[1]>` would. Its lines keep their numbers.
+ * @param {string} source
+ * @param {string} url Without the query.
+ */
+function withImportMeta(source, url) {
+  if (!/\bimport\.meta\.(url|main)\b/.test(source)) return source;
+  const isMain = `globalThis.process.argv[1] === ${JSON.stringify(fileURLToPath(url))}`;
+  // `#!` is allowed only at the very start.
+  const rest = source.replace(/^\uFEFF?#!/, "//");
+  return `import.meta.url = ${JSON.stringify(url)}; import.meta.main = ${isMain}; ${rest}`;
 }
 
 /**

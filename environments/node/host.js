@@ -74,6 +74,11 @@ class Host {
     return this.#soleApplication?.takesUpgrades ?? true;
   }
 
+  /** Whether it has loaded an application that has the process to itself. */
+  get hasSoleApplication() {
+    return this.#soleApplication !== undefined;
+  }
+
   get hasApplication() {
     return [...this.#functions.values()].some((loaded) => loaded?.target.application);
   }

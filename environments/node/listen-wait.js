@@ -3,12 +3,12 @@
 
 const fs = require("node:fs");
 const path = require("node:path");
+const { watchForWorkers } = require("./cluster-refusal");
 const { releaseEventLoop, retainEventLoop } = require("./event-loop");
+const { callsListen, testsForMain } = require("./main-module");
 
 const SHORT_WAIT_MS = 3_000;
 const LONG_WAIT_MS = 60_000;
-const LISTEN_CALL = /\.listen\s*\(|\bserve\s*\(/;
-const MAIN_GUARD = /\brequire\.main\b|\bmodule\.parent\b|\bimport\.meta\.main\b|\bprocess\.argv\[1\]/;
 const SERVER_WORDS = /\b(listen|serve)\b|server\.start\b/i;
 
 /** @typedef {InstanceType<typeof import("./listen-capture").ListenCapture>} ListenCapture */
@@ -18,9 +18,10 @@ const SERVER_WORDS = /\b(listen|serve)\b|server\.start\b/i;
  * setting that application up.
  * @param {ListenCapture} capture
  * @param {string} source
+ * @param {boolean} isMain Whether it ran as the main module.
  */
-async function waitIfAboutToListen(capture, source) {
-  const expectsListen = capture.hasCaught || (LISTEN_CALL.test(source) && !MAIN_GUARD.test(source));
+async function waitIfAboutToListen(capture, source, isMain) {
+  const expectsListen = capture.hasCaught || (callsListen(source) && (isMain || !testsForMain(source)));
   if (expectsListen) await waitForListen(capture, SHORT_WAIT_MS);
 }
 
@@ -38,7 +39,8 @@ async function waitForServer(capture, filepath) {
 }
 
 /**
- * Rejects with an uncaught error, which would have ended the script's own process.
+ * Rejects with an uncaught error, which would have ended the script's own process, and if the script
+ * starts workers to listen in its place.
  * @param {ListenCapture} capture
  * @param {number} limitMs
  * @returns {Promise<"listening" | "idle" | "timeout">} It is idle once it has nothing left to wait for.
@@ -52,6 +54,7 @@ function waitForListen(capture, limitMs) {
       capture.off("listening", onListening);
       process.off("beforeExit", onIdle);
       process.off("uncaughtException", onError);
+      stopWatching?.();
       retainEventLoop();
       settle(value);
     };
@@ -61,8 +64,10 @@ function waitForListen(capture, limitMs) {
     const timer = setTimeout(() => finish(resolve, "timeout"), limitMs).unref();
     capture.on("listening", onListening);
     process.on("beforeExit", onIdle);
-    // In a shared process, the error may be another function's.
-    if (capture.owner === undefined) process.on("uncaughtException", onError);
+    // In a shared process, the error or the worker may be another function's.
+    const ownsProcess = capture.owner === undefined;
+    if (ownsProcess) process.on("uncaughtException", onError);
+    const stopWatching = ownsProcess && !capture.hasCaught ? watchForWorkers(onError) : undefined;
     releaseEventLoop();
   });
 }

@@ -9,8 +9,10 @@ const vm = require("node:vm");
 
 const NAMES_LISTED = 30;
 const IMPORTER = path.join(__dirname, "node-loader.cjs");
+// What hooks.mjs adds to the URLs of a package's modules.
+const PACKAGE_QUERY = /\?package=\d+/g;
 
-/** The package doesn't have what the entry point names. */
+/** The entry point gives nothing that can be served. The message says why, and is shown with no stack. */
 class EntryPointError extends Error {}
 
 /** @param {string[]} names */
@@ -28,7 +30,7 @@ function describe(error, filepath) {
   const text = error instanceof SyntaxError ? locate(error) : (Object(error).stack ?? inspect(error));
   const ours = (/** @type {string} */ line) =>
     /^\s+at .*\bnode:/.test(line) || (/^(\s+at|-) /.test(line) && line.includes(__dirname));
-  const lines = String(text).split("\n");
+  const lines = String(text).replace(PACKAGE_QUERY, "").split("\n");
   const trimmed = lines.filter((line) => !ours(line)).join("\n").replace(` imported from ${IMPORTER}`, "");
   const isFile = fs.existsSync(filepath) && fs.statSync(filepath).isFile();
   const root = path.join(isFile ? path.dirname(filepath) : filepath, "/");

@@ -4,12 +4,15 @@
 const fs = require("node:fs");
 const path = require("node:path");
 const { pathToFileURL } = require("node:url");
+const { buildHint } = require("./build-hint");
 const { findEntry, splitEntryPoint } = require("./entry-point");
 const { findExport, usableNames } = require("./exported");
 const { ListenCapture, stopCaptures } = require("./listen-capture");
-const { EntryPointError, listing } = require("./load-error");
-const { rerunAsMain, runPackageFile, runSingleFile } = require("./modules");
+const { EntryPointError, describe, listing } = require("./load-error");
+const { shouldRunAsMain, testsForMain } = require("./main-module");
+const { requireAsMain, runPackageFile, runSingleFile } = require("./modules");
 const { nodeRequire } = require("./node-loader.cjs");
+const { isTypeScript } = require("./typescript");
 
 /**
  * @typedef {InstanceType<typeof import("./application").Application>} Application
@@ -32,7 +35,7 @@ const { nodeRequire } = require("./node-loader.cjs");
  * @property {string} name What messages call it.
  * @property {string} exportName
  * @property {string} lastResort An export to use if there is no default one.
- * @property {() => Promise<any>} run Gives its exports.
+ * @property {(asMain: boolean) => Promise<any>} run Gives its exports.
  * @property {() => any} rerunAsMain
  * @property {Script} [next] The script to run instead, unless this one exports a handler.
  * @property {string} [missing] Says that package.json names another script, which is missing.
@@ -74,7 +77,11 @@ async function load(order) {
  * @returns {Promise<Target>}
  */
 async function findTarget(script, capture, order) {
-  let exported = await script.run();
+  const source = fs.readFileSync(script.file, "utf8");
+  // A process has one main module. A script whose export is named, or that has a `next`, is not the program.
+  const mayBeMain = order.ownsProcess && !script.exportName && !script.lastResort && !script.next;
+  let isMain = mayBeMain && shouldRunAsMain(source);
+  let exported = await run(script, isMain, order);
   let found = findExport(exported, script.exportName, script.lastResort);
   if (found?.kind === "handler" && !capture.hasServerFor(found.value)) return { handler: found.value };
   if (script.next) return findTarget(script.next, capture, order);
@@ -87,17 +94,36 @@ async function findTarget(script, capture, order) {
     return { application: await Application.create(found, earlier, order.ownsProcess) };
   }
 
-  const source = fs.readFileSync(script.file, "utf8");
-  if (!found && !capture.hasCaught && /\brequire\.main\b/.test(source)) {
+  if (!isMain && !found && !capture.hasCaught && /\brequire\.main\b/.test(source)) {
+    isMain = true;
     exported = await script.rerunAsMain();
     found = findExport(exported, "", "");
   }
-  if (found) await waitIfAboutToListen(capture, source);
+  if (!isMain && !capture.hasCaught && testsForMain(source)) {
+    console.error(`${script.name} was not run as the main module, so any setup that it does only then was skipped.`);
+  }
+  if (found) await waitIfAboutToListen(capture, source, isMain);
   else await waitForServer(capture, order.filepath);
   if (!found && capture.servers.length === 0) throw nothingToServe(script, exported);
 
   if (exported === Object(exported)) earlierCaptures.set(exported, capture);
   return { application: await Application.create(found, capture, order.ownsProcess) };
+}
+
+/**
+ * @param {Script} script
+ * @param {boolean} asMain
+ * @param {Order} order
+ */
+async function run(script, asMain, { filepath }) {
+  try {
+    return await script.run(asMain);
+  } catch (error) {
+    if (!isTypeScript(script.name)) throw error;
+    const description = describe(error, filepath);
+    const hint = buildHint(description, filepath);
+    throw new EntryPointError(hint ? `${description}\n${hint}` : description);
+  }
 }
 
 /** Loaded on first use, so that a handler's start doesn't pay for them. */
@@ -117,7 +143,7 @@ function singleScript(order) {
     name: order.fileName ? path.basename(shownAs) : "the script",
     exportName,
     lastResort,
-    run: () => runSingleFile(order.filepath, shownAs, false),
+    run: (asMain) => runSingleFile(order.filepath, shownAs, asMain),
     rerunAsMain: () => runSingleFile(order.filepath, shownAs, true),
   };
 }
@@ -143,8 +169,8 @@ function packageScript({ filepath, entryPoint }) {
     name: path.relative(folder, file),
     exportName,
     lastResort: "",
-    run: () => runPackageFile(file, folder),
-    rerunAsMain: () => rerunAsMain(file),
+    run: (asMain) => runPackageFile(file, folder, asMain),
+    rerunAsMain: () => requireAsMain(file),
   });
   return { ...scriptAt(script), next: startScript ? scriptAt(startScript) : undefined, missing };
 }

@@ -55,6 +55,19 @@ function shutDown(host, signal) {
   setTimeout(() => process.exit(0), SHUTDOWN_HOOKS_MS).unref();
 }
 
+/**
+ * Node.js also brings an unhandled rejection here, unless something listens for those.
+ * @param {InstanceType<typeof Host>} host
+ * @param {unknown} error
+ */
+function handleUncaught(host, error) {
+  console.error("Uncaught", error);
+  // An application expects Node.js to exit, which fails the request that it will now never answer. An error
+  // from a handler's timer or promise, or in a shared host, must not end the other requests.
+  const hasOwnListener = process.listenerCount("uncaughtException") > 1;
+  if (host.hasSoleApplication && !hasOwnListener) process.exit(1);
+}
+
 async function main() {
   const many = process.env.FISSILE_MANY_FUNCTIONS === "1";
   const codePath = option("--codepath") ?? `${process.env.USERFUNCVOL ?? "/userfunc"}/user`;
@@ -64,8 +77,7 @@ async function main() {
   process.on("SIGINT", (signal) => shutDown(host, signal));
   if (process.env.FISSILE_ROUTER_ADDRESS) redirectRouterNames(process.env.FISSILE_ROUTER_ADDRESS);
 
-  // An error thrown from one request's timer or promise must not end the others.
-  process.on("uncaughtException", (error) => console.error("Uncaught", error));
+  process.on("uncaughtException", (error) => handleUncaught(host, error));
   server.once("error", stop);
   const port = Number(option("--port") ?? process.env.RUNTIME_PORT ?? 8888);
   const path = process.env.RUNTIME_SOCKET;

@@ -11,6 +11,7 @@ const typescript = require("./typescript");
 
 const COMMONJS_NAMES = ["exports", "require", "module", "__filename", "__dirname"];
 const MODULE_SYNTAX = /Cannot use .?import|Unexpected token 'export'|await is only valid/;
+const MODULE_SOURCE = /^\s*(import\s*[\w{*"']|export\b)|\bimport\.meta\b/m;
 const PUBLIC_MODULES = path.join(__dirname, "public");
 const NEEDS_IMPORT = ["ERR_REQUIRE_ESM", "ERR_REQUIRE_ASYNC_MODULE"];
 
@@ -30,11 +31,12 @@ process.emitWarning = (/** @type {any} */ warning, /** @type {any[]} */ ...rest)
  * Runs a lone file and gives its exports. It has no package.json, so its syntax decides its module type.
  * @param {string} file
  * @param {string} shownAs The path that errors give for it, whose extension tells whether it is TypeScript.
- * @param {boolean} asMain Whether `require.main` is its module.
+ * @param {boolean} asMain Whether it runs as the main module.
  * @returns {Promise<unknown>}
  */
 async function runSingleFile(file, shownAs, asMain) {
   const source = fs.readFileSync(file, "utf8").replace(/^\uFEFF/, "");
+  if (asMain) setProgram(file);
   const isTypeScript = typescript.isTypeScript(shownAs);
   const commonJs = isTypeScript ? typescript.transpile(source, shownAs, "commonjs") : source;
   let body;
@@ -42,7 +44,7 @@ async function runSingleFile(file, shownAs, asMain) {
     body = vm.compileFunction(commonJs, COMMONJS_NAMES, { filename: shownAs, importModuleDynamically: importShared });
   } catch (error) {
     if (!MODULE_SYNTAX.test(String(error)) && !/^\s*(import|export)\b/m.test(source)) throw error;
-    return runModule(isTypeScript ? typescript.transpile(source, shownAs, "module") : source, file, shownAs);
+    return runModule(isTypeScript ? typescript.transpile(source, shownAs, "module") : source, file, shownAs, asMain);
   }
   const script = new Module(file);
   script.filename = file;
@@ -58,12 +60,13 @@ async function runSingleFile(file, shownAs, asMain) {
  * @param {string} source
  * @param {string} filename
  * @param {string} shownAs
+ * @param {boolean} main
  */
-async function runModule(source, filename, shownAs) {
+async function runModule(source, filename, shownAs, main) {
   const url = pathToFileURL(filename).href;
   const script = new vm.SourceTextModule(source, {
     identifier: pathToFileURL(shownAs).href,
-    initializeImportMeta: (meta) => Object.assign(meta, { url, filename, dirname: path.dirname(filename) }),
+    initializeImportMeta: (meta) => Object.assign(meta, { url, filename, dirname: path.dirname(filename), main }),
     importModuleDynamically: importShared,
   });
   await script.link(async (specifier) => {
@@ -92,19 +95,36 @@ let hooksRegistered = false;
  * Runs a script of a package folder and gives its exports.
  * @param {string} file
  * @param {string} folder
+ * @param {boolean} asMain Whether it runs as the main module.
  * @returns {Promise<unknown>}
  */
-async function runPackageFile(file, folder) {
+async function runPackageFile(file, folder, asMain) {
   const isTypeScript = typescript.isTypeScript(file);
   if (isTypeScript) typescript.enableRequire();
   try {
+    if (asMain) {
+      setProgram(fs.realpathSync(file));
+      const source = fs.readFileSync(file, "utf8");
+      // Only the hooks can set this property.
+      if (source.includes("import.meta.main")) return importWithHooks(file, folder);
+      // Given an ES module, `requireAsMain` would start it and return no exports.
+      if (isTypeScript || !MODULE_SOURCE.test(source)) return requireAsMain(file);
+    }
     // Without the hooks, `import()` either refuses TypeScript or lacks part of it.
     return await (isTypeScript ? nodeRequire(file) : requireOrImport(file));
   } catch (/** @type {any} */ error) {
     const needsImport = isTypeScript && NEEDS_IMPORT.includes(error?.code);
     if (!needsImport && error?.code !== "ERR_MODULE_NOT_FOUND" && !MODULE_SYNTAX.test(error?.message)) throw error;
   }
-  // Hooks cost a thread and tens of milliseconds, so only packages that fail without them get them.
+  return importWithHooks(file, folder);
+}
+
+/**
+ * Hooks cost a thread and tens of milliseconds, so only packages that fail without them get them.
+ * @param {string} file
+ * @param {string} folder
+ */
+function importWithHooks(file, folder) {
   if (!hooksRegistered) Module.register(pathToFileURL(path.join(__dirname, "hooks.mjs")));
   hooksRegistered = true;
   const root = pathToFileURL(path.join(fs.realpathSync(folder), "/")).href;
@@ -122,13 +142,21 @@ function requireOrImport(file) {
 }
 
 /**
- * Runs a package's CommonJS script once more, as the program, and gives its exports.
+ * Runs a package's CommonJS script as the main module, even if it has run before, and gives its exports.
  * @param {string} file
  * @returns {unknown}
  */
-function rerunAsMain(file) {
+function requireAsMain(file) {
   delete nodeRequire.cache[nodeRequire.resolve(file)];
   return /** @type {any} */ (Module)._load(file, null, true);
 }
 
-module.exports = { rerunAsMain, runPackageFile, runSingleFile };
+/**
+ * Gives the process the arguments of `node <file>`, which an ES module compares with its own URL.
+ * @param {string} file
+ */
+function setProgram(file) {
+  process.argv.splice(1, Infinity, file);
+}
+
+module.exports = { requireAsMain, runPackageFile, runSingleFile };

@@ -12,6 +12,8 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, waitpid};
 use tokio::process::{Child, Command};
 
+use crate::native::process::children_of_this_thread;
+
 /// Every process of a request inherits this variable, which tells whose an orphan is.
 const INVOCATION_ID_VARIABLE: &str = "FISSILE_INVOCATION";
 const DELAY_BETWEEN_KILL_ROUNDS: Duration = Duration::from_millis(1);
@@ -103,12 +105,6 @@ fn reap_or_kill_orphans() -> bool {
         }
     }
     has_found_any
-}
-
-/// Empty on a system without `/proc`.
-fn children_of_this_thread() -> Vec<Pid> {
-    let listing = std::fs::read_to_string("/proc/thread-self/children").unwrap_or_default();
-    listing.split_whitespace().filter_map(|id| Pid::from_raw(id.parse().ok()?)).collect()
 }
 
 fn invocation_id_of(process: Pid) -> Option<u64> {

@@ -10,5 +10,6 @@ pub(crate) const NODE: Bundle = bundle!("node":
     "application.js", "caller.js", "dispatch.js", "entry-point.js", "event-loop.js", "exported.js",
     "fetch-application.js", "listen-capture.js", "listen-wait.js", "load-error.js", "mount.js", "outbound.js",
     "private-folder.js", "request-context.js", "typescript.js", "virtual-listener.js", "public/fissile.js",
+    "build-hint.js", "cluster-refusal.js", "main-module.js",
     "hooks.mjs", "node-loader.cjs", "sample/module.mjs", "sample/sample.js",
 );

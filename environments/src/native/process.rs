@@ -3,6 +3,8 @@
 use std::io;
 use std::process::ExitCode;
 
+use rustix::process::Pid;
+
 use crate::launch::MANY_FUNCTIONS_VARIABLE;
 use crate::runtime::Runtime;
 
@@ -16,7 +18,7 @@ pub(crate) fn takes_many_functions() -> bool {
     std::env::var_os(MANY_FUNCTIONS_VARIABLE).is_some_and(|value| value == "1")
 }
 
-/// Runs a runtime to its end. All its tasks run on this one thread, which binary/process_tree.rs relies on.
+/// Runs a runtime to its end. All its tasks run on this one thread, so every child is that thread's.
 pub(crate) fn run(runtime: Runtime, main: impl Future<Output = io::Result<()>>) -> ExitCode {
     inherit_orphans();
 
@@ -28,6 +30,12 @@ pub(crate) fn run(runtime: Runtime, main: impl Future<Output = io::Result<()>>) 
             ExitCode::FAILURE
         }
     }
+}
+
+/// The programs that the runtime has started, and the orphans that it has inherited. Empty on a system without `/proc`.
+pub(crate) fn children_of_this_thread() -> Vec<Pid> {
+    let listing = std::fs::read_to_string("/proc/thread-self/children").unwrap_or_default();
+    listing.split_whitespace().filter_map(|id| Pid::from_raw(id.parse().ok()?)).collect()
 }
 
 /// Makes the runtime the parent of every descendant whose own parent ends.

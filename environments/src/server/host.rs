@@ -9,7 +9,7 @@ use hyper::body::Incoming;
 use tokio::sync::{Mutex, Notify};
 
 use super::command::ServerCommand;
-use super::process::ServerProcess;
+use super::process::{LEFTOVER_GRACE, STOP_GRACE, ServerProcess};
 use super::proxy::{Proxy, ProxyBody};
 use super::startup::Startup;
 use crate::native::connection::Host;
@@ -31,9 +31,9 @@ struct ServerHost {
 /// Serves until a signal comes or the server ends. Then it stops whatever is left of the server.
 pub(super) async fn serve() -> io::Result<()> {
     let host = Arc::new(ServerHost::default());
-    let outcome = tokio::select! {
-        outcome = listener::serve_until_signal(host.clone()) => outcome,
-        cause = host.server_has_ended() => Err(io::Error::other(cause)),
+    let (outcome, grace) = tokio::select! {
+        outcome = listener::serve_until_signal(host.clone()) => (outcome, STOP_GRACE),
+        cause = host.server_has_ended() => (Err(io::Error::other(cause)), LEFTOVER_GRACE),
     };
 
     // Some servers wait for their idle connections before they exit.
@@ -41,7 +41,7 @@ pub(super) async fn serve() -> io::Result<()> {
         proxy.pool.close_idle();
     }
     if let Some(process) = host.process.get() {
-        process.stop().await;
+        process.stop(grace).await;
     }
     outcome
 }
@@ -98,10 +98,21 @@ impl ServerHost {
             let (Some(process), Some(proxy)) = (self.process.get(), self.proxy.get()) else { continue };
             return tokio::select! {
                 biased;
-                exit = process.exited() => format!("the server {exit}"),
+                cause = processes_have_ended(process, proxy) => cause,
                 // A wrapper such as `npm start` may outlive the server that it started.
                 () = proxy.pool.refused() => "the server no longer listens".to_owned(),
             };
         }
     }
+}
+
+/// Returns the cause once the command has ended, or else the daemon that it has left listening.
+async fn processes_have_ended(process: &ServerProcess, proxy: &Proxy) -> String {
+    let exit = process.exited().await;
+    let has_left_daemon = exit.is_success() && proxy.pool.connect().await.is_ok();
+    if !has_left_daemon {
+        return format!("the server {exit}");
+    }
+    process.all_ended().await;
+    "the server, which ran in the background, has ended".to_owned()
 }

@@ -1,20 +1,26 @@
-//! The server's command and all that it starts: one process group, which is followed and stopped whole.
+//! The server's command and all that it starts: one process group, and on Linux also the processes that
+//! have left it, as a daemon does. They are followed and stopped together.
 
+use std::collections::HashSet;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{fmt, io};
 
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, kill_process_group, wait};
+use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpgid, getpgrp, kill_process_group, wait};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::output::Output;
+use crate::native::process::children_of_this_thread;
 
 /// The time between SIGTERM and SIGKILL. On one machine the supervisor kills the runtime after 0.5 s, and
 /// only on Linux does it then find the server's group. Elsewhere the runtime must be quicker.
-const STOP_GRACE: Duration = Duration::from_millis(if cfg!(target_os = "linux") { 5000 } else { 400 });
+pub(super) const STOP_GRACE: Duration =
+    Duration::from_millis(if cfg!(target_os = "linux") { 5000 } else { 400 });
+/// The same for what a server that has ended leaves behind. It is short, since calls get 502 meanwhile.
+pub(super) const LEFTOVER_GRACE: Duration = Duration::from_millis(50);
 
 /// A process can have only one, since it reaps all of that process's children.
 pub(super) struct ServerProcess {
@@ -51,12 +57,16 @@ impl ServerProcess {
         }
     }
 
+    /// Returns when the command and all that it started have ended. Only on Linux are those followed.
+    pub(super) async fn all_ended(&self) {
+        _ = self.exit.clone().wait_for(|_| false).await;
+    }
+
     /// Sends SIGTERM, and kills what is left after a grace. The shell that ran the command line may end at
     /// once, so this waits for the server's other processes too.
-    pub(super) async fn stop(&self) {
+    pub(super) async fn stop(&self, grace: Duration) {
         self.signal(Signal::TERM);
-        let mut receiver = self.exit.clone();
-        _ = timeout(STOP_GRACE, receiver.wait_for(|_| false)).await;
+        _ = timeout(grace, self.all_ended()).await;
         self.kill().await;
     }
 
@@ -67,11 +77,22 @@ impl ServerProcess {
     }
 
     fn signal(&self, signal: Signal) {
-        // Once the group is empty, its id may be given to another process.
-        let has_children = self.exit.has_changed().is_ok();
-        if has_children {
-            _ = kill_process_group(self.group, signal);
+        for group in self.groups() {
+            _ = kill_process_group(group, signal);
         }
+    }
+
+    /// The process groups of the runtime's children. The command's own is not always one of them: once a
+    /// group is empty, its id may be given to another process.
+    fn groups(&self) -> HashSet<Pid> {
+        let children = children_of_this_thread();
+        let has_children = self.exit.has_changed().is_ok();
+        if children.is_empty() && has_children {
+            // This system doesn't list them.
+            return HashSet::from([self.group]);
+        }
+        let groups = children.into_iter().filter_map(|child| getpgid(Some(child)).ok());
+        groups.filter(|group| *group != getpgrp()).collect()
     }
 }
 
@@ -87,6 +108,11 @@ fn reap_children(command: Pid, exit_sender: &watch::Sender<Option<Exit>>) {
 }
 
 impl Exit {
+    /// A command that has put its server in the background ends so.
+    pub(super) fn is_success(self) -> bool {
+        self.code() == Some(0)
+    }
+
     /// `None` if a signal ended it.
     pub(super) fn code(self) -> Option<i32> {
         self.0.exit_status()

@@ -76,7 +76,7 @@ impl Startup {
     pub(super) async fn wait(self, process: &ServerProcess) -> Result<ServerAddress, StartError> {
         let problem = tokio::select! {
             biased;
-            exit = process.exited() => explain_exit(exit),
+            exit = gave_up(process) => explain_exit(exit),
             socket = self.listening() => return Ok(ServerAddress { socket, _port: self.port }),
             problem = self.timed_out() => problem,
         };
@@ -115,6 +115,15 @@ impl Startup {
         }
         explain_timeout(self.started.elapsed(), self.port.number, &procfs::ports_of_descendants())
     }
+}
+
+/// Returns when nothing is left that could listen. A daemon may do so before or after its command exits.
+async fn gave_up(process: &ServerProcess) -> Exit {
+    let exit = process.exited().await;
+    if exit.is_success() {
+        process.all_ended().await;
+    }
+    exit
 }
 
 fn chosen_timeout(command: &ServerCommand) -> Result<Option<Duration>, StartError> {

@@ -13,6 +13,7 @@ mod node;
 mod node_apps;
 mod node_calls;
 mod node_listen;
+mod node_main;
 mod node_mounts;
 mod node_scripts;
 mod protocol;

@@ -125,6 +125,51 @@ async fn a_package_without_a_main_starts_with_its_start_script() {
 }
 
 #[tokio::test]
+async fn a_script_without_an_extension_starts_a_generated_application() {
+    let application = "const app = require('express')(); module.exports = app.get('/', (_, response) => response.send(app.get('port')))";
+    let files = [
+        ("package.json", r#"{"scripts": {"start": "node ./bin/www"}}"#),
+        ("app.js", application),
+        ("bin/www", "#!/usr/bin/env node\nrequire('../app').set('port', '3000').listen(3000)"),
+    ];
+    for entry_point in ["", "bin/www", "./bin/www"] {
+        let host = Host::start(Node).await;
+        host.load_folder(&files, entry_point, "").await.ok();
+        assert_eq!(host.get("/").await.ok(), "3000", "{entry_point}");
+    }
+}
+
+#[tokio::test]
+async fn typescript_that_needs_a_build_is_told_so() {
+    const ADD_SCRIPT: &str = "Add a \"build\" script";
+    const DECORATED: &str = "const a = (_: unknown) => {};\n@a export class B {}";
+    let config = ("tsconfig.json", r#"{"compilerOptions": {/* aliases */ "paths": {"@lib/*": ["lib/*"]}}}"#);
+    let commonjs = ("package.json", "{}");
+    let with_script = ("package.json", r#"{"scripts": {"build": "nest build"}}"#);
+    for (manifest, source, expected) in [
+        (commonjs, DECORATED, ["main.ts:2", "decorators need", ADD_SCRIPT]),
+        (TYPE_MODULE, DECORATED, ["main.ts:2", "decorators need", ADD_SCRIPT]),
+        (with_script, DECORATED, ["decorators need", "has a \"build\" script", "as the entry point"]),
+        (commonjs, "import '@lib/a/b'", ["@lib/a", "\"paths\"", ADD_SCRIPT]),
+        (TYPE_MODULE, "import '@lib/a/b'", ["@lib/a", "\"paths\"", ADD_SCRIPT]),
+        (TYPE_MODULE, "import '@/a'", ["@/a", "\"paths\"", ADD_SCRIPT]),
+        (TYPE_MODULE, "import a from './a.json'; a.b", ["src/a.json\"", "a JSON import", ADD_SCRIPT]),
+    ] {
+        let host = Host::start(Node).await;
+        let files = [manifest, config, ("src/main.ts", source), ("src/a.json", "{}")];
+        host.load_folder(&files, "src/main", "").await.failure(&expected);
+        assert!(!host.log().contains("?package"), "{}", host.log());
+    }
+
+    for source in ["import '@library/absent'", "let a: = 1", "import { a } from './b'; a()"] {
+        let host = Host::start(Node).await;
+        let files = [TYPE_MODULE, config, ("main.ts", source), ("b.ts", "export {}")];
+        let text = host.load_folder(&files, "main", "").await.failure(&["main.ts"]);
+        assert!(!text.contains("build") && !text.contains("?package"), "{text}");
+    }
+}
+
+#[tokio::test]
 async fn a_missing_main_is_called_missing() {
     let host = Host::start(Node).await;
     let manifest = ("package.json", r#"{"main": "dist/index.js", "scripts": {"build": "tsc"}}"#);

@@ -1,5 +1,7 @@
 //! The server runtime, with a Python program as the user's server.
 
+#[cfg(target_os = "linux")]
+mod background;
 mod go_build;
 mod proxying;
 mod starting;

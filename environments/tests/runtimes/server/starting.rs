@@ -103,7 +103,7 @@ async fn a_command_that_never_listens_fails_the_load_with_its_output_and_a_hint(
         ("", &["nothing says how to start", "Procfile", "holds: app.py"][..]),
         ("echo out; echo err >&2; exit 7", &["exited with status 7", "out\n", "err\n"]),
         ("no-such-program", &["status 127", "not found", "installed", "holds: app.py"]),
-        ("sleep 600 &", &["foreground", "printed nothing"]),
+        ("sleep 0.1 &", &["foreground", "printed nothing"]),
         ("kill -9 $$", &["signal 9"]),
         ("printf warm%s ing; sleep 600", &["didn't listen within", "$PORT", "warming"]),
     ] {
