@@ -60,12 +60,14 @@ impl<'a> ConflictCheck<'a> {
         Ok(Self { platform, own_routes, existing_routes })
     }
 
-    /// [`Self::begin`] for one route. Fails if it would conflict with another in any way.
+    /// [`Self::begin`] for one route. Fails if it would conflict with another in any way, and
+    /// [avoids a tie](Self::avoid_tie).
     pub(crate) async fn begin_without_conflicts(platform: &'a Platform, route: &HttpTrigger) -> Result<Self> {
         let conflict_check = Self::begin(platform, vec![route.clone()]).await?;
         conflict_check.refuse_duplicates()?;
         conflict_check.refuse_losers()?;
         conflict_check.refuse_takeovers()?;
+        conflict_check.avoid_tie().await;
         Ok(conflict_check)
     }
 
@@ -85,14 +87,34 @@ impl<'a> ConflictCheck<'a> {
             .map(|(_, route)| route)
     }
 
-    /// The conflicts that there will be once the routes are written.
-    fn predicted_conflicts(&self) -> Vec<RouteConflict> {
+    /// All routes as they will be once the command's are written.
+    fn predicted_routes(&self) -> impl Iterator<Item = &HttpTrigger> {
         // A route whose function doesn't exist is not served, so it takes no requests.
         let has_function = |route: &&HttpTrigger| {
             admitted_condition(route).is_none_or(|condition| condition.reason != FUNCTION_NOT_FOUND)
         };
-        let other_routes = self.other_routes().filter(has_function);
-        route_conflicts(self.own_routes.values().chain(other_routes))
+        self.own_routes.values().chain(self.other_routes().filter(has_function))
+    }
+
+    /// The conflicts that there will be once the routes are written.
+    fn predicted_conflicts(&self) -> Vec<RouteConflict> {
+        route_conflicts(self.predicted_routes())
+    }
+
+    /// The other routes that get the requests for the very path of one of the command's, each with a
+    /// message. A route for `/a` beside the prefix `/a` does that, and is no conflict.
+    pub(crate) fn winners_of_own_paths(&self) -> Vec<(&HttpTrigger, String)> {
+        let probes = by_id(self.own_routes.values().map(probe_for_path).collect());
+        let mut winners = Vec::new();
+        for conflict in route_conflicts(self.predicted_routes().chain(probes.values())) {
+            if probes.contains_key(&conflict.loser)
+                && !self.own_routes.contains_key(&conflict.winner)
+                && let Some(winner) = self.existing_routes.get(&conflict.winner)
+            {
+                winners.push((winner, conflict.message));
+            }
+        }
+        winners
     }
 
     /// Fails if another route has the same host, path and method, even one that is not served.
@@ -146,12 +168,12 @@ impl<'a> ConflictCheck<'a> {
     }
 
     /// Creation times are in whole seconds, and names break a tie. This waits so that a new route
-    /// can't win against one that was created in the same second.
+    /// can't win against one that was created in the same second. It doesn't ask how old that one
+    /// is, since our clock may differ from the platform's.
     pub(crate) async fn avoid_tie(&self) {
-        let now = Timestamp::now().as_second();
-        let is_from_this_second =
-            |route: &HttpTrigger| route.created().is_some_and(|time| time.as_second() == now);
-        if self.existing_routes.values().any(is_from_this_second) && !self.predicted_losses().is_empty() {
+        let creates_route = self.own_routes.keys().any(|id| !self.existing_routes.contains_key(id));
+        let has_rival = || !self.predicted_losses().is_empty() || !self.winners_of_own_paths().is_empty();
+        if creates_route && has_rival() {
             sleep(Duration::from_secs(1)).await;
         }
     }
@@ -242,6 +264,18 @@ async fn list_visible(platform: &Platform, own_routes: &RoutesById) -> Result<Ro
         routes.extend(platform.store.list::<HttpTrigger>(&Query::namespace(namespace)).await?);
     }
     Ok(by_id(routes))
+}
+
+/// A route for only the path of `route`. It is the newest, so it loses to whichever route has that path.
+fn probe_for_path(route: &HttpTrigger) -> HttpTrigger {
+    // No stored route has a space in its name.
+    let mut probe = HttpTrigger::named(route.namespace(), &format!("{} probe", route.name()));
+    probe.metadata.creation_timestamp = Some(Timestamp::MAX.into());
+    probe.spec.relative_url = route.spec.path().to_owned();
+    probe.spec.host.clone_from(&route.spec.host);
+    probe.spec.methods = route.spec.effective_methods();
+    probe.spec.function_ref = route.spec.function_ref.clone();
+    probe
 }
 
 /// What the daemon says of the route's present spec, if it has seen that.

@@ -1,13 +1,13 @@
 //! Finds the files of a project that are deployed.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     fs::{self, Metadata},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use fissile_storage::{ArchiveBuilder, Selection};
 use ignore::gitignore::Gitignore;
 
@@ -118,7 +118,26 @@ impl ProjectFiles {
     /// The files as a zip. Environment files stay out of it.
     pub(crate) fn select(&self) -> Result<Selection> {
         let paths = self.files.keys().chain(self.folders.keys()).cloned().collect();
-        Ok(ArchiveBuilder::new(&self.root).include(["."]).only(paths).select()?)
+        let selection = ArchiveBuilder::new(&self.root).include(["."]).only(paths).select()?;
+        let left_out: HashSet<_> = selection.left_out().iter().collect();
+        for file in self.files.keys().filter(|file| !left_out.contains(file)) {
+            self.refuse_absolute_link(file)?;
+        }
+        Ok(selection)
+    }
+
+    /// The packer would say that such a link leads outside, though on this machine it doesn't.
+    fn refuse_absolute_link(&self, file: &Path) -> Result<()> {
+        if let Ok(target) = file.read_link()
+            && target.is_absolute()
+            && target.canonicalize().is_ok_and(|target| target.starts_with(&self.root))
+        {
+            bail!(
+                "{file:?} is a link to the absolute path {target:?}, which won't exist where the function \
+                 runs; make the link relative"
+            );
+        }
+        Ok(())
     }
 
     /// Whether another scan might find something else. This is much cheaper than that scan.
@@ -154,7 +173,7 @@ impl Walk {
     }
 
     fn add_rules(&mut self, folder: &Path) -> Result<()> {
-        for file in ignore_rules::rule_files(folder) {
+        for file in ignore_rules::rule_files(folder)? {
             if let Some(version) = Version::at(&file) {
                 self.project.rule_files.insert(file.clone(), version);
             }

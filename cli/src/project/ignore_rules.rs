@@ -1,6 +1,8 @@
 //! Decides which of a project's files stay out of its archive.
 
 use std::{
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     sync::LazyLock,
 };
@@ -14,7 +16,7 @@ use ignore::{
 use crate::input::{self, MIB};
 
 /// The files of rules that a folder may have. A later one overrules an earlier one.
-const RULE_FILES: [&str; 3] = [".git/info/exclude", ".gitignore", ".fissileignore"];
+const RULE_FILES: [&str; 2] = [".gitignore", ".fissileignore"];
 const MAX_RULE_FILE_BYTES: u64 = MIB;
 
 /// What version control, package managers and editors leave in a project.
@@ -55,9 +57,34 @@ pub(super) fn ruling_parents(root: &Path, home: Option<&Path>) -> Vec<PathBuf> {
     parents
 }
 
-/// The files of rules that exist in a folder.
-pub(super) fn rule_files(folder: &Path) -> Vec<PathBuf> {
-    RULE_FILES.iter().map(|name| folder.join(name)).filter(|path| path.is_file()).collect()
+/// The files of rules that exist for a folder. The top of a repository has Git's `info/exclude` first.
+pub(super) fn rule_files(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = vec![common_git_folder(folder)?.join("info/exclude")];
+    files.extend(RULE_FILES.map(|name| folder.join(name)));
+    files.retain(|path| path.is_file());
+    Ok(files)
+}
+
+/// Where Git keeps what all worktrees share, if `folder` is the top of one.
+fn common_git_folder(folder: &Path) -> Result<PathBuf> {
+    let mut git_folder = folder.join(".git");
+    // In a submodule or a linked worktree, `.git` is a file that names the folder.
+    if git_folder.is_file() {
+        git_folder = folder.join(read_path(&git_folder, "gitdir: ")?);
+    }
+    // A linked worktree's folder names the main one in turn.
+    let pointer = git_folder.join("commondir");
+    if pointer.is_file() {
+        git_folder.push(read_path(&pointer, "")?);
+    }
+    Ok(git_folder)
+}
+
+/// Reads a file in which Git has written one path, after `label`.
+fn read_path(file: &Path, label: &str) -> Result<PathBuf> {
+    let content = input::read_bytes(file, MAX_RULE_FILE_BYTES)?;
+    let path = content.strip_prefix(label.as_bytes()).unwrap_or(&content);
+    Ok(OsStr::from_bytes(path.trim_ascii_end()).into())
 }
 
 /// Reads one of a folder's [`rule_files`]. The `ignore` crate's own reader stops at the first line that

@@ -79,22 +79,38 @@ impl SpecEditor {
             return Ok(());
         };
 
-        let document = &self.documents[index];
-        let mut before = decode::<T>(document)?.to_json();
+        let mut before = decode::<T>(&self.documents[index])?.to_json();
         scaffold::drop_empty_namespaces(&mut before);
-        if before != after {
-            let mut wanted = document.value.clone();
-            patch::carry_over(&before, &after, &mut wanted);
-            self.edits.push((index, wanted));
-        }
+        self.edit(index, &before, &after);
         Ok(())
     }
 
-    pub(crate) fn add_upload_unless_present(&mut self, upload: &UploadSpec) {
-        let is_present =
-            |document: &Document| document.kind == UPLOAD_SPEC && document.value["name"] == upload.name;
-        if !self.documents.iter().any(is_present) {
-            self.additions.push(upload.to_document());
+    fn upload_position(&self, name: &str) -> Option<usize> {
+        let is_wanted = |document: &Document| document.kind == UPLOAD_SPEC && document.value["name"] == name;
+        self.documents.iter().position(is_wanted)
+    }
+
+    pub(crate) fn find_upload(&self, name: &str) -> Result<Option<UploadSpec>> {
+        self.upload_position(name).map(|index| decode_upload(&self.documents[index])).transpose()
+    }
+
+    /// Adds an upload, or changes the fields in which it differs from the one of its name.
+    pub(crate) fn save_upload(&mut self, upload: &UploadSpec) -> Result<()> {
+        let after = upload.to_document();
+        let Some(index) = self.upload_position(&upload.name) else {
+            self.additions.push(after);
+            return Ok(());
+        };
+        let before = decode_upload(&self.documents[index])?.to_document();
+        self.edit(index, &before, &after);
+        Ok(())
+    }
+
+    fn edit(&mut self, index: usize, before: &Value, after: &Value) {
+        if before != after {
+            let mut wanted = self.documents[index].value.clone();
+            patch::carry_over(before, after, &mut wanted);
+            self.edits.push((index, wanted));
         }
     }
 
@@ -159,6 +175,11 @@ impl SpecEditor {
 fn decode<T: Resource>(document: &Document) -> Result<T> {
     let decoded =
         T::from_json(&document.value).or_else(|_| T::from_json(&without_variables(&document.value)));
+    decoded.with_context(|| format!("{}: can't read this {}", document.location(), document.kind))
+}
+
+fn decode_upload(document: &Document) -> Result<UploadSpec> {
+    let decoded = serde_json::from_value(document.value.clone());
     decoded.with_context(|| format!("{}: can't read this {}", document.location(), document.kind))
 }
 

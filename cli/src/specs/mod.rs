@@ -62,5 +62,5 @@ pub(crate) use self::{
     directory::SpecDirectory,
     findings::Findings,
     object::Placement,
-    upload::UploadSpec,
+    upload::{Origin, UploadSpec},
 };

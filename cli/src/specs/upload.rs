@@ -12,7 +12,7 @@ use fissile_storage::{ArchiveBuilder, ArchiveFile, Selection};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{kinds::UPLOAD_SPEC, values::is_one_of, values_files::ValuesFiles};
+use super::{kinds::UPLOAD_SPEC, template::OPENING, values::is_one_of, values_files::ValuesFiles};
 use crate::{archives::git::Repository, json, project::ProjectFiles};
 
 /// How the URL starts by which a package in the specs refers to an upload.
@@ -35,6 +35,16 @@ pub(crate) struct UploadSpec {
     /// A folder that is packed as `fissile deploy` packs it.
     #[serde(skip_serializing_if = "String::is_empty")]
     project: String,
+}
+
+/// Where an upload in the specs takes its files from, as compared with a project.
+pub(crate) enum Origin {
+    /// From the project, or from where only the user knows, as with a repository or a variable.
+    Project,
+    /// From this other file or folder.
+    Elsewhere(PathBuf),
+    /// From a place that no longer exists, as when the project has been moved.
+    Gone,
 }
 
 /// The folder that holds a spec directory. The paths in the specs start there.
@@ -84,6 +94,37 @@ impl UploadSpec {
         } else {
             Self { include: vec![relative], ..upload }
         })
+    }
+
+    /// `path` is as for [`Self::of_project`].
+    pub(crate) fn origin(&self, path: &Path, spec_directory: &Path) -> Origin {
+        let has_variable = self.to_document().to_string().contains(OPENING);
+        if has_variable || self.git.is_some() {
+            return Origin::Project;
+        }
+
+        let root = project_root(spec_directory);
+        let start = root.join(&self.rootdir);
+        let place = match self.include.as_slice() {
+            [] => start.join(&self.project),
+            [single_file] if start.join(single_file).is_file() => start.join(single_file),
+            _ => return self.origin_of_matches(path, &root),
+        };
+        match place.canonicalize() {
+            Ok(place) if place == path => Origin::Project,
+            Ok(place) => Origin::Elsewhere(place),
+            Err(_) => Origin::Gone,
+        }
+    }
+
+    /// Globs are the project's if they take any of its files.
+    fn origin_of_matches(&self, path: &Path, project_root: &Path) -> Origin {
+        let matches = self.matches(project_root).map(|selection| selection.files()).unwrap_or_default();
+        let files: Vec<_> = matches.iter().flat_map(|file| file.canonicalize()).collect();
+        if files.iter().any(|file| file.starts_with(path)) {
+            return Origin::Project;
+        }
+        files.into_iter().next().map_or(Origin::Gone, Origin::Elsewhere)
     }
 
     pub(crate) fn of_repository(name: String, repository: Repository) -> Self {

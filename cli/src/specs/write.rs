@@ -173,6 +173,9 @@ fn keep_live_metadata(next: &mut Value, live: &Value, map: &str, keys: &[&str]) 
 }
 
 fn keep_live_archives(next_spec: &mut Value, live_spec: &Value) {
+    // A file that gives its source as the deployment too names no result of a build.
+    let names_result = !next_spec["deployment"].is_null() && next_spec["deployment"] != next_spec["source"];
+
     // Another client may have stored the same bytes under a URL with another hostname.
     for field in ARCHIVE_FIELDS {
         let checksum = json::text(&next_spec[field]["checksum"]["sum"]);
@@ -183,7 +186,7 @@ fn keep_live_archives(next_spec: &mut Value, live_spec: &Value) {
         }
     }
     // The builder wrote this deployment archive, and it serves until the next build succeeds.
-    if next_spec["deployment"].is_null() && !next_spec["source"].is_null() {
+    if !names_result && !next_spec["source"].is_null() && !live_spec["deployment"].is_null() {
         next_spec["deployment"] = live_spec["deployment"].clone();
     }
 }

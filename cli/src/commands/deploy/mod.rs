@@ -3,7 +3,8 @@
 //! `flags.rs` has what the user says, and `record.rs` what the last deploy assumed. `plan.rs` joins those
 //! with the recognized project, and edits the objects. `write.rs` does that on a platform, with an
 //! environment from `environment.rs` and the route of `route.rs`, and `spec.rs` does it in a spec directory.
-//! `images.rs` names the runtime's images, and `report.rs` tells the user what was assumed.
+//! `images.rs` names the runtime's images, `report.rs` tells the user what was assumed, and `url.rs` says
+//! where the code is served.
 
 mod environment;
 mod flags;
@@ -13,6 +14,7 @@ mod record;
 mod report;
 mod route;
 mod spec;
+mod url;
 mod write;
 
 use std::path::PathBuf;
@@ -22,7 +24,7 @@ use clap::Args;
 
 pub(super) use self::{
     flags::ProjectFlags,
-    route::public_url,
+    url::public_url,
     write::{Deployer, Deployment},
 };
 use crate::{platform::Context, project::ProjectFiles};
@@ -59,14 +61,23 @@ impl DeployFlags {
         let platform = context.platform_for_writing().await?;
         let mut deployer = Deployer::new(platform, &self.project, &files)?;
         let deployment = deployer.write(&files).await?;
+        if !deployment.is_idle {
+            deployment.wait(platform, |line| note!("{line}")).await?;
+        }
+        let routing = deployer.finish(&deployment).await?;
+
         let name = deployer.name();
         if deployment.is_idle {
-            note!("Nothing has changed: function '{name}' serves this code already");
-        } else {
-            deployment.wait(platform, |line| note!("{line}")).await?;
+            note!("Nothing has changed: function '{name}' has this code already");
+        } else if routing.warnings.is_empty() {
             note!("Function '{name}' is live");
+        } else {
+            note!("Function '{name}' is deployed");
         }
-        if let Some(url) = public_url(platform, name, deployment.route.as_ref()).await? {
+        for warning in &routing.warnings {
+            warn!("{warning}");
+        }
+        if let Some(url) = public_url(platform, name, routing.route.as_ref()).await? {
             say!("{url}");
         }
         Ok(())

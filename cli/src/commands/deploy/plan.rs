@@ -13,7 +13,7 @@ use crate::{
     specs::live,
 };
 
-const TAKEOVER_ADVICE: &str = "choose another name with --name, or replace it with --force";
+pub(super) const TAKEOVER_ADVICE: &str = "choose another name with --name, or replace it with --force";
 
 pub(super) struct Plan<'a> {
     pub(super) flags: &'a ProjectFlags,

@@ -1,8 +1,7 @@
-//! A project's route, and its URL.
+//! Chooses and writes a project's route.
 
 use anyhow::{Context, Result};
 use fissile_resources::{FunctionReference, HttpTrigger, HttpTriggerSpec, Resource};
-use reqwest::Url;
 
 use super::{flags::ProjectFlags, plan::Plan};
 use crate::{
@@ -34,11 +33,14 @@ pub(super) fn edit(route: &mut HttpTrigger, flags: &ProjectFlags) {
     }
 }
 
-pub(super) struct ChosenRoute<'a> {
-    /// As it will be. `None` if the user has deleted it.
-    pub(super) route: Option<HttpTrigger>,
-    /// Set if the route is to be written.
-    conflict_check: Option<ConflictCheck<'a>>,
+pub(super) enum ChosenRoute<'a> {
+    /// It needs no write. `None` if the user has deleted it.
+    Kept(Option<HttpTrigger>),
+    /// The route of a project's first deploy, which is created before the function.
+    First(HttpTrigger, ConflictCheck<'a>),
+    /// It is [written](write_deferred) once the new code serves, so that a failed deploy leaves the
+    /// earlier code at its URL, and gives it no other.
+    Deferred(HttpTrigger),
 }
 
 /// Writes nothing yet. Fails if the route would conflict with another.
@@ -59,7 +61,7 @@ pub(super) async fn choose<'a>(
 
     // A function whose route was deleted is meant to be private.
     if !plan.flags.sets_route() && (stored.is_some() || plan.earlier.is_some()) {
-        return Ok(ChosenRoute { route: stored, conflict_check: None });
+        return Ok(ChosenRoute::Kept(stored));
     }
 
     let stored = stored.filter(is_own);
@@ -69,69 +71,44 @@ pub(super) async fn choose<'a>(
         route.metadata.name = Some(generated_name(function));
     }
     edit(&mut route, plan.flags);
-    if stored.is_some_and(|stored| stored.spec == route.spec) {
-        return Ok(ChosenRoute { route: Some(route), conflict_check: None });
+    if stored.as_ref().is_some_and(|stored| stored.spec == route.spec) {
+        return Ok(ChosenRoute::Kept(Some(route)));
     }
 
     objects::validate(&route)?;
-    let conflict_check = ConflictCheck::begin_without_conflicts(platform, &route).await;
-    let conflict_check =
-        conflict_check.context("can't use this route; choose another with --prefix or --host")?;
-    Ok(ChosenRoute { route: Some(route), conflict_check: Some(conflict_check) })
+    let conflict_check = check_conflicts(platform, &route).await?;
+    if stored.is_none() && plan.earlier.is_none() {
+        return Ok(ChosenRoute::First(route, conflict_check));
+    }
+    Ok(ChosenRoute::Deferred(route))
 }
 
-impl ChosenRoute<'_> {
-    /// Returns whether there was anything to write.
-    pub(super) async fn write(&self, platform: &Platform, flags: &ProjectFlags) -> Result<bool> {
-        let Some(route) = self.route.as_ref().filter(|_| self.conflict_check.is_some()) else {
-            return Ok(false);
-        };
-        if route.uid().is_empty() {
-            platform.store.create(route).await.context("can't create the route")?;
-        } else {
-            let apply_flags = |route: &mut HttpTrigger| {
-                edit(route, flags);
-                Ok(())
-            };
-            objects::update(platform, route.name(), apply_flags).await?;
-        }
-        Ok(true)
-    }
-
-    /// Waits until the daemon has admitted what was written.
-    pub(super) async fn confirm(&self) -> Result<()> {
-        match &self.conflict_check {
-            Some(conflict_check) => conflict_check.confirm_and_warn().await,
-            None => Ok(()),
-        }
-    }
+async fn check_conflicts<'a>(platform: &'a Platform, route: &HttpTrigger) -> Result<ConflictCheck<'a>> {
+    let conflict_check = ConflictCheck::begin_without_conflicts(platform, route).await;
+    conflict_check.context("can't use this route; choose another with --prefix or --host")
 }
 
-/// Where callers reach a function. Says so if it has no route, or if the URL works only inside the cluster.
-pub(crate) async fn public_url(
+pub(super) async fn create(platform: &Platform, route: &HttpTrigger) -> Result<HttpTrigger> {
+    platform.store.create(route).await.context("can't create the route")
+}
+
+/// Writes a [`ChosenRoute::Deferred`], and waits until the daemon has admitted it.
+pub(super) async fn write_deferred(
     platform: &Platform,
-    function: &str,
-    route: Option<&HttpTrigger>,
-) -> Result<Option<String>> {
-    let Some(HttpTrigger { spec, .. }) = route else {
-        note!("Function '{function}' has no route; --prefix gives it one");
-        return Ok(None);
-    };
-
-    let ingress = &spec.ingress_config;
-    let ingress_host = if ingress.host.is_empty() { &spec.host } else { &ingress.host };
-    let mut url = if spec.create_ingress && !platform.is_local() && !["", "*"].contains(&&**ingress_host) {
-        let scheme = if ingress.tls.is_empty() { "http" } else { "https" };
-        Url::parse(&format!("{scheme}://{ingress_host}"))?
+    flags: &ProjectFlags,
+    route: &HttpTrigger,
+) -> Result<HttpTrigger> {
+    // Other routes may have come during the build.
+    let conflict_check = check_conflicts(platform, route).await?;
+    let written = if route.uid().is_empty() {
+        create(platform, route).await?
     } else {
-        let mut url = Url::parse(&platform.lasting_router_url().await?)?;
-        if !spec.host.is_empty() {
-            note!("The route takes only requests for {}, so that name must lead to {url}", spec.host);
-            // A host that is a template is no name for a URL.
-            let _ = url.set_host(Some(&spec.host));
-        }
-        url
+        let apply_flags = |route: &mut HttpTrigger| {
+            edit(route, flags);
+            Ok(())
+        };
+        objects::update(platform, route.name(), apply_flags).await?
     };
-    url.set_path(spec.path());
-    Ok(Some(url.into()))
+    conflict_check.confirm_and_warn().await?;
+    Ok(written)
 }

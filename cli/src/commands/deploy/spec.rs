@@ -2,21 +2,21 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use fissile_environments::Runtime;
 use fissile_resources::{Archive, Environment, Function, HttpTrigger, Package, Resource};
 
 use super::{
     flags::ProjectFlags,
     images::{self, Images},
-    plan::{EnvironmentName, Plan},
+    plan::{EnvironmentName, Plan, TAKEOVER_ADVICE},
     report, route,
 };
 use crate::{
     objects,
     platform::Context,
     project::ProjectFiles,
-    specs::{UploadSpec, editor::SpecEditor},
+    specs::{Origin, UploadSpec, editor::SpecEditor},
 };
 
 pub(super) async fn save(
@@ -29,7 +29,20 @@ pub(super) async fn save(
     let namespace = context.requested_namespace();
     let mut editor = SpecEditor::open(directory, &format!("{name}.yaml"))?;
     let existing: Option<Function> = editor.find(&name)?;
-    let plan = Plan::new(flags, files, existing.as_ref(), false)?;
+
+    let upload_name = format!("{name}-source");
+    let origin = editor.find_upload(&upload_name)?.map(|upload| upload.origin(files.path(), directory));
+    let mut own_function = existing.as_ref();
+    if let Some(Origin::Elsewhere(other)) = &origin {
+        ensure!(
+            flags.force,
+            "function '{name}' in the specs came from {}; {TAKEOVER_ADVICE}",
+            other.display()
+        );
+        // What was assumed of the other project says nothing of this one.
+        own_function = None;
+    }
+    let plan = Plan::new(flags, files, own_function, false)?;
 
     // The environment is the project's own, since specs delete what they hold.
     let present_environment = existing.as_ref().map(|function| function.spec.environment.name.clone());
@@ -42,11 +55,17 @@ pub(super) async fn save(
     let present_package = existing.as_ref().map(|function| function.spec.package.package_ref.name.clone());
     let package_name = present_package.unwrap_or_else(|| name.clone());
     let is_zipped = files.single_file().is_none() || plan.recipe.needs_file_names();
-    let upload = UploadSpec::of_project(format!("{name}-source"), files.path(), is_zipped, directory)?;
-    editor.add_upload_unless_present(&upload);
+    let upload = UploadSpec::of_project(upload_name, files.path(), is_zipped, directory)?;
+    if !matches!(origin, Some(Origin::Project)) {
+        editor.save_upload(&upload)?;
+    }
     let mut package =
         editor.find(&package_name)?.unwrap_or_else(|| named::<Package>(&namespace, &package_name));
     plan.edit_package(&mut package, &environment.name, &Archive::from_url(&upload.url(), ""));
+    // On a platform, the old deployment serves until the build ends. In a file, it would replace that build.
+    if !package.spec.source.is_empty() {
+        package.spec.deployment = Archive::default();
+    }
     editor.save(&package)?;
 
     let mut function = existing.unwrap_or_else(|| Plan::new_function(namespace.clone(), &name));
@@ -101,7 +120,11 @@ async fn save_environment(
     let Plan { flags, recipe, .. } = plan;
     let present_runtime = Runtime::for_image(&present.spec.runtime.image);
     let sets_runtime = flags.image.is_some() || present_runtime.is_some_and(|it| it != recipe.runtime);
-    let sets_builder = flags.builder.is_some() || (recipe.builder.is_some() && !present.spec.has_builder());
+    let present_builder = Runtime::for_builder_image(&present.spec.builder.image);
+    let lacks_builder = recipe
+        .builder
+        .is_some_and(|needed| !present.spec.has_builder() || present_builder.is_some_and(|it| it != needed));
+    let sets_builder = flags.builder.is_some() || lacks_builder;
     if !sets_runtime && !sets_builder && !context.names_cluster() {
         return Ok(());
     }

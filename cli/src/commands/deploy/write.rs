@@ -2,16 +2,18 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use fissile_control::versions::owning_version;
-use fissile_resources::{Archive, BuildStatus, Function, HttpTrigger, Package, Resource};
+use fissile_resources::{Archive, BuildStatus, Error, Function, HttpTrigger, Kind, Package, Resource};
 use fissile_storage::ArchiveFile;
 
 use super::{
     environment,
     flags::ProjectFlags,
     plan::{EnvironmentName, Plan},
-    report, route,
+    report,
+    route::{self, ChosenRoute},
+    url,
 };
 use crate::{
     archives::transfer,
@@ -40,10 +42,21 @@ pub(crate) struct Deployer<'a> {
 pub(crate) struct Deployment {
     function: Function,
     pub(crate) package: Package,
-    pub(crate) route: Option<HttpTrigger>,
+    /// As it will be. `None` if the user has deleted it.
+    route: Option<HttpTrigger>,
+    /// Whether the route has yet to be written.
+    is_route_deferred: bool,
     /// Whether there was nothing to write, and there is nothing to wait for, since this code serves.
     pub(crate) is_idle: bool,
     has_new_code: bool,
+}
+
+/// How callers reach code that serves.
+pub(crate) struct Routing {
+    /// `None` if the user has deleted it.
+    pub(crate) route: Option<HttpTrigger>,
+    /// Why the route's URL may serve other code.
+    pub(crate) warnings: Vec<String>,
 }
 
 /// The project's files, packed and not yet uploaded.
@@ -63,7 +76,37 @@ impl<'a> Deployer<'a> {
         &self.name
     }
 
+    /// The caller then [waits](Deployment::wait) for the code, and [finishes](Self::finish).
     pub(crate) async fn write(&mut self, files: &ProjectFiles) -> Result<Deployment> {
+        self.write_objects(files).await.map_err(|error| self.explain_race(error))
+    }
+
+    /// Call this once the code serves. It makes the change to the route that has waited for that.
+    pub(crate) async fn finish(&self, deployment: &Deployment) -> Result<Routing> {
+        let Some(mut route) = deployment.route.clone() else {
+            return Ok(Routing { route: None, warnings: Vec::new() });
+        };
+        if deployment.is_route_deferred {
+            let written = route::write_deferred(self.platform, self.flags, &route).await;
+            route = written.map_err(|error| self.explain_race(error))?;
+        }
+        let warnings = url::warnings(self.platform, &self.name, &route).await?;
+        Ok(Routing { route: Some(route), warnings })
+    }
+
+    /// A deploy creates only what it has just found missing. Environments are shared between projects.
+    fn explain_race(&self, error: anyhow::Error) -> anyhow::Error {
+        match error.downcast_ref() {
+            Some(Error::AlreadyExists { kind, name }) if *kind != Kind::ENVIRONMENT => anyhow!(
+                "another deploy of function '{}' is under way, and has just created {kind} '{name}'; \
+                 try again once it has ended",
+                self.name
+            ),
+            _ => error,
+        }
+    }
+
+    async fn write_objects(&mut self, files: &ProjectFiles) -> Result<Deployment> {
         let Self { platform, flags, .. } = *self;
         let name = self.name.clone();
 
@@ -92,9 +135,11 @@ impl<'a> Deployer<'a> {
         });
 
         let wrote_environment = environment.write(platform).await?;
-        // The route comes before the function, so that a deploy that is interrupted can't leave a function
+        // A first route comes before the function, so that a deploy that is interrupted can't leave a function
         // whose route seems to have been deleted.
-        let wrote_route = route.write(platform, flags).await?;
+        if let ChosenRoute::First(route, _) = &route {
+            route::create(platform, route).await?;
+        }
         let awaits_function = stored.is_some() && changes_function;
         let written_package =
             self.write_package(&plan, &environment.name, &package, &code, awaits_function).await?;
@@ -116,12 +161,22 @@ impl<'a> Deployer<'a> {
             }
         };
         deploy_marks::stop_awaiting(&platform.store, &package).await?;
-        route.confirm().await?;
 
-        let is_unchanged = !(wrote_environment || wrote_route || wrote_package || changes_function);
+        let changes_route = !matches!(route, ChosenRoute::Kept(_));
+        let is_route_deferred = matches!(route, ChosenRoute::Deferred(_));
+        let route = match route {
+            ChosenRoute::Kept(route) => route,
+            ChosenRoute::Deferred(route) => Some(route),
+            ChosenRoute::First(route, conflict_check) => {
+                conflict_check.confirm_and_warn().await?;
+                Some(route)
+            }
+        };
+
+        let is_unchanged = !(wrote_environment || changes_route || wrote_package || changes_function);
         let mut rollout = Rollout::new(&platform.store, &platform.namespace, &name);
         let is_idle = is_unchanged && rollout.progress_of(&function).await? == Progress::Loaded;
-        Ok(Deployment { function, package, route: route.route, is_idle, has_new_code })
+        Ok(Deployment { function, package, route, is_route_deferred, is_idle, has_new_code })
     }
 
     fn report(&mut self, lines: Vec<String>) {

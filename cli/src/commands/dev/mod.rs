@@ -150,9 +150,14 @@ impl Session<'_> {
         if !deployment.is_idle {
             wait_quietly(self.platform, deployment).await?;
         }
-        note!("Live in {} ms", start.elapsed().as_millis());
+        let routing = self.deployer.finish(deployment).await?;
+        let state = if routing.warnings.is_empty() { "Live" } else { "Deployed" };
+        note!("{state} in {} ms", start.elapsed().as_millis());
+        for warning in &routing.warnings {
+            warn!("{warning}");
+        }
         if self.url.is_none() {
-            let url = public_url(self.platform, self.deployer.name(), deployment.route.as_ref()).await?;
+            let url = public_url(self.platform, self.deployer.name(), routing.route.as_ref()).await?;
             if let Some(url) = &url {
                 say!("{url}");
             }

@@ -5,13 +5,12 @@ use std::{
     fs::{self, File},
     os::unix::process::CommandExt,
     path::PathBuf,
-    process::{Child, Command, Stdio},
+    process::{Child, Command, ExitStatus, Stdio},
     time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow};
 use fissile_control::home::Home;
-use rustix::process::{Pid, Signal, kill_process};
 use tokio::time::sleep;
 
 use crate::platform::ListenersFile;
@@ -21,7 +20,8 @@ const START_POLL_INTERVAL: Duration = Duration::from_millis(10);
 const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(250);
 const SHOWN_LOG_LINES: usize = 10;
 
-/// A `fissile up` process. Dropping this stops it.
+/// A `fissile up` process. It stops when the pipe to its standard input closes: when this is dropped, and
+/// also when our own process is killed.
 pub(super) struct OwnPlatform {
     child: Child,
     log: PathBuf,
@@ -45,16 +45,18 @@ impl OwnPlatform {
         let _ = fs::remove_file(ListenersFile::path(&home));
 
         let mut command = Command::new(std::env::current_exe()?);
-        command.arg("up").args(flags).stdin(Stdio::null()).stdout(log_file.try_clone()?).stderr(log_file);
-        // If Ctrl-C reached it too, our own signal would be its second, which skips its clean-up.
+        command.args(["up", "--stop-with-stdin"]).args(flags);
+        command.stdin(Stdio::piped()).stdout(log_file.try_clone()?).stderr(log_file);
+        // If Ctrl-C reached it too, the pipe's end would count as a second signal, which skips its clean-up.
         command.process_group(0);
         let mut platform = Self { child: command.spawn().context("can't start `fissile up`")?, log };
 
         while !ListenersFile::path(&home).exists() {
-            if platform.has_ended() {
-                return Err(
-                    platform.error("can't start the local platform; flags for `fissile up` go after `--`")
+            if let Some(status) = platform.exit_status() {
+                let problem = format!(
+                    "can't start the local platform ({status}); flags for `fissile up` go after `--`"
                 );
+                return Err(platform.error(&problem));
             }
             sleep(START_POLL_INTERVAL).await;
         }
@@ -62,8 +64,9 @@ impl OwnPlatform {
         Ok(Some(platform))
     }
 
-    fn has_ended(&mut self) -> bool {
-        !matches!(self.child.try_wait(), Ok(None))
+    /// `None` while it runs.
+    fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().ok().flatten()
     }
 
     fn error(&self, problem: &str) -> anyhow::Error {
@@ -76,16 +79,19 @@ impl OwnPlatform {
 /// Returns only if the platform is our own, and has ended.
 pub(super) async fn failure(platform: Option<OwnPlatform>) -> anyhow::Error {
     let Some(mut platform) = platform else { return std::future::pending().await };
-    while !platform.has_ended() {
+    loop {
+        if let Some(status) = platform.exit_status() {
+            return platform
+                .error(&format!("the local platform has stopped with {status}; its log ends with"));
+        }
         sleep(EXIT_POLL_INTERVAL).await;
     }
-    platform.error("the local platform has stopped")
 }
 
 impl Drop for OwnPlatform {
     fn drop(&mut self) {
-        // Once it has been waited for, its id may be another process's.
-        if !self.has_ended() && kill_process(Pid::from_child(&self.child), Signal::TERM).is_ok() {
+        if self.exit_status().is_none() {
+            drop(self.child.stdin.take());
             let _ = self.child.wait();
             note!("Stopped the local platform");
         }

@@ -5,7 +5,7 @@
 mod demo;
 
 use std::{
-    io::IsTerminal,
+    io::{self, IsTerminal},
     net::{Ipv4Addr, SocketAddr},
     time::Duration,
 };
@@ -13,6 +13,7 @@ use std::{
 use anyhow::{Context, Result};
 use fissile_control::{Config, Daemon, home::Home};
 use fissile_router::{Feed, Listeners, Metrics, Server, Signals};
+use rustix::process::{Signal, getpid, kill_process};
 use tracing_subscriber::EnvFilter;
 
 use crate::platform::ListenersFile;
@@ -30,6 +31,9 @@ pub(crate) struct UpFlags {
     /// Deploy a bundled function at GET /hello
     #[arg(long)]
     demo: bool,
+    /// Stop when standard input ends. `fissile dev` gives this, so that its platform never outlives it
+    #[arg(long, hide = true)]
+    stop_with_stdin: bool,
     #[command(flatten)]
     control: fissile_control::Options,
     #[command(flatten)]
@@ -50,6 +54,9 @@ impl UpFlags {
 
     async fn run_platform(self) -> Result<()> {
         let mut signals = Signals::listen()?;
+        if self.stop_with_stdin {
+            terminate_when_stdin_ends()?;
+        }
         // The metrics exporter must be installed before the daemon registers its metrics.
         let metrics = Metrics::install()?;
 
@@ -85,6 +92,16 @@ impl UpFlags {
     }
 }
 
+/// Call this once SIGTERM is caught, so that the platform stops in its usual way.
+fn terminate_when_stdin_ends() -> Result<()> {
+    std::thread::Builder::new().spawn(|| {
+        // An input that can't be read has ended too.
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        let _ = kill_process(getpid(), Signal::TERM);
+    })?;
+    Ok(())
+}
+
 fn set_router_addresses(config: &mut Config, router: fissile_router::Addresses) -> Result<()> {
     config.router_address = Some(as_destination(router.public));
     if let Some(calls) = router.calls {
@@ -102,10 +119,10 @@ fn log_to_stderr() {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| DEFAULT_LOG_FILTER.into());
     tracing_subscriber::fmt()
         .with_env_filter(filter)
-        .with_writer(std::io::stderr)
+        .with_writer(io::stderr)
         // Or else a line that can't be written, as on a full disk, panics the task that logs it.
         .log_internal_errors(false)
-        .with_ansi(std::io::stderr().is_terminal())
+        .with_ansi(io::stderr().is_terminal())
         .with_target(false)
         .init();
 }

@@ -1,6 +1,6 @@
 //! `fissile deploy`.
 
-use std::{fs, path::Path, time::Duration};
+use std::{fs, os::unix::fs::symlink, path::Path, process::Command, time::Duration};
 
 use fissile_tests::{Platform, Program, Project, Reply, assert_has};
 use reqwest::Method;
@@ -178,6 +178,208 @@ async fn specs_follow_the_project_and_keep_the_users_edits() {
     );
     assert!(!updated.contains("deployment:") && !updated.contains("name: A"), "{updated}");
     project.ok("spec validate --specdir shop/specs --set idle=5").await;
+}
+
+#[tokio::test]
+async fn specs_follow_a_project_that_gains_and_loses_a_build() {
+    let platform = Platform::start().await;
+    let read = || fs::read_to_string(platform.path("shop/specs/shop.yaml")).unwrap();
+    let apply = "spec apply --specdir shop/specs --wait";
+    platform.write("shop/main.py", LIST_FILES);
+    platform.write("shop/build.sh", "#!/bin/sh\ncp -r $SRC_PKG/. $DEPLOY_PKG\ntouch $DEPLOY_PKG/built\n");
+    platform.ok("deploy shop --spec --builder fissile/python-builder").await;
+    platform.ok(apply).await;
+    platform.serves("/shop", "build.sh main.py").await;
+
+    platform.ok("deploy shop --spec --buildcmd ./build.sh").await;
+    let with_build = read();
+    assert!(with_build.contains("  source:") && !with_build.contains("  deployment:"), "{with_build}");
+    platform.ok(apply).await;
+    platform.serves("/shop", "build.sh built main.py").await;
+    assert_has(&platform.ok(apply).await, &["Everything up to date"]);
+
+    // A file may give one archive as both.
+    let both = "  deployment:\n    type: url\n    url: archive://shop-source\n  source:";
+    platform.write("shop/specs/shop.yaml", with_build.replace("  source:", both));
+    assert_has(&platform.ok(apply).await, &["Everything up to date"]);
+    platform.write("shop/new.txt", "");
+    platform.ok(apply).await;
+    assert_has(&platform.ok(apply).await, &["Everything up to date"]);
+    platform.serves("/shop", "build.sh built main.py new.txt").await;
+
+    platform.write("shop/specs/shop.yaml", with_build);
+    platform.ok("deploy shop --spec --buildcmd ''").await;
+    assert!(read().contains("  deployment:") && !read().contains("  source:"), "{}", read());
+    platform.ok(apply).await;
+    platform.serves("/shop", "build.sh main.py new.txt").await;
+}
+
+#[tokio::test]
+async fn specs_of_a_namesake_are_replaced_only_by_force_and_follow_a_move() {
+    let project = Project::default();
+    let read = || fs::read_to_string(project.path("specs/shop.yaml")).unwrap();
+    project.write("a/shop/first.py", handler("a"));
+    project.write("b/shop/second.py", handler("b"));
+    project.write("shop.py", handler("file"));
+    project.ok("deploy a/shop --spec --specdir specs --entrypoint first.main").await;
+
+    let before = read();
+    for other in ["b/shop", "shop.py"] {
+        let error = project.fails(&format!("deploy {other} --spec --specdir specs")).await;
+        assert_has(&error, &["came from", "a/shop", "--force"]);
+    }
+    assert_eq!(read(), before);
+
+    project.ok("deploy b/shop --spec --specdir specs --force").await;
+    assert_has(&read(), &["project: b/shop", "second.main"]);
+    fs::rename(project.path("b"), project.path("c")).unwrap();
+    project.ok("deploy c/shop --spec --specdir specs").await;
+    assert_has(&read(), &["project: c/shop"]);
+
+    // The user's own globs stay, and still tell the projects apart.
+    let edited = read().replace("project: c/shop", "include: ['c/shop/*.py']");
+    project.write("specs/shop.yaml", &edited);
+    project.ok("deploy c/shop --spec --specdir specs").await;
+    assert_has(&project.fails("deploy a/shop --spec --specdir specs").await, &["came from", "c/shop"]);
+    assert_eq!(read(), edited);
+
+    project.ok("deploy shop.py --spec --specdir specs --force").await;
+    project.ok("deploy shop.py --spec --specdir specs").await;
+    assert!(!read().contains("c/shop"), "{}", read());
+    project.ok("spec validate").await;
+}
+
+#[tokio::test]
+async fn what_git_excludes_stays_out_of_a_worktree_and_a_submodule() {
+    let platform = Platform::start().await;
+    let git = |folder: &str, line: &str| {
+        let settings = "-c user.name=test -c user.email=test@example.com -c protocol.file.allow=always";
+        let mut command = Command::new("git");
+        command.current_dir(platform.path(folder)).args(settings.split(' ')).args(line.split(' '));
+        let output = command.output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+    };
+    platform.write("shop/main.py", LIST_FILES);
+    for line in ["init", "add .", "commit -m first", "worktree add ../linked"] {
+        git("shop", line);
+    }
+    git("", "init outer");
+    git("outer", "submodule add ../shop inner");
+    platform.write("shop/.git/info/exclude", "secret.txt\n");
+    platform.write("outer/.git/modules/inner/info/exclude", "secret.txt\n");
+
+    for (folder, path) in [("shop", "/shop"), ("linked", "/linked"), ("outer/inner", "/inner")] {
+        platform.write(&format!("{folder}/secret.txt"), "");
+        platform.ok(&format!("deploy {folder}")).await;
+        assert_eq!(platform.get(path).await.body, "main.py", "{folder}");
+    }
+}
+
+#[tokio::test]
+async fn a_route_that_is_pinned_or_split_is_not_called_live() {
+    let platform = Platform::start().await;
+    platform.write("shop/main.py", handler("old"));
+    platform.ok("deploy shop").await;
+    platform.ok("deploy shop --name other").await;
+    platform.ok("fn publish --name shop").await;
+    platform.ok("alias create --name prod --function shop --version 1").await;
+
+    for (flags, cause) in [
+        ("--function shop --function-version 1", "pinned to version 'shop-v1'"),
+        ("--function shop --function-alias prod", "pinned to alias 'prod'"),
+        ("--function shop --weight 10 --function other --weight 90", "(other: 90, shop: 10)"),
+    ] {
+        platform.ok(&format!("route update --name shop {flags}")).await;
+        platform.write("shop/main.py", format!("# {cause}\n{}", handler("new")));
+        let advice = "route update --name shop --function shop";
+        // The second has nothing to write.
+        for _ in 0..2 {
+            let output = platform.run("deploy shop").await;
+            assert!(output.status.success() && !output.stderr.contains("is live"), "{output:?}");
+            assert_has(&output.stderr, &[cause, advice]);
+        }
+
+        platform.ok(advice).await;
+        platform.serves("/shop", "new").await;
+        let output = platform.run("deploy shop").await;
+        assert!(!output.stderr.contains(advice), "{output:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_page_that_another_route_has_stays_with_it_and_is_warned_of() {
+    let platform = Platform::start().await;
+    platform.write("other.py", handler("other"));
+    platform.write("shop.py", handler("shop"));
+    platform.ok("deploy other.py").await;
+
+    for (name, page) in [("a", "/a"), ("b", "/{page:[b]}")] {
+        // In a tie, this route would lose by its name.
+        platform.ok(&format!("route create --name z{name} --url '{page}' --function other")).await;
+        let output = platform.run(&format!("deploy shop.py --name {name}")).await;
+        assert!(output.status.success(), "{output:?}");
+        assert_has(&output.stderr, &["another route answers", &format!("default/z{name}")]);
+        assert_eq!(platform.get(&format!("/{name}")).await.body, "other");
+        assert_eq!(platform.get(&format!("/{name}/more")).await.body, "shop");
+    }
+}
+
+#[tokio::test]
+async fn a_route_is_moved_or_added_only_once_the_new_code_serves() {
+    let platform = Platform::start().await;
+    platform.write("shop/main.py", handler("one"));
+    platform.ok("deploy shop").await;
+
+    platform.write("shop/main.py", "import nosuchmodule\ndef main(): pass\n");
+    assert_has(&platform.fails("deploy shop --prefix /moved").await, &["keeps serving"]);
+    assert_eq!(platform.get("/shop").await.body, "one");
+    assert_eq!(platform.get("/moved").await.status, 404);
+
+    platform.write("shop/main.py", handler("two"));
+    assert!(platform.ok("deploy shop --prefix /moved").await.ends_with("/moved\n"));
+    assert_eq!(platform.get("/moved").await.body, "two");
+    assert_eq!(platform.get("/shop").await.status, 404);
+
+    platform.ok("route delete --name shop").await;
+    platform.fails("deploy shop --prefix /again --entrypoint main.nope").await;
+    assert_eq!(platform.json("route list").await, json!([]));
+    platform.ok("deploy shop --prefix /again --entrypoint ''").await;
+    assert_eq!(platform.get("/again").await.body, "two");
+}
+
+#[tokio::test]
+async fn the_loser_of_two_first_deploys_is_told_of_the_other() {
+    let platform = Platform::start().await;
+    platform.write("shop/main.py", handler("one"));
+
+    // The deploys don't always overlap.
+    for attempt in 0..20 {
+        let line = format!("deploy shop --name shop{attempt}");
+        let (one, other) = tokio::join!(platform.run(&line), platform.run(&line));
+        if let Some(loser) = [one, other].iter().find(|output| !output.status.success()) {
+            assert_has(&loser.stderr, &["another deploy", "is under way"]);
+            platform.serves(&format!("/shop{attempt}"), "one").await;
+            return;
+        }
+    }
+    panic!("no two deploys overlapped");
+}
+
+#[tokio::test]
+async fn an_absolute_link_within_the_project_is_refused_with_a_remedy() {
+    let platform = Platform::start().await;
+    platform.write("shop/main.py", handler("one"));
+    platform.write("shop/data/a.txt", "");
+    let link = platform.path("shop/link");
+    for target in ["data/a.txt", "data"] {
+        symlink(platform.path("shop").join(target), &link).unwrap();
+        assert_has(&platform.fails("deploy shop").await, &["shop/link", "make the link relative"]);
+        fs::remove_file(&link).unwrap();
+    }
+    symlink("data/a.txt", &link).unwrap();
+    // This one is left out in any case.
+    symlink(platform.path("shop/data/a.txt"), platform.path("shop/.env")).unwrap();
+    platform.ok("deploy shop").await;
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 use std::fs;
 
 use fissile_tests::{Platform, Process, Project, assert_has, until_true};
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::deploy::handler;
 
@@ -104,4 +105,43 @@ async fn it_stops_the_platform_only_if_it_started_it() {
 
     let error = project.fails("dev shop -- --no-such-flag").await;
     assert_has(&error, &["can't start the local platform", "--no-such-flag"]);
+}
+
+#[tokio::test]
+async fn neither_it_nor_its_platform_outlives_a_kill_of_the_other() {
+    let project = Project::default();
+    project.write("shop/main.py", handler("one"));
+    let line = format!("dev shop -- {FREE_PORTS}");
+    let mut dev = project.spawn(&line);
+    until_live(&dev, 1).await;
+    let platform = only_child(&dev);
+    dev.kill();
+    // A process that has ended has no executable, even if nobody has waited for it.
+    let executable = format!("/proc/{}/exe", platform.as_raw_nonzero());
+    until_true("the platform to end", async || fs::read_link(&executable).is_err()).await;
+
+    let mut dev = project.spawn(&line);
+    until_live(&dev, 1).await;
+    kill_process(only_child(&dev), Signal::KILL).unwrap();
+    assert!(!dev.wait().await.success());
+    assert_has(&dev.log(), &["the local platform has stopped", "SIGKILL"]);
+}
+
+fn only_child(parent: &Process) -> Pid {
+    let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", parent.id())).unwrap();
+    Pid::from_raw(children.trim().parse().unwrap()).unwrap()
+}
+
+#[tokio::test]
+async fn a_save_that_a_pinned_route_does_not_serve_is_not_called_live() {
+    let platform = Platform::start().await;
+    platform.write("shop/main.py", handler("one"));
+    let dev = platform.spawn("dev shop");
+    until_live(&dev, 1).await;
+    platform.ok("fn publish --name shop").await;
+    platform.ok("route update --name shop --function shop --function-version 1").await;
+
+    platform.write("shop/main.py", handler("two"));
+    dev.prints("pinned to version 'shop-v1'").await;
+    assert_eq!(live_count(&dev), 1, "{}", dev.log());
 }
