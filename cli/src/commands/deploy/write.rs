@@ -267,7 +267,11 @@ impl<'a> Deployer<'a> {
         if stored.build_status() != BuildStatus::Failed {
             return Ok(None);
         }
-        let ask_for_build = |package: &mut Package| builds::reset_status(package, BuildStatus::Pending);
+        let ask_for_build = |package: &mut Package| {
+            builds::reset_status(package, BuildStatus::Pending);
+            // With the record of the last attempt, this would be a rebuild, which installs everything again.
+            package.status.content_hash.clear();
+        };
         Ok(Some(self.platform.store.update_status(stored.namespace(), stored.name(), ask_for_build).await?))
     }
 }
