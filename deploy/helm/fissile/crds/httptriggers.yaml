@@ -281,7 +281,11 @@ spec:
               optionalOldSelf: true
               message: must start with '/', unless spec.prefix is set
               fieldPath: .relativeurl
-            - rule: "(!has(self.prefix) || !(self.prefix in [\"/\",\"/router-healthz\",\"/readyz\",\"/_version\",\"/auth/login\"] || (self.prefix + '/').startsWith('/fission-function/'))) || (oldSelf.hasValue() && (has(self.prefix) ? has(oldSelf.value().prefix) && self.prefix == oldSelf.value().prefix : !has(oldSelf.value().prefix)))"
+            - rule: "(!has(self.relativeurl) || self.?prefix.orValue('') != '' || self.relativeurl != '/') || (oldSelf.hasValue() && (has(self.prefix) ? has(oldSelf.value().prefix) && self.prefix == oldSelf.value().prefix : !has(oldSelf.value().prefix)) && (has(self.relativeurl) ? has(oldSelf.value().relativeurl) && self.relativeurl == oldSelf.value().relativeurl : !has(oldSelf.value().relativeurl)))"
+              optionalOldSelf: true
+              message: is reserved for the router; only a prefix may be '/'
+              fieldPath: .relativeurl
+            - rule: "(!has(self.prefix) || !(self.prefix in [\"/router-healthz\",\"/readyz\",\"/_version\",\"/auth/login\"] || (self.prefix + '/').startsWith('/fission-function/'))) || (oldSelf.hasValue() && (has(self.prefix) ? has(oldSelf.value().prefix) && self.prefix == oldSelf.value().prefix : !has(oldSelf.value().prefix)))"
               optionalOldSelf: true
               message: is reserved for the router
               fieldPath: .prefix
@@ -289,7 +293,7 @@ spec:
               optionalOldSelf: true
               message: must not have a '..' segment
               fieldPath: .prefix
-            - rule: "(!has(self.relativeurl) || self.?prefix.orValue('') != '' || !(self.relativeurl in [\"/\",\"/router-healthz\",\"/readyz\",\"/_version\",\"/auth/login\"] || (self.relativeurl + '/').startsWith('/fission-function/'))) || (oldSelf.hasValue() && (has(self.prefix) ? has(oldSelf.value().prefix) && self.prefix == oldSelf.value().prefix : !has(oldSelf.value().prefix)) && (has(self.relativeurl) ? has(oldSelf.value().relativeurl) && self.relativeurl == oldSelf.value().relativeurl : !has(oldSelf.value().relativeurl)))"
+            - rule: "(!has(self.relativeurl) || self.?prefix.orValue('') != '' || !(self.relativeurl in [\"/router-healthz\",\"/readyz\",\"/_version\",\"/auth/login\"] || (self.relativeurl + '/').startsWith('/fission-function/'))) || (oldSelf.hasValue() && (has(self.prefix) ? has(oldSelf.value().prefix) && self.prefix == oldSelf.value().prefix : !has(oldSelf.value().prefix)) && (has(self.relativeurl) ? has(oldSelf.value().relativeurl) && self.relativeurl == oldSelf.value().relativeurl : !has(oldSelf.value().relativeurl)))"
               optionalOldSelf: true
               message: is reserved for the router
               fieldPath: .relativeurl
