@@ -40,7 +40,8 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Stops a host and all that runs in it. Unknown hosts are ignored.
     ///
-    /// When this returns a process has ended, but a pod has only been marked for deletion.
+    /// When this returns a process has ended, unless it is finishing background tasks. A pod has only been
+    /// marked for deletion.
     async fn stop_host(&self, host: HostId);
 
     /// Loads a function, and returns once it can take requests. Only hosts of a

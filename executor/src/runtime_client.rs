@@ -22,6 +22,7 @@ use tokio::time::Instant;
 use crate::Workload;
 use crate::load_extras::Headers;
 
+const FINISH_PATH_HEADER: &str = "x-fissile-finish-path";
 /// Reading a runtime's reply stops after this much.
 const MAX_REPLY_BYTES: usize = 64 * 1024;
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(1);
@@ -43,6 +44,12 @@ impl fmt::Display for RuntimeAddress {
             Self::Tcp(address) => address.fmt(f),
         }
     }
+}
+
+/// What a runtime has said in a successful reply.
+pub(crate) struct Accepted {
+    /// After a load: the path for [`RuntimeAddress::finish_calls`], if calls may outlast their responses.
+    pub(crate) finish_path: Option<String>,
 }
 
 /// Why a call to a runtime has failed.
@@ -74,7 +81,7 @@ impl RuntimeAddress {
         &self,
         workload: &Workload,
         headers: &Headers,
-    ) -> Result<(), RuntimeCallError> {
+    ) -> Result<Accepted, RuntimeCallError> {
         self.post("/specialize", "text/plain", String::new(), workload.request_limit, headers).await
     }
 
@@ -86,7 +93,7 @@ impl RuntimeAddress {
         code: &Path,
         selector: &str,
         sandbox: Option<serde_json::Value>,
-    ) -> Result<(), RuntimeCallError> {
+    ) -> Result<Accepted, RuntimeCallError> {
         let body = specialize_body(workload, code, selector, sandbox);
         let path = specialize_path(workload);
         self.post(path, "application/json", body.to_string(), workload.request_limit, headers).await
@@ -94,7 +101,14 @@ impl RuntimeAddress {
 
     pub(super) async fn unload(&self, selector: &str) -> Result<(), RuntimeCallError> {
         let body = json!({"selector": selector});
-        self.post("/v2/unload", "application/json", body.to_string(), None, &Headers::new()).await
+        self.post("/v2/unload", "application/json", body.to_string(), None, &Headers::new()).await?;
+        Ok(())
+    }
+
+    /// Returns once no call is running in the function.
+    pub(super) async fn finish_calls(&self, finish_path: &str) -> Result<(), RuntimeCallError> {
+        self.post(finish_path, "text/plain", String::new(), None, &Headers::new()).await?;
+        Ok(())
     }
 
     async fn connect(&self) -> io::Result<Box<dyn Stream>> {
@@ -117,7 +131,7 @@ impl RuntimeAddress {
         body: String,
         request_limit: Option<u32>,
         headers: &Headers,
-    ) -> Result<(), RuntimeCallError> {
+    ) -> Result<Accepted, RuntimeCallError> {
         let request =
             build_request(path, content_type, body, request_limit, headers).map_err(io::Error::other)?;
         let stream = TokioIo::new(self.connect().await?);
@@ -156,8 +170,10 @@ fn build_request(
     request.header(CONTENT_LENGTH, body.len()).body(Full::new(Bytes::from(body)))
 }
 
-async fn read_reply(response: Response<Incoming>) -> Result<(), RuntimeCallError> {
+async fn read_reply(response: Response<Incoming>) -> Result<Accepted, RuntimeCallError> {
     let status = response.status();
+    let finish_path = response.headers().get(FINISH_PATH_HEADER).and_then(|path| path.to_str().ok());
+    let finish_path = finish_path.map(str::to_owned);
     let mut frames = response.into_body();
     let mut body = Vec::new();
     while body.len() < MAX_REPLY_BYTES
@@ -167,7 +183,7 @@ async fn read_reply(response: Response<Incoming>) -> Result<(), RuntimeCallError
     }
 
     if status.is_success() || status.is_informational() {
-        return Ok(());
+        return Ok(Accepted { finish_path });
     }
     let body = String::from_utf8_lossy(&body).trim().to_owned();
     Err(RuntimeCallError::Refused { status, body })

@@ -57,8 +57,16 @@ fn check_links(root: &Path) -> Result<(), Error> {
 
 /// The runtime's language is not known here, so this tries each way in which runtimes read an entry point.
 fn has_entry_point(folder: &Path, entry_point: &str) -> bool {
-    // PHP writes `file.php::function`.
+    // PHP writes `file.php::function`, and Python `module:attribute`.
+    let has_attribute = entry_point.contains(':');
     let entry_point = entry_point.split(':').next().unwrap_or_default().trim_start_matches('/');
+
+    // In Python's `folder//module`, the module is imported from that folder.
+    let (subfolder, entry_point) = entry_point.split_once("//").unwrap_or(("", entry_point));
+    let folder = &folder.join(subfolder);
+    if has_attribute && !entry_point.is_empty() && has_module(folder, &entry_point.replace('.', "/")) {
+        return true;
+    }
 
     // With no entry point, runtimes take a file of a usual name, or the only one of their language.
     if entry_point.is_empty() {

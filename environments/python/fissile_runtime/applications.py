@@ -9,27 +9,33 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from . import loader, own_versions
+from . import loader, own_modules, own_versions
 from .entry_point import EntryPoint, EntryPointError, interface_of
 
 
-def prepare_imports(package: str, entry_point: EntryPoint) -> None:
+def prepare_imports(entry_point: EntryPoint) -> None:
     """Decides where modules come from. A template does this too, before it imports the dependencies."""
-    if os.path.isdir(package):
-        loader.add_to_path(entry_point.root)
-        loader.add_to_path(package)
-        if entry_point.expects_application:
-            # An installed project would find what is under `src`, wherever its entry point is.
-            if os.path.isdir(source := os.path.join(package, "src")):
-                loader.add_to_path(source)
-            own_versions.prefer(package)
+    package = entry_point.package
+    folder = entry_point.folder
+    if not os.path.isdir(package):
+        return
+    for root in (entry_point.root, folder, package):
+        loader.add_to_path(root)
+    own_modules.put_first(package)
+    if entry_point.expects_application:
+        # An installed project would find what is under `src`, wherever its entry point is.
+        if os.path.isdir(source := os.path.join(folder, "src")):
+            loader.add_to_path(source)
+        own_versions.prefer(package)
+        if folder != package:
+            own_versions.prefer(folder)
 
 
-def adjust_process(package: str) -> None:
+def adjust_process(entry_point: EntryPoint) -> None:
     """Undoes what is there only for handlers."""
     logging.getLogger().setLevel(logging.WARNING)
-    if os.path.isdir(package):
-        os.chdir(package)
+    if os.path.isdir(entry_point.folder):
+        os.chdir(entry_point.folder)
 
 
 def interface(target: Callable[..., Any], entry_point: EntryPoint) -> str | None:
@@ -49,9 +55,12 @@ def interface(target: Callable[..., Any], entry_point: EntryPoint) -> str | None
     return interface_of(required, is_expected=is_expected)
 
 
-def check_versions(package: str, entry_point: EntryPoint, *, is_application: bool) -> None:
+def check_versions(entry_point: EntryPoint, *, is_application: bool) -> None:
     """Refuses what was imported as the wrong kind, if that gave it the wrong versions of its modules."""
+    package = entry_point.package
     module = entry_point.module
+    if entry_point.folder != package:
+        module = f"{os.path.relpath(entry_point.folder, package)}//{module}"
     name = entry_point.names[0] if len(entry_point.names) == 1 else "app"
     if not is_application and own_versions.are_in_use():
         raise EntryPointError(

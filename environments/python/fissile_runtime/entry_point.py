@@ -8,7 +8,9 @@ from __future__ import annotations
 import ast
 import os
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from .own_modules import source_file
 
 # With no entry point, the first of these modules is taken, and the first of these names in it.
 DEFAULT_MODULES = ("main", "app", "application", "wsgi", "asgi")
@@ -22,50 +24,103 @@ class EntryPointError(Exception):
     """The package doesn't have what the entry point names, or that can't be served."""
 
 
+class Arguments(NamedTuple):
+    positional: list[Any]
+    named: dict[str, Any]
+
+
 class EntryPoint(NamedTuple):
-    # The folder that the module is imported from: the package, or its `src`. For a single file, that file.
+    package: str
+    # The folder before `//`, or else the package. An application works in it.
+    folder: str
+    # Where the module is imported from: that folder, or its `src`. For a single file, that file.
     root: str
     module: str
     # The first of these that the module has is meant.
     names: tuple[str, ...]
-    is_factory: bool
+    # None unless the name is that of a factory.
+    factory_arguments: Arguments | None
     # Whether it looks like an application. Only the import can tell for sure.
     expects_application: bool
 
 
 def resolve(package: str, text: str) -> EntryPoint:
-    module, colon, name = text.strip().rpartition(":")
+    """`text` is `[folder//][module(.|:)][name[(arguments)]]`."""
+    folder_name, target = _split_folder(text.strip())
+    target, parenthesis, call = target.partition("(")
+    arguments = _parse_arguments(parenthesis + call, text) if parenthesis else None
+    module, colon, name = target.rstrip().rpartition(":")
     if not colon:
         module, _, name = name.rpartition(".")
-    is_factory = name.endswith("()")
-    name = name.removesuffix("()")
-    if "(" in text and not is_factory:
-        raise EntryPointError(f"the entry point {text!r} has arguments, but a factory must take none")
-    names = (name,) if name else DEFAULT_NAMES
 
     if os.path.isdir(package):
-        module = module.replace("/", ".")
+        folder = _find_folder(package, folder_name)
+        module = module.removeprefix("./").replace("/", ".")
         if colon:
             module = module.removesuffix(".py")
         candidates = (module,) if module else DEFAULT_MODULES[: 1 if name else None]
-        root, module, file = _find_module(package, candidates)
+        root, module, file = _find_module(folder, candidates)
     else:
-        root = file = package
-    expects_application = is_factory or _looks_like_application(file, names, has_colon=bool(colon))
-    return EntryPoint(root, module, names, is_factory, expects_application)
+        folder = root = file = package
+
+    # `app/main.py` is the name of a file, unless that has a function `py`.
+    is_file_name = name == "py" and not colon and arguments is None and not _binds(file, name)
+    names = (name,) if name and not is_file_name else DEFAULT_NAMES
+    expects_application = arguments is not None or _looks_like_application(file, names, has_colon=bool(colon))
+    return EntryPoint(package, folder, root, module, names, arguments, expects_application)
 
 
-def _find_module(package: str, modules: tuple[str, ...]) -> tuple[str, str, str]:
+def _split_folder(text: str) -> tuple[str, str]:
+    folder, separator, rest = text.partition("//")
+    # A factory's argument may be a URL.
+    is_in_arguments = folder.count("(") > folder.count(")")
+    return (folder, rest) if separator and not is_in_arguments else ("", text)
+
+
+def _find_folder(package: str, name: str) -> str:
+    name = os.path.normpath(name)
+    if name == os.curdir:
+        return package
+    if os.path.isabs(name) or name.split(os.sep)[0] == os.pardir:
+        raise EntryPointError(f"the entry point's folder {name!r} is not inside the package")
+    folder = os.path.join(package, name)
+    if not os.path.isdir(folder):
+        raise EntryPointError(f"the package has no folder {name!r}")
+    return folder
+
+
+def _parse_arguments(parenthesized: str, text: str) -> Arguments:
+    try:
+        call = ast.parse(f"factory{parenthesized}", mode="eval").body
+        if isinstance(call, ast.Call) and isinstance(call.func, ast.Name):
+            named = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords if keyword.arg}
+            # Fewer names mean that one is repeated, or that there is a `**`.
+            if len(named) == len(call.keywords):
+                return Arguments([ast.literal_eval(argument) for argument in call.args], named)
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        pass
+    raise EntryPointError(
+        f"the arguments in the entry point {text!r} must be literal values, as in create_app('prod', debug=False)"
+    )
+
+
+def _find_module(folder: str, modules: tuple[str, ...]) -> tuple[str, str, str]:
     """The root, name and source file of the first module that exists. The file is empty if none has source."""
     for module in modules:
-        for root in (package, os.path.join(package, "src")):
-            stem = os.path.join(root, *module.split("."))
-            for file in (os.path.join(stem, "__init__.py"), f"{stem}.py"):
-                if os.path.isfile(file):
-                    return root, module, file
-        if os.path.isfile(os.path.join(package, f"{module}.pyc")):
-            return package, module, ""
-    return package, modules[0], ""
+        for root in (folder, os.path.join(folder, "src")):
+            if file := source_file(root, module):
+                return root, module, file
+        if os.path.isfile(os.path.join(folder, f"{module}.pyc")):
+            return folder, module, ""
+    return folder, modules[0], ""
+
+
+def _binds(file: str, name: str) -> bool:
+    try:
+        with open(file, "rb", buffering=0) as stream:
+            return name in dict(_bindings(ast.parse(stream.read()).body))
+    except (OSError, SyntaxError, ValueError):
+        return True  # The name is taken as it was written, and the import will report any fault.
 
 
 def _looks_like_application(file: str, names: tuple[str, ...], *, has_colon: bool) -> bool:

@@ -12,7 +12,7 @@ from http import HTTPStatus
 from socket import socket
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from . import applications, concurrency, isolation, loader, own_servers, variables
+from . import applications, concurrency, isolation, loader, own_servers, shutdown, variables
 from .app import FunctionApp
 from .entry_point import EntryPointError, resolve
 from .forking import exit_if_functions_child
@@ -85,6 +85,8 @@ class Host:
         status, text = outcome
         body = text.encode(errors="replace")
         headers = [("Content-Type", "text/plain; charset=utf-8"), ("Content-Length", str(len(body)))]
+        if finish_path := environ.get("fissile.finish_path"):
+            headers.append(("X-Fissile-Finish-Path", finish_path))
         start_response(f"{status.value} {status.phrase}", headers)
         return [body]
 
@@ -121,6 +123,7 @@ class Host:
                 return self._switch_to_workers(body, package, entry_point, environ)
             outcome = self.load(selector, package, entry_point, environ)
             if self.asgi_app is not None:
+                environ["fissile.finish_path"] = self.asgi_app.finish_path
                 self.stop_server()
             return outcome
 
@@ -183,6 +186,7 @@ class Host:
                 self.is_serial = limit == "1" and not app.takes_websockets()
             else:
                 self.asgi_app = app
+                app.finish_on_sigterm(shutdown.finish_seconds(environ))
         self._apps[selector] = app
         self.has_application = is_application
         return DONE
@@ -200,9 +204,11 @@ class Host:
             stack.enter_context(own_servers.loading(report_if_slow=entry_point.expects_application))
             if self._many:
                 stack.enter_context(self._scopes.setdefault(selector, isolation.Scope(package)))
-            applications.prepare_imports(package, entry_point)
+            elif entry_point.folder != package:
+                os.chdir(entry_point.folder)
+            applications.prepare_imports(entry_point)
             if entry_point.expects_application:
-                applications.adjust_process(package)
+                applications.adjust_process(entry_point)
                 if os.environ.get("SENTRY_DSN"):
                     # Only now can it find the package's framework.
                     variables.restart_sentry()
@@ -219,12 +225,12 @@ class Host:
         interface = applications.interface(target, entry_point)
         if interface is not None and self._many:
             raise EntryPointError(NEEDS_OWN_HOST)
-        applications.check_versions(package, entry_point, is_application=interface is not None)
+        applications.check_versions(entry_point, is_application=interface is not None)
         if interface is None and not self._fastapi:
             flask_app.set_handler(target)
             return flask_app, False
         if interface is not None and not entry_point.expects_application:
-            applications.adjust_process(package)
+            applications.adjust_process(entry_point)
         if interface == "wsgi":
             return WsgiApp(target), True
 

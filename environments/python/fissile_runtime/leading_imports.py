@@ -8,12 +8,12 @@ ends at the first statement that could have such an effect.
 from __future__ import annotations
 
 import ast
-import importlib.metadata
 import importlib.util
 import os
 from typing import NamedTuple
 
 from .entry_point import EntryPoint
+from .own_modules import Package, source_file
 
 # Calls that change nothing, and that often stand among a module's imports.
 HARMLESS_CALLS = ("logging.getLogger", "os.getenv", "os.environ.get", "os.path.", "re.compile")
@@ -25,37 +25,9 @@ class Import(NamedTuple):
     names: tuple[str, ...] = ()
 
 
-class Package:
-    """Tells a function's own modules from those that pip has installed beside them."""
-
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self._installed: set[str] = set()
-        for distribution in importlib.metadata.distributions(path=[path] if os.path.isdir(path) else []):
-            # `pip install .` installs the function's own code, and records the folder that it came from.
-            if '"dir_info"' not in (distribution.read_text("direct_url.json") or ""):
-                records = (distribution.read_text("RECORD") or "").splitlines()
-                self._installed.update(record.partition(",")[0] for record in records)
-        self._installed_folders = {file.partition("/")[0] for file in self._installed}
-
-    def owns_file(self, file: str) -> bool:
-        relative = file.removeprefix(os.path.join(self.path, ""))
-        return relative != file and relative not in self._installed
-
-    def owns_module(self, name: str) -> bool:
-        top = name.partition(".")[0]
-        spec = importlib.util.find_spec(top)
-        if spec is None:
-            return False
-        if spec.origin is not None:
-            return self.owns_file(spec.origin)
-        folders = spec.submodule_search_locations or []
-        return top not in self._installed_folders and any(map(self.owns_file, folders))
-
-
 def find(package: Package, entry_point: EntryPoint) -> list[Import]:
     """The package must be on `sys.path`."""
-    search = _Search(package, entry_point.root)
+    search = _Search(package, entry_point)
     try:
         if os.path.isdir(package.path):
             search.follow_module(entry_point.module)
@@ -71,8 +43,9 @@ class _PossibleEffect(Exception):
 
 
 class _Search:
-    def __init__(self, package: Package, root: str) -> None:
-        self._root = root
+    def __init__(self, package: Package, entry_point: EntryPoint) -> None:
+        # In the order of `sys.path`.
+        self._roots = (entry_point.root, entry_point.folder, package.path)
         self.found: list[Import] = []
         self._package = package
         self._seen: set[str] = set()
@@ -85,13 +58,15 @@ class _Search:
         if name in self._seen:
             return
         self._seen.add(name)
-        stem = os.path.join(self._root, *name.split("."))
-        if os.path.isfile(initializer := os.path.join(stem, "__init__.py")):
-            self.follow_file(initializer, name)
-        elif os.path.isfile(f"{stem}.py"):
-            self.follow_file(f"{stem}.py", parent)
-        elif not os.path.isdir(stem):
+        root = self._root_of(name)
+        if file := source_file(root, name):
+            self.follow_file(file, name if os.path.basename(file) == "__init__.py" else parent)
+        elif not os.path.isdir(os.path.join(root, *name.split("."))):
             raise _PossibleEffect  # It is compiled, or missing.
+
+    def _root_of(self, module: str) -> str:
+        top = module.partition(".")[0]
+        return next((root for root in self._roots if source_file(root, top)), self._roots[0])
 
     def follow_file(self, path: str, parent: str) -> None:
         with open(path, "rb") as file:
@@ -120,7 +95,7 @@ class _Search:
             return
         self.follow_module(wanted.module)
         for name in wanted.names:
-            stem = os.path.join(self._root, *wanted.module.split("."), name)
+            stem = os.path.join(self._root_of(wanted.module), *wanted.module.split("."), name)
             if os.path.isdir(stem) or os.path.isfile(f"{stem}.py"):
                 self.follow_module(f"{wanted.module}.{name}")
 

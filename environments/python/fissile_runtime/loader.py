@@ -8,16 +8,16 @@ import os
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import decode_source, module_from_spec
 from types import ModuleType
 from typing import Any
 from urllib.parse import unquote
 
-from .entry_point import EntryPoint, EntryPointError
+from . import load_errors
+from .entry_point import Arguments, EntryPoint, EntryPointError
 
-NAMES_LISTED = 30
 # The name that Fission gives the module of a single file.
 SINGLE_FILE = "mod"
 # The parent of a function's module when its own name is in use, as `json` is.
@@ -40,19 +40,13 @@ def shown_path(package: str, encoded_file_name: str) -> str:
 def load(entry_point: EntryPoint, shown: str) -> Callable[..., Any]:
     """Gives the handler or the application. `shown` is the package's `shown_path`."""
     root = entry_point.root
-    module = _import_from(root, entry_point.module) if os.path.isdir(root) else _run_file(root, shown)
+    module = _import_module(entry_point) if os.path.isdir(root) else _run_file(root, shown)
     for name in entry_point.names:
         found: object = getattr(module, name, None)
         if callable(found):
-            return _call_factory(found, name) if entry_point.is_factory else found
-    defined = (
-        name
-        for name, value in vars(module).items()
-        if callable(value) and getattr(value, "__module__", None) == module.__name__
-    )
-    first, *others = entry_point.names
-    nor = f", nor an application {' or '.join(map(repr, others))}" if others else ""
-    raise EntryPointError(f"the module has no function {first!r}{nor}; it defines: {_listing(defined)}")
+            arguments = entry_point.factory_arguments
+            return found if arguments is None else _call_factory(found, name, arguments)
+    raise load_errors.missing_name(entry_point, module)
 
 
 def describe(error: BaseException, shown: str) -> str:
@@ -69,8 +63,8 @@ def describe(error: BaseException, shown: str) -> str:
     return text.replace('File "' + os.path.join(root, ""), 'File "').rstrip()
 
 
-def _call_factory(factory: Callable[[], object], name: str) -> Callable[..., Any]:
-    made = factory()
+def _call_factory(factory: Callable[..., object], name: str, arguments: Arguments) -> Callable[..., Any]:
+    made = factory(*arguments.positional, **arguments.named)
     if not callable(made):
         raise EntryPointError(f"{name}() returned {type(made).__name__}, not an application")
     return made
@@ -91,12 +85,13 @@ def _run_file(path: str, shown: str) -> ModuleType:
     return module
 
 
-def _import_from(folder: str, name: str) -> ModuleType:
+def _import_module(entry_point: EntryPoint) -> ModuleType:
+    folder = entry_point.root
+    name = entry_point.module
     relative = os.path.join(folder, *name.split("."))
     spec = PathFinder.find_spec(name.partition(".")[0], [folder])
     if spec is None or ("." in name and not _has_module(relative)):
-        found = _listing(_modules_in(folder))
-        raise EntryPointError(f"the package has no module {name!r}; it holds: {found}")
+        raise load_errors.missing_module(entry_point)
 
     if spec.name in sys.modules:
         parent = ModuleSpec(STAND_IN, None, is_package=True)
@@ -116,17 +111,3 @@ def _import_from(folder: str, name: str) -> ModuleType:
 def _has_module(path: str) -> bool:
     parent, name = os.path.split(path)
     return PathFinder.find_spec(name, [parent]) is not None
-
-
-def _modules_in(folder: str) -> Iterable[str]:
-    """The Python files of the top two levels, which shows a wrapping folder for what it is."""
-    for parent, folders, files in os.walk(folder):
-        folders[:] = sorted(name for name in folders if parent == folder and name != "__MACOSX")
-        for name in sorted(files):
-            if name.endswith(".py") and not name.startswith("."):
-                yield os.path.relpath(os.path.join(parent, name), folder)
-
-
-def _listing(names: Iterable[str]) -> str:
-    found = list(names)
-    return ", ".join(found[:NAMES_LISTED] + ["..."] * (len(found) > NAMES_LISTED)) or "none"

@@ -23,7 +23,8 @@ from typing import Any, NamedTuple
 
 from . import applications, forking, leading_imports, warm
 from .entry_point import resolve
-from .leading_imports import Import, Package
+from .leading_imports import Import
+from .own_modules import Package
 from .preloaded_package import PreloadedPackage
 
 # Imports that take less CPU than this aren't worth the memory of a template.
@@ -52,7 +53,7 @@ def preload(path: str, entry_point: str) -> tuple[PreloadedPackage | None, str]:
     trial = _try_in_child(path, entry_point)
     if trial.seconds < WORTHWHILE_SECONDS:
         return None, trial.hazard or "the function imports nothing slow before its own code runs"
-    applications.prepare_imports(path, resolve(path, entry_point))
+    applications.prepare_imports(resolve(path, entry_point))
     for module, names in trial.imports:
         __import__(module, fromlist=names)
     package = PreloadedPackage(path, entry_point, [*trial.files, *_module_files()])
@@ -80,7 +81,7 @@ def _try_in_child(path: str, entry_point: str) -> TrialResult:
 
 def _try(path: str, entry_text: str) -> TrialResult:
     entry_point = resolve(path, entry_text)
-    applications.prepare_imports(path, entry_point)
+    applications.prepare_imports(entry_point)
     package = Package(path)
     candidates = leading_imports.find(package, entry_point)
     monitor = _HazardMonitor(package)

@@ -14,6 +14,7 @@ from collections.abc import Iterable
 
 from . import leading_imports
 from .entry_point import EntryPointError, resolve
+from .own_modules import Package
 
 BYTECODE_FOLDER = "__pycache__"
 
@@ -42,10 +43,11 @@ class PreloadedPackage:
         entry_point = resolve(self._path, self._entry_point)
         # A new module or distribution could take the place of one that was imported, or of one that was missing.
         names = _listing(self._path)
+        roots = (names, _listing(entry_point.folder), _listing(entry_point.root))
         facts: dict[str, object] = {
             "the entry point": entry_point,
-            "the names at the top of the package": (names, _listing(entry_point.root)),
-            "the leading imports": leading_imports.find(leading_imports.Package(self._path), entry_point),
+            "the names at the top of the package": roots,
+            "the leading imports": leading_imports.find(Package(self._path), entry_point),
         }
         # A record has the hashes of a distribution's files, of which the imports have read only some.
         records = [os.path.join(self._path, name, "RECORD") for name in names if name.endswith(".dist-info")]

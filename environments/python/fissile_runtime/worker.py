@@ -37,6 +37,7 @@ class LoadReport(NamedTuple):
     cpu_seconds: float
     takes_websockets: bool
     is_application: bool
+    is_asgi: bool
 
     @staticmethod
     def decode(message: bytes) -> LoadReport:
@@ -48,7 +49,11 @@ def run(channel: socket, host: Host, request: WorkersRequest) -> NoReturn:
         status, error = host.load("", request.package, request.entry_point, request.environ)
         loaded = status == HTTPStatus.OK
         report = LoadReport(
-            error[-ERROR_CHARACTERS:], time.process_time(), host.takes_websockets(), host.has_application
+            error=error[-ERROR_CHARACTERS:],
+            cpu_seconds=time.process_time(),
+            takes_websockets=host.takes_websockets(),
+            is_application=host.has_application,
+            is_asgi=host.asgi_app is not None,
         )
         channel.send(json.dumps(report).encode())
         if host.asgi_app is not None:

@@ -15,13 +15,12 @@ import time
 from collections import deque
 from http import HTTPStatus
 
-from . import forking, worker
+from . import forking, shutdown, worker
 from .host import Host, WorkersRequest
 from .poller import has_ended
 
 IDLE_SECONDS = 60
 LEAST_LOAD_SECONDS = 120
-EXIT_SECONDS = 2
 MAX_LOADING = 16
 # If the first worker takes this much CPU to load, the function's dependencies are imported here.
 SLOW_LOAD_SECONDS = 0.05
@@ -66,6 +65,8 @@ class Pool:
         self._takes_websockets = False
         self._is_application = False
         self._should_preload = False
+        # How long the workers may take to end after SIGTERM.
+        self._exit_seconds: float = shutdown.EXIT_SECONDS
 
     def run(self) -> None:
         self._fork()
@@ -173,6 +174,8 @@ class Pool:
             self._takes_websockets = report.takes_websockets
             self._is_application = report.is_application
             self._should_preload = report.cpu_seconds >= SLOW_LOAD_SECONDS
+            if report.is_asgi:
+                self._exit_seconds += shutdown.finish_seconds(self._request.environ)
             self._answer_requester(HTTPStatus.OK, "")
 
     def _mark_idle(self, idle: Worker) -> None:
@@ -257,7 +260,7 @@ class Pool:
         running = {each.pid for each in self._workers.values()}
         for pid in running:
             os.kill(pid, signal.SIGTERM)
-        deadline = time.monotonic() + EXIT_SECONDS
+        deadline = time.monotonic() + self._exit_seconds
         while running and time.monotonic() < deadline:
             time.sleep(0.01)
             running -= {pid for pid, _ in forking.ended_children()}

@@ -64,7 +64,6 @@ async fn every_form_of_entry_point_finds_the_application() {
 async fn a_load_that_cannot_work_says_why() {
     let host = Host::start(Python).await;
     host.load_file("def make(): pass", "main:make()").await.failure(&["make() returned NoneType"]);
-    host.load_file(WSGI, "main:create_app('a')").await.failure(&["a factory must take none"]);
     host.load_file("x = 1", "").await.failure(&["no function 'main', nor an application 'app'"]);
     let many = Host::start_many(Python).await;
     many.load_file(WSGI, "").await.failure(&["can't run in an infinite environment"]);

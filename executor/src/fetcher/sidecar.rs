@@ -164,7 +164,8 @@ impl Sidecar {
         };
         let runtime = self.runtime_address();
         let outcome = runtime.post(&call.path, content_type, body, call.request_limit, &call.headers).await;
-        outcome.map_err(|error| RequestError::new(StatusCode::BAD_GATEWAY, error.to_string()))
+        outcome.map_err(|error| RequestError::new(StatusCode::BAD_GATEWAY, error.to_string()))?;
+        Ok(())
     }
 
     fn runtime_address(&self) -> RuntimeAddress {

@@ -20,6 +20,9 @@ use crate::{Endpoint, Fault, Files, HostId, Reason, Workload};
 
 /// A pod is detached this long after its load begins, or sooner if a claim needs its replacement.
 const DETACH_DELAY: Duration = Duration::from_millis(300);
+const FINISH_SECONDS_HEADER: &str = "x-fissile-finish-seconds";
+/// The end of a pod's grace period is kept for an application's shutdown.
+const SHUTDOWN_TIME: Duration = Duration::from_secs(3);
 
 /// What a fetcher keeps about each of its instances, so that the next daemon can adopt it.
 ///
@@ -152,7 +155,12 @@ fn uses_protocol_v1(workload: &Workload, selector: &str) -> bool {
 }
 
 /// The call that has the runtime load the code named `file` in the shared volume.
-fn specialize_call(workload: &Workload, headers: Headers, selector: &str, file: &str) -> RuntimeCall {
+fn specialize_call(workload: &Workload, mut headers: Headers, selector: &str, file: &str) -> RuntimeCall {
+    let grace_period = workload.environment.resource.spec.effective_grace_period();
+    let finish_time =
+        grace_period.saturating_sub(SHUTDOWN_TIME).min(workload.function.spec.effective_timeout());
+    headers.insert(FINISH_SECONDS_HEADER.into(), finish_time.as_secs().to_string());
+
     let sandbox = workload.sandbox.as_ref().map(|sandbox| {
         let secrets = sandbox_folder(SECRETS_FOLDER, file, &workload.secrets);
         let configs = sandbox_folder(CONFIGS_FOLDER, file, &workload.configs);

@@ -23,6 +23,7 @@ use super::memory::MemorySample;
 use super::memory_monitor::MemoryMonitor;
 use super::registry::{HostInfo, HostRegistry, LiveHost, Phase};
 use super::sandbox::FilesystemView;
+use super::stopper::HostStopper;
 use super::templates::{TemplateCache, TemplateKey, TemplateOwner};
 use crate::load_extras::LoadExtras;
 use crate::{
@@ -37,6 +38,7 @@ const MAX_OPEN_FILES: u64 = 1 << 20;
 pub struct Processes {
     launcher: Arc<Launcher>,
     starter: HostStarter,
+    stopper: HostStopper,
     templates: Arc<TemplateCache>,
     code_cache: CodeCache,
     registry: Arc<Mutex<HostRegistry>>,
@@ -78,6 +80,7 @@ impl Processes {
         let registry = Arc::new(Mutex::new(HostRegistry::default()));
         Ok(Self {
             starter: HostStarter::new(launcher.clone(), templates.clone()),
+            stopper: HostStopper::default(),
             memory_monitor: MemoryMonitor::new(registry.clone(), templates.clone()),
             launcher,
             templates,
@@ -315,7 +318,7 @@ impl Backend for Processes {
         {
             save_bytecode(live.host.process().folders.clone(), code.clone()).await;
         }
-        live.host.process().stop().await;
+        self.stopper.stop(live).await;
     }
 
     async fn load(&self, id: HostId, workload: &Arc<Workload>) -> Result<Endpoint, Fault> {
@@ -383,7 +386,9 @@ impl Backend for Processes {
     async fn close(&self) {
         // Hosts stop before templates, since it is a template that stops its forks and reports their exit.
         let live_hosts = std::mem::take(&mut self.registry.lock().live);
-        futures_util::future::join_all(live_hosts.values().map(|live| live.host.process().stop())).await;
+        let stops =
+            futures_util::future::join_all(live_hosts.values().map(|live| live.host.process().stop()));
+        tokio::join!(stops, self.stopper.close());
         self.templates.close().await;
         self.launcher.run_folder.remove();
     }

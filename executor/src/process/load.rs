@@ -17,7 +17,7 @@ use super::host::Host;
 use super::launch::Launcher;
 use super::running::LAST_OUTPUT_WAIT;
 use crate::load_extras::LoadExtras;
-use crate::runtime_client::{RuntimeAddress, RuntimeCallError};
+use crate::runtime_client::{Accepted, RuntimeAddress, RuntimeCallError};
 use crate::{EnvironmentPlan, Fault, Files, Reason, Workload};
 
 /// The time for what a runtime printed before it refused a load to reach the daemon.
@@ -50,8 +50,12 @@ impl FunctionLoad<'_> {
             return Err(load_fault(format!("can't give the instance its package: {error}")));
         }
 
-        if let Err(error) = self.specialize().await {
-            return Err(load_fault(self.explain(error).await));
+        let accepted = match self.specialize().await {
+            Ok(accepted) => accepted,
+            Err(error) => return Err(load_fault(self.explain(error).await)),
+        };
+        if let Some(path) = accepted.finish_path {
+            _ = self.host.process().finish_path.set(path);
         }
         Ok(())
     }
@@ -114,7 +118,7 @@ impl FunctionLoad<'_> {
         }
     }
 
-    async fn specialize(&self) -> Result<(), RuntimeCallError> {
+    async fn specialize(&self) -> Result<Accepted, RuntimeCallError> {
         let address = &self.host.process().address;
         let headers = &self.extras.headers;
         if let Some(sandbox) = &self.workload.sandbox {
@@ -134,13 +138,16 @@ impl FunctionLoad<'_> {
 
     /// Version 1 has no way to name a path. Without a sandbox, a runtime that ignores `USERFUNCVOL` looks
     /// in `/userfunc` and fails, but may well take the same code through version 2.
-    async fn specialize_v1_or_v2(&self, code_path: &Path) -> Result<(), RuntimeCallError> {
+    async fn specialize_v1_or_v2(&self, code_path: &Path) -> Result<Accepted, RuntimeCallError> {
         let address = &self.host.process().address;
         let headers = &self.extras.headers;
-        let Err(v1_error) = address.specialize_v1(self.workload, headers).await else { return Ok(()) };
+        let v1_error = match address.specialize_v1(self.workload, headers).await {
+            Ok(accepted) => return Ok(accepted),
+            Err(error) => error,
+        };
 
         match address.specialize(self.workload, headers, code_path, "", None).await {
-            Ok(()) => Ok(()),
+            Ok(accepted) => Ok(accepted),
             // The runtime knows version 2 and has tried the code, so this error is the one about the code.
             Err(v2_error @ RuntimeCallError::Refused { status: StatusCode::INTERNAL_SERVER_ERROR, .. }) => {
                 Err(v2_error)

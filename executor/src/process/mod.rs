@@ -13,6 +13,7 @@
 //! - `load` puts a function on a host, and `build_sandbox` runs a source build.
 //! - `memory` measures the machine and the hosts, `registry` lists the hosts, and `memory_monitor`
 //!   turns the two into a capacity.
+//! - `stopper` stops a host once its calls have finished.
 //! - `backend` is [`Processes`], which joins all these. Its settings are in `config`.
 
 mod backend;
@@ -29,6 +30,7 @@ mod procfs;
 mod registry;
 mod running;
 mod sandbox;
+mod stopper;
 mod supervisor;
 mod templates;
 

@@ -37,6 +37,9 @@ fn the_folder_goes_if_the_entry_point_is_found_only_inside_it() {
         (&["w/run.sh"], "./run.sh"),
         (&["w/plugin.so"], "Handler"),
         (&["w/read.php"], "read.php::execute"),
+        (&["w/app/main.py"], "app.main:app"),
+        (&["w/site1/site1/wsgi.py"], "site1//site1.wsgi:application"),
+        (&["web/web/app.py"], "web//app:create_app('sqlite:///a.db')"),
     ] {
         assert!(is_unwrapped(names, entry_point), "{names:?} {entry_point:?}");
     }
@@ -51,6 +54,9 @@ fn otherwise_it_stays() {
         (&["hello/hello.js", "hello/index.js"], "hello"),
         (&["main/__init__.py"], ""),
         (&["bin/run"], "bin/run"),
+        (&["site1/site1/wsgi.py"], "site1//site1.wsgi:application"),
+        (&["web/app.py"], "web//app:app"),
+        (&["web/app.py"], "web//"),
         (&["io/fission/Hello.class"], "io.fission.Hello"),
         (&["w/app.py"], "absent.main"),
         (&["README.md", "w/app.py"], "app.main"),

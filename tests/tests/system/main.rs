@@ -14,6 +14,7 @@ mod node_apps;
 mod observability;
 mod own_files;
 mod python_apps;
+mod python_stops;
 mod rollback;
 mod runtimes;
 mod sandbox;

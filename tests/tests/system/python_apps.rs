@@ -157,3 +157,39 @@ async fn further_instances_are_forked_with_the_framework_imported() {
         assert!(!log.contains("importing fissile_runtime"), "{log}");
     }
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+#[ignore = "needs user namespaces"]
+async fn a_project_in_a_subfolder_of_a_wrapped_package_gets_a_template() {
+    let application = "
+import settings, slow, os
+def create_app(stage):
+    text = f'{stage} {settings.WHOSE} {open(\"word\").read()} {\"forked\" * slow.HAS_FORKED}'
+    def app(environ, start_response):
+        start_response('200 OK', [])
+        return [text.encode()]
+    return app";
+    let slow = "
+import os, time
+HAS_FORKED = False
+os.register_at_fork(after_in_child=lambda: globals().update(HAS_FORKED=True))
+began = time.process_time()
+while time.process_time() < began + 0.2: pass";
+    let platform = Platform::start().await;
+    for (name, text) in [
+        ("web/web/wsgi.py", application),
+        ("web/word", "here"),
+        ("settings.py", "WHOSE = 'own'"),
+        ("settings/__init__.py", "WHOSE = 'installed'"),
+        ("slow.py", slow),
+        ("slow-1.dist-info/RECORD", "slow.py,,\nsettings/__init__.py,,\n"),
+    ] {
+        platform.write(&format!("zip/repo-main/{name}"), text);
+    }
+    platform.ok("env create --name py --image fission/python-env").await;
+    let flags = r#"--deploy 'zip/*' --onceonly --entrypoint "web//web.wsgi:create_app('prod')""#;
+    platform.ok(&format!("fn create --name app --env py {flags}")).await;
+    route(&platform, "app").await;
+    platform.serves("/app", "prod own here forked").await;
+}

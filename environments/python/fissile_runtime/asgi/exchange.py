@@ -81,7 +81,12 @@ class Exchange:
             return await self._answer(HTTPStatus.BAD_REQUEST, b"a function is already loaded")
         if self._service.is_handler and self._scope["path"] == "/healthz" and method == "GET":
             return await self._answer(HTTPStatus.OK, b"")
+        calls = self._service.calls
+        if self._target == self._service.finish_path:
+            await calls.finish()
+            return await self._answer(HTTPStatus.OK, b"")
 
+        call = calls.begin(self._scope)
         slots = self._service.slots
         turn = None if slots is None else slots.take_or_queue()
         try:
@@ -98,6 +103,7 @@ class Exchange:
                 self._has_started = False
                 await self._answer(HTTPStatus.INTERNAL_SERVER_ERROR, b"Internal Server Error")
         finally:
+            calls.end(call)
             # A turn that is cancelled in time is never given a slot.
             if slots is not None and (turn is None or not turn.cancel()):
                 slots.release()

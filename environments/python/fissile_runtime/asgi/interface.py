@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine, MutableMapping
 from contextvars import Context
 from typing import Any
 
+from .calls import Calls
 from .slots import Slots
 
 Message = MutableMapping[str, Any]
@@ -34,6 +35,9 @@ class Service:
         self.slots: Slots | None = None
         # Whether a scope's `path` begins with its `root_path`, as the specification has it.
         self.path_has_root = True
+        self.calls = Calls()
+        # A request for this path is answered once the calls have finished.
+        self.finish_path: bytes | None = None
         # The loop itself keeps only weak references to tasks.
         self.tasks: set[asyncio.Task[None]] = set()
 

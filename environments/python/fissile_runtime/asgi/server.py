@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import os
 import re
 import socket
 import sys
@@ -23,8 +24,6 @@ except ImportError:
     from asyncio import new_event_loop  # type: ignore[assignment]
 
 BACKLOG = 4096
-# How long requests and their background tasks may go on after SIGTERM, before the application's shutdown.
-FINISH_SECONDS = 0.2
 FIRST_STARLETTE_WITH_ROOT_IN_PATH = (0, 33)
 
 
@@ -37,10 +36,20 @@ class AsgiApp:
         self.loop = _shared_loop() if shares_host else concurrency.loop_in_use() or new_event_loop()
         self._service = Service(application, self.loop, is_handler=is_handler)
         self._service.path_has_root = not _has_old_starlette()
+        # It is random, since every other path is the application's, and so that only the platform knows it.
+        self.finish_path = f"/{os.urandom(16).hex()}"
+        self._service.finish_path = self.finish_path.encode()
         if not is_handler:
             asyncio.set_event_loop(self.loop)
             self.loop.run_until_complete(self._start_up())
-            shutdown.delegate_to(lambda: self.loop.call_soon_threadsafe(self._service.spawn, self._shut_down()))
+
+    def finish_on_sigterm(self, seconds: float) -> None:
+        """Has SIGTERM give the running calls this long, and then run the application's shutdown."""
+
+        def begin_exit() -> None:
+            self.loop.call_soon_threadsafe(self._service.spawn, self._shut_down(seconds))
+
+        shutdown.delegate_to(shutdown.Delegate(begin_exit, seconds, self._service.calls.report_cut_off))
 
     def limit_requests(self, count: int) -> None:
         self._service.slots = Slots(count)
@@ -75,10 +84,15 @@ class AsgiApp:
         self._lifespan = Lifespan(self._service)
         await self._lifespan.start_up()
 
-    async def _shut_down(self) -> None:
+    async def _shut_down(self, seconds: float) -> None:
+        calls = self._service.calls
         try:
-            if others := self._service.tasks - {asyncio.current_task()}:
-                await asyncio.wait(others, timeout=FINISH_SECONDS)
+            if calls and seconds > shutdown.LEAST_FINISH_SECONDS:
+                # If the pod's grace period ends first, this is the only sign of what was lost.
+                print(f"The instance is stopping, and gives its running calls up to {seconds:g} s", file=sys.stderr)
+            await asyncio.wait([self._service.spawn(calls.finish())], timeout=seconds)
+            shutdown.limit_exit()
+            calls.report_cut_off()
             if self._lifespan is not None:
                 await self._lifespan.shut_down()
         finally:

@@ -110,6 +110,9 @@ class WebSocketConnection(asyncio.Protocol):
     async def _run(self) -> None:
         current.set(self._scope)
         code = CloseReason.NORMAL_CLOSURE
+        calls = self._service.calls
+        call = calls.begin(self._scope)
+        calls.websocket_closers.add(self._close_for_stop)
         try:
             await self._service.application(self._scope, self._receive, self._send)
         except Disconnected:
@@ -117,6 +120,8 @@ class WebSocketConnection(asyncio.Protocol):
         except BaseException:
             traceback.print_exc()
             code = CloseReason.INTERNAL_ERROR
+        calls.websocket_closers.discard(self._close_for_stop)
+        calls.end(call)
         if self._protocol.state is ConnectionState.CONNECTING:
             self._reject(500)
         else:
@@ -172,6 +177,10 @@ class WebSocketConnection(asyncio.Protocol):
             self._note_disconnect(code, reason)
             self._channel.resume_reading()
             self._service.loop.call_later(CLOSING_SECONDS, self._channel.transport.close)
+
+    def _close_for_stop(self) -> None:
+        if self._disconnect is None:
+            self._close(CloseReason.SERVICE_RESTART, "")
 
     def _note_disconnect(self, code: int, reason: str) -> None:
         if self._disconnect is None:

@@ -41,6 +41,8 @@ pub(crate) struct RuntimeProcess {
     pub(crate) address: RuntimeAddress,
     pub(crate) output: Output,
     pub(crate) folders: HostFolders,
+    /// Where to ask it to finish its calls before a stop, if the reply to its load has named such a path.
+    pub(crate) finish_path: OnceLock<String>,
     pid: OnceLock<Pid>,
     stop_request: CancellationToken,
     state: watch::Sender<ProcessState>,
@@ -52,6 +54,7 @@ impl RuntimeProcess {
             address,
             output: Output::default(),
             folders,
+            finish_path: OnceLock::new(),
             pid: OnceLock::new(),
             stop_request: CancellationToken::new(),
             state: watch::Sender::default(),
