@@ -157,8 +157,7 @@ fn uses_protocol_v1(workload: &Workload, selector: &str) -> bool {
 /// The call that has the runtime load the code named `file` in the shared volume.
 fn specialize_call(workload: &Workload, mut headers: Headers, selector: &str, file: &str) -> RuntimeCall {
     let grace_period = workload.environment.resource.spec.effective_grace_period();
-    let finish_time =
-        grace_period.saturating_sub(SHUTDOWN_TIME).min(workload.function.spec.effective_timeout());
+    let finish_time = finish_time(workload.function.spec.effective_timeout(), grace_period);
     headers.insert(FINISH_SECONDS_HEADER.into(), finish_time.as_secs().to_string());
 
     let sandbox = workload.sandbox.as_ref().map(|sandbox| {
@@ -183,6 +182,11 @@ fn specialize_call(workload: &Workload, mut headers: Headers, selector: &str, fi
     }
 }
 
+/// How long a runtime may wait for its running calls after SIGTERM.
+fn finish_time(function_timeout: Duration, grace_period: Duration) -> Duration {
+    function_timeout.min(grace_period.saturating_sub(SHUTDOWN_TIME))
+}
+
 /// `None` if there are no files, since the fetcher then makes no folder.
 fn sandbox_folder(root: &str, name: &str, files: &Files) -> Option<PathBuf> {
     (!files.is_empty()).then(|| Path::new(root).join(name))
@@ -190,4 +194,19 @@ fn sandbox_folder(root: &str, name: &str, files: &Files) -> Option<PathBuf> {
 
 fn encode_files(prefix: &str, files: &Files) -> BTreeMap<String, ByteString> {
     files.iter().map(|(name, content)| (format!("{prefix}{name}"), ByteString(content.to_vec()))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Duration, finish_time};
+
+    #[test]
+    fn calls_get_the_timeout_but_leave_some_grace_for_the_shutdown() {
+        for (timeout, grace, expected) in [(60, 90, 60), (600, 90, 87), (60, 0, 0)] {
+            assert_eq!(
+                finish_time(Duration::from_secs(timeout), Duration::from_secs(grace)).as_secs(),
+                expected
+            );
+        }
+    }
 }
