@@ -36,7 +36,7 @@ pub use http::{http_client, install_crypto};
 pub use load::{ArchiveLoader, Layout};
 pub use pack::ArchiveFile;
 pub use prune::{archive_users, prune, prune_forever};
-pub use select::{ArchiveBuilder, Selection};
+pub use select::{ArchiveBuilder, Selection, has_env_file_name};
 pub use server::{AccessPolicy, routes};
 pub use store::{ArchiveInfo, ArchiveStore};
 pub use unpack::unzip;

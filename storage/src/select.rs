@@ -380,7 +380,7 @@ fn unpackable(path: &Path, problem: &str) -> Error {
 }
 
 /// Whether the last part of a path or glob is like `.env`, `.env.local`, `prod.env` or `.envrc`.
-fn has_env_file_name(path: &Path) -> bool {
+pub fn has_env_file_name(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
     let suffix = name.strip_prefix(".envrc").or_else(|| name.strip_prefix(".env"));
     // A letter next makes it another word, such as `.environment`.

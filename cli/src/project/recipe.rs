@@ -1,6 +1,6 @@
 //! How to build and run a project, and what the user has said about that.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use anyhow::anyhow;
 use fissile_environments::Runtime;
@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 /// For an event loop, or a server with threads of its own.
 pub(super) const CONCURRENT_REQUESTS: i64 = 100;
+/// For an application that can't have a second instance. Each open WebSocket counts as a request.
+pub(super) const ONLY_INSTANCE_REQUESTS: i64 = 10_000;
 /// Each request to a WSGI application takes a thread.
 pub(super) const THREADED_REQUESTS: i64 = 8;
 /// Fission's handlers may count on being alone.
@@ -60,6 +62,11 @@ pub(crate) struct Recipe {
     pub(crate) build_command: String,
     pub(crate) entrypoint: String,
     pub(crate) requests_per_pod: i64,
+    /// `None` if it can have any number.
+    pub(crate) max_instances: Option<i64>,
+    /// Those that its start command sets, if a runtime takes the place of that command.
+    pub(crate) variables: BTreeMap<String, String>,
+    pub(crate) has_django_static_files: bool,
     /// What else the user should know of it.
     pub(crate) notes: Vec<String>,
 }
@@ -75,6 +82,9 @@ impl Recipe {
             build_command: String::new(),
             entrypoint: entrypoint.to_owned(),
             requests_per_pod: CONCURRENT_REQUESTS,
+            max_instances: None,
+            variables: BTreeMap::new(),
+            has_django_static_files: false,
             notes: Vec::new(),
         }
     }

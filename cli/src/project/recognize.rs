@@ -4,9 +4,10 @@ use anyhow::{Result, anyhow, bail, ensure};
 use fissile_environments::Runtime;
 
 use super::{
+    command_line::CommandLine,
     files::ProjectFiles,
-    go, node,
-    procfile::WebProcess,
+    go, instance_state, node,
+    procfile::Procfile,
     python,
     recipe::{Hints, Language, Recipe, ambiguity},
     sources::Sources,
@@ -18,11 +19,29 @@ const MAX_LISTED_FILES: usize = 8;
 /// Fails with what it saw, and with the flag that settles it, if it can't tell.
 pub(crate) fn recognize(files: &ProjectFiles, hints: &Hints) -> Result<Recipe> {
     let sources = Sources::of(files);
-    let mut recipe = match (&hints.command, WebProcess::read(&sources)?) {
+    let procfile = Procfile::read(&sources)?;
+    let mut recipe = match (&hints.command, &procfile.web) {
         (Some(command), _) => with_command(&sources, hints, command)?,
-        (None, Some(web)) if hints.entrypoint.is_none() => with_procfile(&sources, hints, &web)?,
-        (None, _) => by_contents(&sources, hints)?,
+        (None, Some(web)) if hints.entrypoint.is_none() => with_procfile(&sources, hints, web)?,
+        (None, Some(web)) => {
+            let mut recipe = by_contents(&sources, hints)?;
+            recipe
+                .notes
+                .push(format!("The Procfile's `{}` is not run, since --entrypoint overrules it", web.text));
+            recipe
+        }
+        (None, None) => by_contents(&sources, hints)?,
     };
+    if !procfile.others.is_empty() {
+        recipe
+            .notes
+            .push(format!("These processes of the Procfile are not run: {}", procfile.others.join(", ")));
+    }
+    if recipe.language == Language::Node {
+        node::limit_instances(&sources, &mut recipe)?;
+    }
+    recipe.notes.extend(instance_state::note(&sources));
+
     if let Some(command) = &hints.build_command {
         recipe.build_command = command.clone();
         recipe.builder.get_or_insert(match recipe.language {
@@ -58,7 +77,7 @@ fn in_language(
     sources: &Sources,
     hints: &Hints,
     language: Language,
-    web: Option<&WebProcess>,
+    web: Option<&CommandLine>,
 ) -> Result<Option<Recipe>> {
     let entrypoint = hints.entrypoint.as_deref();
     match language {
@@ -70,13 +89,13 @@ fn in_language(
 }
 
 /// The language of a project that a command starts. It decides only how the project is built.
-fn language_of_command(sources: &Sources, hints: &Hints, process: &WebProcess) -> Language {
+fn language_of_command(sources: &Sources, hints: &Hints, process: &CommandLine) -> Language {
     let go = has_manifest(sources, Language::Go).then_some(Language::Go);
     hints.language.or(process.language()).or(go).unwrap_or(Language::Other)
 }
 
 fn with_command(sources: &Sources, hints: &Hints, command: &str) -> Result<Recipe> {
-    let language = language_of_command(sources, hints, &WebProcess::new(command));
+    let language = language_of_command(sources, hints, &CommandLine::new(command));
     if language == Language::Go
         && let Some(recipe) = go::recognize(sources, hints)?.filter(|it| it.runtime == Runtime::Server)
     {
@@ -85,17 +104,15 @@ fn with_command(sources: &Sources, hints: &Hints, command: &str) -> Result<Recip
     with_build(sources, Recipe::server(language, command, command))
 }
 
-fn with_procfile(sources: &Sources, hints: &Hints, web: &WebProcess) -> Result<Recipe> {
+fn with_procfile(sources: &Sources, hints: &Hints, web: &CommandLine) -> Result<Recipe> {
     let language = language_of_command(sources, hints, web);
     // An application in a runtime starts much faster than its own server does.
-    let is_application = |recipe: &Recipe| {
-        language == Language::Go || (recipe.runtime != Runtime::Server && recipe.requests_per_pod > 1)
+    let is_no_handler = |recipe: &Recipe| language == Language::Go || recipe.requests_per_pod > 1;
+    let Some(mut recipe) = in_language(sources, hints, language, Some(web))?.filter(is_no_handler) else {
+        return with_build(sources, Recipe::server(language, "", &web.text));
     };
-    let Some(mut recipe) = in_language(sources, hints, language, Some(web))?.filter(is_application) else {
-        return with_build(sources, Recipe::server(language, "", &web.command));
-    };
-    if web.has_several_commands() || language == Language::Go {
-        recipe.notes.push(format!("The Procfile's `{}` is not run; --command would run it", web.command));
+    if language == Language::Go {
+        recipe.notes.push(format!("The Procfile's `{}` is not run; --command would run it", web.text));
     }
     Ok(recipe)
 }
@@ -110,7 +127,8 @@ fn with_build(sources: &Sources, mut recipe: Recipe) -> Result<Recipe> {
 }
 
 fn by_contents(sources: &Sources, hints: &Hints) -> Result<Recipe> {
-    let names_python_object = hints.entrypoint.as_ref().is_some_and(|entrypoint| entrypoint.contains(':'));
+    let names_python_object =
+        hints.entrypoint.as_ref().is_some_and(|it| it.contains(':') || it.ends_with(".py"));
     let chosen = hints.language.or(names_python_object.then_some(Language::Python));
     // A language with a manifest goes first, since a project may have stray scripts in another.
     let (with_manifest, without_manifest): (Vec<_>, Vec<_>) = match chosen {
@@ -127,7 +145,11 @@ fn by_contents(sources: &Sources, hints: &Hints) -> Result<Recipe> {
         }
     }
     ensure!(hints.entrypoint.is_none(), "can't tell what language --entrypoint is in; give --language");
-    executable(sources).ok_or_else(|| unrecognized(sources))
+    if let Some(recipe) = executable(sources) {
+        return Ok(recipe);
+    }
+    node::check_start_is_deployed(sources)?;
+    Err(python::obstacle(sources).map_or_else(|| unrecognized(sources), anyhow::Error::msg))
 }
 
 fn in_one_of(sources: &Sources, hints: &Hints, languages: &[Language]) -> Result<Option<Recipe>> {

@@ -1,8 +1,13 @@
 //! Reads a project's source files, to recognize it.
 
-use std::{collections::BTreeSet, os::unix::fs::PermissionsExt, path::Path};
+use std::{
+    collections::BTreeSet,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
+use fissile_storage::has_env_file_name;
 use regex::{Regex, RegexBuilder};
 
 use super::files::ProjectFiles;
@@ -20,6 +25,8 @@ const SIDE_FOLDERS: &str = "test tests __tests__ testdata e2e docs examples scri
 pub(super) struct Sources<'a> {
     root: &'a Path,
     names: BTreeSet<&'a str>,
+    /// What ignore rules leave out. A folder stands for all that it holds.
+    ignored: &'a [PathBuf],
     pub(super) is_single_file: bool,
 }
 
@@ -28,12 +35,28 @@ impl<'a> Sources<'a> {
         Self {
             root: files.root(),
             names: files.names().collect(),
+            ignored: files.ignored(),
             is_single_file: files.single_file().is_some(),
         }
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
         self.names.contains(name)
+    }
+
+    pub(super) fn has_folder(&self, name: &str) -> bool {
+        self.root.join(name).is_dir()
+    }
+
+    /// Unlike [`has`](Self::has), this is false for an environment file, which packing leaves out.
+    pub(super) fn is_deployed(&self, name: &str) -> bool {
+        self.has(name) && !has_env_file_name(Path::new(name))
+    }
+
+    /// The file, or the folder that holds it, if ignore rules leave that out.
+    pub(super) fn ignored_part(&self, name: &str) -> Option<&'a str> {
+        let mut ignored = self.ignored.iter().filter_map(|path| path.strip_prefix(self.root).ok());
+        ignored.find(|path| Path::new(name).starts_with(path))?.to_str()
     }
 
     pub(super) fn is_executable(&self, name: &str) -> bool {

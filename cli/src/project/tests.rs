@@ -4,7 +4,7 @@ use tempfile::TempDir;
 
 use super::*;
 
-type Files<'a> = &'a [(&'a str, &'a str)];
+pub(super) type Files<'a> = &'a [(&'a str, &'a str)];
 
 const FLASK: &str = "from flask import Flask\n\napp = Flask(__name__)\n";
 const FASTAPI: &str = "import fastapi\n\napp: fastapi.FastAPI = fastapi.FastAPI(\n    title='x')\n";
@@ -17,7 +17,7 @@ const EXPRESS: &str = "const express = require('express');\nconst app = express(
 const HONO: &str = "const app = new Hono<{ Bindings: B }>()\nexport default app\n";
 const GO_MAIN: &str = "package main\n\nfunc main() {\n}\n";
 
-fn folder_with<T: AsRef<[u8]>>(files: &[(&str, T)]) -> TempDir {
+pub(super) fn folder_with<T: AsRef<[u8]>>(files: &[(&str, T)]) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     for (name, content) in files {
         let path = folder.path().join(name);
@@ -28,7 +28,7 @@ fn folder_with<T: AsRef<[u8]>>(files: &[(&str, T)]) -> TempDir {
 }
 
 /// The runtime, the entry point, the requests at a time and the build, or else the error.
-fn summary(path: &Path, hints: &Hints) -> String {
+pub(super) fn summary(path: &Path, hints: &Hints) -> String {
     match recognize(&ProjectFiles::scan(path).unwrap(), hints) {
         Ok(Recipe { runtime, entrypoint, requests_per_pod, builder, build_command, .. }) => {
             let builder = builder.map_or("", |builder| builder.name());
@@ -42,7 +42,7 @@ fn summary(path: &Path, hints: &Hints) -> String {
 
 /// Each project must give the same result in every way that its files may be saved.
 #[track_caller]
-fn check(files: Files, expected: &str) {
+pub(super) fn check(files: Files, expected: &str) {
     let as_windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
     type Saver<'a> = &'a dyn Fn(&str) -> Vec<u8>;
     let savers: [Saver; 3] = [&|text| text.into(), &|text| as_windows(text).into(), &|text| {

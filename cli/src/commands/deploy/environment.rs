@@ -91,7 +91,7 @@ pub(super) async fn choose(
     }
 
     let recipe = &plan.recipe;
-    let stem = match recipe.builder.filter(|builder| *builder != recipe.runtime) {
+    let stem = match recipe.builder.filter(|builder| !recipe.runtime.name().starts_with(builder.name())) {
         Some(builder) => format!("{}-{}-apps", builder.name(), recipe.runtime.name()),
         None => format!("{}-apps", recipe.runtime.name()),
     };

@@ -15,6 +15,8 @@ mod report;
 mod route;
 mod spec;
 mod url;
+#[cfg(test)]
+mod tests;
 mod write;
 
 use std::path::PathBuf;

@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
-use fissile_resources::{Archive, ExecutorType, Function, Package, Reference, Resource};
+use anyhow::{Context, Result, bail, ensure};
+use fissile_resources::{Archive, ExecutorType, Function, FunctionSpec, Package, Reference, Resource};
+use serde_json::{Value, json};
 
 use super::{flags::ProjectFlags, record::Record};
 use crate::{
-    commands::function,
+    commands::function::{self, DEFAULT_CONCURRENCY},
     objects,
     project::{self, Hints, ProjectFiles, Recipe},
     specs::live,
@@ -20,6 +21,8 @@ pub(super) struct Plan<'a> {
     pub(super) recipe: Recipe,
     /// `None` if the function is new to this project.
     pub(super) earlier: Option<Record>,
+    /// Says which flags come from an earlier deploy, if any do.
+    pub(super) reminder: Option<String>,
     hints: Hints,
     /// The project's place, if that is recorded.
     path: Option<PathBuf>,
@@ -66,7 +69,12 @@ impl<'a> Plan<'a> {
         }
 
         let hints = earlier.as_ref().map_or(own_hints.clone(), |record| flags.hints(record.hints.clone()));
-        let recipe = if hints == own_hints { own_recipe? } else { project::recognize(files, &hints)? };
+        let reminder = reminder(&hints, &own_hints);
+        let recipe = if hints == own_hints { own_recipe } else { project::recognize(files, &hints) };
+        let recipe = match &reminder {
+            Some(reminder) => recipe.context(reminder.clone())?,
+            None => recipe?,
+        };
         if let (Some(function), Some(record)) = (existing, &earlier) {
             ensure!(
                 flags.force || record.language == recipe.language,
@@ -75,7 +83,7 @@ impl<'a> Plan<'a> {
                 record.language
             );
         }
-        Ok(Self { flags, recipe, earlier, hints, path })
+        Ok(Self { flags, recipe, earlier, reminder, hints, path })
     }
 
     /// A function with Fission's defaults, which has yet to be [edited](Self::edit_function).
@@ -112,7 +120,11 @@ impl<'a> Plan<'a> {
         if earlier.as_ref().is_none_or(|it| it.requests_per_pod == spec.requests_per_pod) {
             spec.requests_per_pod = recipe.requests_per_pod;
         }
+        self.edit_concurrency(spec);
+        self.remove_outdated_variables(spec);
         flags.settings.apply(function)?;
+        // This comes after the flags, since those replace all variables.
+        self.add_variables(&mut function.spec);
 
         let record = Record {
             language: recipe.language,
@@ -121,9 +133,39 @@ impl<'a> Plan<'a> {
             entrypoint: recipe.entrypoint.clone(),
             build_command: recipe.build_command.clone(),
             requests_per_pod: recipe.requests_per_pod,
+            concurrency: recipe.max_instances,
+            variables: recipe.variables.clone(),
             hints: self.hints.clone(),
         };
         record.write_to(function)
+    }
+
+    fn edit_concurrency(&self, spec: &mut FunctionSpec) {
+        let is_assumed = match &self.earlier {
+            Some(record) => record.concurrency.unwrap_or(DEFAULT_CONCURRENCY) == spec.concurrency,
+            None => self.recipe.max_instances.is_some(),
+        };
+        if is_assumed {
+            spec.concurrency = self.recipe.max_instances.unwrap_or(DEFAULT_CONCURRENCY);
+        }
+    }
+
+    /// Removes what the start command set at the last deploy, and no longer does.
+    fn remove_outdated_variables(&self, spec: &mut FunctionSpec) {
+        for (name, value) in self.earlier.iter().flat_map(|record| &record.variables) {
+            if self.recipe.variables.get(name) != Some(value) {
+                spec.env.retain(|present| *present != variable(name, value));
+            }
+        }
+    }
+
+    /// Adds the start command's variables. One that the user has set stays as it is.
+    fn add_variables(&self, spec: &mut FunctionSpec) {
+        for (name, value) in &self.recipe.variables {
+            if !spec.env.iter().any(|present| present["name"] == *name) {
+                spec.env.push(variable(name, value));
+            }
+        }
     }
 
     pub(super) fn edit_package(&self, package: &mut Package, environment: &str, code: &Archive) {
@@ -144,6 +186,28 @@ impl<'a> Plan<'a> {
             spec.source = Archive::default();
         }
     }
+}
+
+/// An entry of a function's `env`. A recipe's values have no `$`, so they need no escapes.
+pub(super) fn variable(name: &str, value: &str) -> Value {
+    json!({"name": name, "value": value})
+}
+
+/// `own_hints` are those of this deploy's flags alone.
+fn reminder(hints: &Hints, own_hints: &Hints) -> Option<String> {
+    let mut sentences = Vec::new();
+    for (flag, value, own_value) in [
+        ("--entrypoint", &hints.entrypoint, &own_hints.entrypoint),
+        ("--command", &hints.command, &own_hints.command),
+        ("--buildcmd", &hints.build_command, &own_hints.build_command),
+    ] {
+        if let (Some(value), None) = (value, own_value) {
+            sentences.push(format!(
+                "{flag} {value:?} is remembered from an earlier deploy, and {flag} '' takes it back"
+            ));
+        }
+    }
+    (!sentences.is_empty()).then(|| sentences.join("; "))
 }
 
 fn check_origin(

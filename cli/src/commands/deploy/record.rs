@@ -3,7 +3,7 @@
 //! A setting that still has its recorded value follows the project. One that differs was changed by the
 //! user, and stays.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::Result;
 use fissile_resources::{Function, Resource};
@@ -28,6 +28,10 @@ pub(super) struct Record {
     pub(super) entrypoint: String,
     pub(super) build_command: String,
     pub(super) requests_per_pod: i64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) concurrency: Option<i64>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) variables: BTreeMap<String, String>,
     pub(super) hints: Hints,
 }
 

@@ -2,21 +2,28 @@
 
 use std::path::{Path, PathBuf};
 
-use fissile_resources::Function;
+use fissile_resources::{Function, HttpTrigger};
 use fissile_storage::Selection;
 
+use super::plan::{self, Plan};
 use crate::project::{ProjectFiles, Recipe};
 
 const MAX_LISTED_FILES: usize = 6;
 
 /// What was recognized, and how the function runs it.
-pub(super) fn assumptions(recipe: &Recipe, function: &Function) -> Vec<String> {
+pub(super) fn assumptions(plan: &Plan, function: &Function, route: Option<&HttpTrigger>) -> Vec<String> {
+    let recipe = &plan.recipe;
     let spec = &function.spec;
     let mut lines = vec![format!("Found {}", recipe.description)];
+    lines.extend(plan.reminder.clone());
     if spec.package.function_name != recipe.entrypoint {
         lines.push(format!("The function keeps its entry point {:?}", spec.package.function_name));
     }
+    lines.extend(variables(recipe, function));
     lines.extend(recipe.notes.iter().cloned());
+    if recipe.has_django_static_files {
+        lines.push(django_static_files(route));
+    }
     if !recipe.build_command.is_empty() {
         lines.push(format!("It is built with `{}`", recipe.build_command));
     }
@@ -29,6 +36,42 @@ pub(super) fn assumptions(recipe: &Recipe, function: &Function) -> Vec<String> {
         spec.environment.name
     ));
     lines
+}
+
+/// What has become of the start command's variables. Their values may be secret.
+fn variables(recipe: &Recipe, function: &Function) -> Vec<String> {
+    let mut taken = Vec::new();
+    let mut overruled = Vec::new();
+    for (name, value) in &recipe.variables {
+        if function.spec.env.contains(&plan::variable(name, value)) {
+            taken.push(name.as_str());
+        } else {
+            overruled.push(name.as_str());
+        }
+    }
+
+    let mut lines = Vec::new();
+    if !taken.is_empty() {
+        lines.push(format!("The function gets {} from the start command", taken.join(", ")));
+    }
+    if !overruled.is_empty() {
+        lines.push(format!(
+            "The function keeps its own {}, and not the start command's",
+            overruled.join(", ")
+        ));
+    }
+    lines
+}
+
+fn django_static_files(route: Option<&HttpTrigger>) -> String {
+    const COLLECTION: &str = "Django's collectstatic is not run, so run it first and deploy its output";
+
+    match route.map(|route| route.spec.path()).filter(|path| *path != "/") {
+        Some(prefix) => {
+            format!("{COLLECTION}. Links to /static miss the prefix {prefix}; give --prefix / or --host")
+        }
+        None => COLLECTION.to_owned(),
+    }
 }
 
 /// What stays out of a folder's archive that the application may miss.

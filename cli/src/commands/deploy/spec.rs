@@ -77,16 +77,17 @@ pub(super) async fn save(
 
     let present_route: Option<HttpTrigger> = editor.find(&name)?;
     let new_route = || (is_new || flags.sets_route()).then(|| route::new(namespace.clone(), &name, flags));
-    if let Some(mut route) = present_route.or_else(new_route) {
-        route::edit(&mut route, flags);
+    let mut route = present_route.or_else(new_route);
+    if let Some(route) = &mut route {
+        route::edit(route, flags);
         if is_new {
-            objects::validate(&route)?;
+            objects::validate(route)?;
         }
-        editor.save(&route)?;
+        editor.save(route)?;
     }
 
     let omissions = report::omissions(files, &files.select()?);
-    for line in report::assumptions(&plan.recipe, &function).iter().chain(&omissions) {
+    for line in report::assumptions(&plan, &function, route.as_ref()).iter().chain(&omissions) {
         note!("{line}");
     }
     if needs_environment && flags.image.is_none() && !context.names_cluster() {

@@ -13,7 +13,7 @@ use crate::{
     platform::{Context, Platform},
 };
 
-const DEFAULT_CONCURRENCY: i64 = 500;
+pub(crate) const DEFAULT_CONCURRENCY: i64 = 500;
 const DEFAULT_REQUESTS_PER_POD: i64 = 1;
 const DEFAULT_TIMEOUT_SECONDS: i64 = 60;
 const DEFAULT_IDLE_TIMEOUT_SECONDS: i64 = 120;

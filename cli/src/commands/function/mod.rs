@@ -26,7 +26,7 @@ use fissile_resources::{Function, Package};
 
 use self::{container::ContainerFlags, snapshot::SnapshotFlags};
 pub(super) use self::{
-    flags::{ExecutionFlags, set_pooled_defaults},
+    flags::{DEFAULT_CONCURRENCY, ExecutionFlags, set_pooled_defaults},
     logs::LogPage,
     variables::warn_of_dropped as warn_of_dropped_variables,
 };
