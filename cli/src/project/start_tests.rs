@@ -116,7 +116,7 @@ fn a_start_command_that_the_runtime_cannot_match_is_run_itself() {
         ("NODE_OPTIONS=--inspect node server.js", "sets NODE_OPTIONS"),
         ("DATA=$HOME/data node server.js", "sets DATA"),
         ("dotenv -- node server.js", "through dotenv"),
-        ("tsx server.js", "needs tsx"),
+        ("tsx server.js", "needs tsx (add it to package.json"),
         ("npx ts-node server.js", "needs ts-node"),
     ] {
         let files = [("package.json", &*starting_with(command)), SERVER, ("settings", "")];

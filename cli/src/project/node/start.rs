@@ -33,7 +33,7 @@ pub(super) struct Start {
 
 struct Reader<'a> {
     sources: &'a Sources<'a>,
-    scripts: &'a Value,
+    manifest: &'a Value,
     build_folder: Option<&'a str>,
     start: Start,
 }
@@ -55,7 +55,7 @@ impl Start {
             None => scripts["start"].as_str().map(|_| "npm start")?,
         };
         let start = Self { command: command.to_owned(), ..Self::default() };
-        let mut reader = Reader { sources, scripts, build_folder, start };
+        let mut reader = Reader { sources, manifest, build_folder, start };
         reader.read_command(command, 0);
         Some(reader.start)
     }
@@ -113,7 +113,7 @@ impl Reader<'_> {
                 self.start.final_command
             ));
         };
-        let scripts = self.scripts;
+        let scripts = &self.manifest["scripts"];
         let Some(script) = scripts[name].as_str().filter(|_| depth < MAX_SCRIPT_DEPTH) else { return };
         if scripts[format!("pre{name}")].is_string() {
             self.set_obstacle(format!("package.json has a `pre{name}` script"));
@@ -145,7 +145,10 @@ impl Reader<'_> {
     /// These compile more than the runtime does, and read tsconfig.json.
     fn read_runner(&mut self, program: &str, arguments: &[&str]) {
         if self.build_folder.is_none() {
-            self.set_obstacle(format!("the project needs {program}, and has no build that replaces it"));
+            let mut lists = ["dependencies", "devDependencies"].into_iter();
+            let is_listed = lists.any(|list| self.manifest[list][program].is_string());
+            let advice = if is_listed { "" } else { " (add it to package.json's dependencies)" };
+            self.set_obstacle(format!("the project has no build, and so needs {program}{advice}"));
         }
         self.start.file = self.only_file(arguments).map(|file| self.compiled(file));
     }
