@@ -14,9 +14,9 @@ mod record;
 mod report;
 mod route;
 mod spec;
-mod url;
 #[cfg(test)]
 mod tests;
+mod url;
 mod write;
 
 use std::path::PathBuf;

@@ -43,6 +43,16 @@ pub(super) enum ChosenRoute<'a> {
     Deferred(HttpTrigger),
 }
 
+impl ChosenRoute<'_> {
+    /// The route as it will be.
+    pub(super) fn planned(&self) -> Option<&HttpTrigger> {
+        match self {
+            Self::Kept(route) => route.as_ref(),
+            Self::First(route, _) | Self::Deferred(route) => Some(route),
+        }
+    }
+}
+
 /// Writes nothing yet. Fails if the route would conflict with another.
 pub(super) async fn choose<'a>(
     platform: &'a Platform,

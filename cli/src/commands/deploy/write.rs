@@ -126,7 +126,7 @@ impl<'a> Deployer<'a> {
         if self.reported.is_empty() {
             flags.settings.common.warn_of_missing_objects(platform).await;
         }
-        self.report(report::assumptions(&plan, &preview, route.route.as_ref()));
+        self.report(report::assumptions(&plan, &preview, route.planned()));
         let code = self.pack(&plan, files)?;
         let changes_function = stored.as_ref().is_none_or(|stored| {
             preview.spec != stored.spec

@@ -57,17 +57,19 @@ impl<'a> Script<'a> {
         LISTENS.is_match(&self.code)
     }
 
-    /// Whether some of it runs only when it is the program, and not when the runtime loads it.
+    /// Whether some of it runs only when it is the main module.
     pub(super) fn is_guarded(&self) -> bool {
-        self.code.contains("require.main") || self.is_guarded_es_module()
+        self.code.contains("require.main") || self.code.contains("import.meta.main")
     }
 
-    pub(super) fn is_guarded_es_module(&self) -> bool {
-        self.code.contains("import.meta.main")
+    /// Whether it is guarded, and the runtime serves its export without making it the main module.
+    pub(super) fn has_skipped_part(&self) -> bool {
+        let is_plainly_application = self.listens() && exported_application(self).is_some();
+        self.is_guarded() && self.has_default_export() && !is_plainly_application
     }
 
     /// Whether it exports one thing, and no list of names.
-    pub(super) fn has_default_export(&self) -> bool {
+    fn has_default_export(&self) -> bool {
         DEFAULT_EXPORT.captures(&self.code).is_some_and(|found| !found[1].starts_with('{'))
     }
 

@@ -223,17 +223,11 @@ impl<'a> Project<'a> {
             }
         };
 
-        if let Some(script) = script.filter(|script| script.is_guarded()) {
-            let file = script.file;
-            if exported_application(&script).is_some() || script.has_default_export() {
-                let command = &start.command;
-                recipe.notes.push(format!(
-                    "What {file} does only as the main program is not run; --command '{command}' would run it"
-                ));
-            } else if script.is_guarded_es_module() {
-                // The runtime can run only a CommonJS script as the main program.
-                return Ok(server_recipe(&start.command, &format!("{file} must be the main program")));
-            }
+        if let Some(Script { file, .. }) = script.filter(Script::has_skipped_part) {
+            let command = &start.command;
+            recipe.notes.push(format!(
+                "What {file} does only as the main program is not run; --command '{command}' would run it"
+            ));
         }
         recipe.variables = start.variables;
         recipe.notes.append(&mut start.notes);
@@ -250,8 +244,7 @@ impl<'a> Project<'a> {
             return self.export_recipe(handler);
         }
 
-        let export =
-            script.filter(|script| !script.listens() || script.is_guarded()).and_then(exported_application);
+        let export = script.filter(|script| !script.listens()).and_then(exported_application);
         let application = export.as_ref().and_then(|export| export.application).unwrap_or(self.framework());
         let (served, description) = match script.map(|script| script.file) {
             Some(file) if stem(file) != stem(path) && self.is_source_of(file, stem(path)) => {
