@@ -32,7 +32,7 @@ pub(crate) struct ProjectFlags {
     /// The project's language [default: what its files show]
     #[arg(long, value_enum)]
     language: Option<Language>,
-    /// The application or the handler, such as shop.main:app, shop/main.py or src/app [default: what its files show]
+    /// The application or the handler, such as shop.main:app or src/app [default: what its files show]
     #[arg(long, visible_alias = "entry", conflicts_with = "command")]
     entrypoint: Option<String>,
     /// The command that starts a server, which must listen on $PORT
