@@ -48,7 +48,7 @@ pub struct HttpTriggerSpec {
 
     /// A template for the start of the path. It wins over `relativeurl`.
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
-    #[schemars(length(max = 4096), pattern("^(/|$)"))]
+    #[schemars(length(max = 4096), pattern("^(/.*)?$"))]
     pub prefix: String,
 
     /// Whether the function sees the prefix.

@@ -65,7 +65,7 @@ spec:
                 type: string
                 description: A template for the start of the path. It wins over `relativeurl`.
                 maxLength: 4096
-                pattern: ^(/|$)
+                pattern: ^(/.*)?$
               keepPrefix:
                 type: boolean
                 description: Whether the function sees the prefix.
