@@ -56,18 +56,41 @@ async function load(order) {
   const script = isFolder ? packageScript(order) : singleScript(order);
   const capture = new ListenCapture(order.ownsProcess ? undefined : namesInStacks(order, isFolder));
   // An application reads files as it starts, before it can be told from a handler.
-  const hostFolder = isFolder && order.ownsProcess ? process.cwd() : undefined;
-  if (hostFolder) process.chdir(order.filepath);
+  const endVisit = isFolder && order.ownsProcess ? visitFolder(order.filepath) : undefined;
   /** @type {Target | undefined} */
   let target;
   try {
     target = await findTarget(script, capture, order);
     return target;
   } finally {
-    if (hostFolder && !target?.application) process.chdir(hostFolder);
+    endVisit?.({ stay: Boolean(target?.application) });
     if (target?.handler) capture.release();
     else if (!target) capture.stop();
   }
+}
+
+/**
+ * Changes the working folder, and gives a function that changes it back, unless the script has chosen one itself.
+ * @param {string} folder
+ * @returns {(options: {stay: boolean}) => void}
+ */
+function visitFolder(folder) {
+  const hostFolder = process.cwd();
+  const { chdir } = process;
+  chdir(folder);
+
+  // The script often chooses this very folder, so only its call shows that it has.
+  let hasChosen = false;
+  /** @param {string} chosen */
+  const observed = (chosen) => {
+    chdir(chosen);
+    hasChosen = true;
+  };
+  process.chdir = observed;
+  return ({ stay }) => {
+    if (process.chdir === observed) process.chdir = chdir;
+    if (!stay && !hasChosen) process.chdir(hostFolder);
+  };
 }
 
 /**

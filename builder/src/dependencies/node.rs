@@ -47,6 +47,10 @@ pub(super) fn plan(files: &SourceFiles, arguments: &[String]) -> Option<InstallP
         {
             return None;
         }
+        // Prisma then generates its client among the code, where the source's own folders would hide it.
+        if path.ends_with(".prisma") && text(&content).contains("output") {
+            return None;
+        }
         manifests.insert(path, content);
     }
     Some(InstallPlan {

@@ -99,6 +99,7 @@ fn a_package_with_local_or_no_dependencies_has_no_plan() {
     }
 
     let package: (_, &[u8]) = ("package.json", br#"{"dependencies": {"a": "1"}}"#);
+    assert_eq!(plan_of(Node, &[package, ("db/a.prisma", b"generator c { output = \"./client\" }")]), None);
     assert_eq!(plan_of(Node, &[package, ("node_modules/a/index.js", b"")]), None);
     assert_eq!(plan_of(Node, &[package, (".npmrc", b"cafile = ./ca.pem\n"), ("ca.pem", b"")]), None);
 }

@@ -154,7 +154,8 @@ def _looks_like_application(file: str, names: tuple[str, ...], *, has_colon: boo
 def interface_of(parameters: list[str], *, is_expected: bool) -> str | None:
     """`wsgi` or `asgi`, by a callable's required parameters, or None for a handler."""
     if len(parameters) == 3:
-        return "asgi"
+        # A decorator may supply a handler's arguments.
+        return "asgi" if is_expected or parameters[0] == "scope" or parameters[2] == "send" else None
     if len(parameters) != 2:
         return None
     # A WebSocket handler takes two arguments as well.

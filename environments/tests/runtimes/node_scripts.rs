@@ -182,3 +182,16 @@ async fn a_missing_main_is_called_missing() {
     let expected = ["\"start\" script names dist/a.js, which is missing", "no \"build\" script"];
     host.load_folder(&[manifest], "", "").await.failure(&expected);
 }
+
+#[tokio::test]
+async fn a_handler_keeps_the_working_folder_that_it_chooses() {
+    for (preamble, expected) in [("process.chdir(__dirname);", "true"), ("", "false")] {
+        let host = Host::start(Node).await;
+        let handler =
+            "module.exports = () => ({ status: 200, body: `${require('fs').existsSync('data.txt')}` });";
+        host.load_folder(&[("index.js", &format!("{preamble}{handler}")), ("data.txt", "")], "", "")
+            .await
+            .ok();
+        assert_eq!(host.get("/").await.ok(), expected);
+    }
+}

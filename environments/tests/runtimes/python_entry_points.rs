@@ -115,3 +115,16 @@ async fn a_mistake_is_answered_with_what_the_project_has() {
     let both = [("app.py", APPLICATION), ("app/__init__.py", "def create_app(): pass")];
     assert!(refusal(&both, "app:app").await.contains("Python imported app/__init__.py and not app.py"));
 }
+
+#[tokio::test]
+async fn a_handler_whose_decorator_supplies_three_arguments_is_no_application() {
+    let main = "
+import functools
+def supply(view):
+    @functools.wraps(view)
+    def wrapper(*args): return view(*args, 'a', 'b', 'c')
+    return wrapper
+@supply
+def main(name, age, email): return name + age + email";
+    assert_eq!(served(&[("main.py", main)], "").await, "abc");
+}

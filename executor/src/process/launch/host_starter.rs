@@ -117,7 +117,7 @@ impl HostStarter {
         if overlay.is_some_and(|code| !template.can_mount(code)) {
             return None;
         }
-        if self.templates.has_key(&owner, key) {
+        if self.templates.has_key(&owner, &template, key) {
             return self.fork(&template, overlay).await;
         }
 

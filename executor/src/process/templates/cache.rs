@@ -70,6 +70,10 @@ impl CachedTemplate {
         matches!(&*self.state.borrow(), TemplateState::Ready(template) if Arc::strong_count(template) > 1)
     }
 
+    fn holds(&self, template: &Arc<Template>) -> bool {
+        matches!(&*self.state.borrow(), TemplateState::Ready(held) if Arc::ptr_eq(held, template))
+    }
+
     fn has_failed(&self) -> bool {
         matches!(*self.state.borrow(), TemplateState::Failed)
     }
@@ -158,15 +162,16 @@ impl TemplateCache {
         }
     }
 
-    pub(crate) fn has_key(&self, owner: &TemplateOwner, key: TemplateKey) -> bool {
-        self.entries.lock().get(owner).is_some_and(|entry| entry.key == key)
+    /// Whether this template is still the owner's, and is known to suit this key.
+    pub(crate) fn has_key(&self, owner: &TemplateOwner, template: &Arc<Template>, key: TemplateKey) -> bool {
+        self.entries.lock().get(owner).is_some_and(|entry| entry.key == key && entry.holds(template))
     }
 
     /// Records that a template suits this key too, unless another has taken its place meanwhile.
     pub(crate) fn set_key(&self, owner: &TemplateOwner, template: &Arc<Template>, key: TemplateKey) {
         let mut entries = self.entries.lock();
         let Some(entry) = entries.get_mut(owner) else { return };
-        if matches!(&*entry.state.borrow(), TemplateState::Ready(cached) if Arc::ptr_eq(cached, template)) {
+        if entry.holds(template) {
             entry.key = key;
         }
     }
