@@ -26,7 +26,7 @@ def prepare_application(runtime: Subject, scratch: Path, version: str) -> Subjec
     shutil.copy(HERE / "express-app.js", folder / "index.js")
     (folder / "package.json").write_text(json.dumps({"dependencies": {"express": version}}))
     subprocess.run(["npm", "install", "--silent"], cwd=folder, check=True)
-    peer = [runtime.command[0], str(folder / "index.js")]
+    peer = [runtime.command[0], str(folder / "index.js"), "--socket"]
     return dataclasses.replace(
         runtime, name=f"Express {version}", function=folder, peer_name="its own listen", peer=peer
     )
