@@ -95,6 +95,10 @@ pub enum BuildError {
 }
 
 impl BuildError {
+    pub(crate) fn not_stored(error: fissile_storage::Error) -> Self {
+        Self::Platform(format!("the result can't be stored: {error}"))
+    }
+
     pub(crate) fn exited(request: &BuildRequest, code: i32) -> Self {
         Self::Build(format!("`{}` exited with code {code}", request.command.join(" ")))
     }

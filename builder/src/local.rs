@@ -35,7 +35,7 @@ impl LocalBuilds {
             packed.map_err(|error| BuildError::Build(format!("DEPLOY_PKG can't be packed: {error}")))?;
 
         let stored = self.archives.put_file(packed.path()).await;
-        stored.map_err(|error| BuildError::Platform(format!("the result can't be stored: {error}")))
+        stored.map_err(BuildError::not_stored)
     }
 }
 

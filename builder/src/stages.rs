@@ -145,7 +145,7 @@ impl StagedBuild<'_> {
 
     async fn store(&self, archive: &ArchiveFile) -> Result<Digest, BuildError> {
         let stored = self.archives.put_file(archive.path()).await;
-        stored.map_err(|error| BuildError::Platform(format!("the result can't be stored: {error}")))
+        stored.map_err(BuildError::not_stored)
     }
 }
 

@@ -161,7 +161,7 @@ impl BuildBackend for PodBuilds {
         let result = fetcher.get(&request.result_file_name).await;
         let result = result.map_err(|error| transfer_error("DEPLOY_PKG can't be packed", error))?;
         let stored = self.archives.put(result).await;
-        stored.map_err(|error| BuildError::Platform(format!("the result can't be stored: {error}")))
+        stored.map_err(BuildError::not_stored)
     }
 }
 
