@@ -14,6 +14,7 @@ use crate::cluster::ClusterOptions;
 use crate::config::{Config, FeedTls, Options};
 use crate::daemon::{self, StopSignals};
 use crate::home::Home;
+use crate::work::move_durable_work;
 
 const DEFAULT_LOG_FILTER: &str = "info,async_nats=warn";
 
@@ -52,6 +53,9 @@ struct Command {
     /// Where /metrics, /healthz and /readyz are served
     #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:8081")]
     metrics_listen: SocketAddr,
+    /// Moves the durable work in FISSILE_HOME to the database, and exits
+    #[arg(long, requires = "database_url")]
+    import_to_database: bool,
     #[command(flatten)]
     kubernetes: ClusterOptions,
 }
@@ -93,6 +97,13 @@ fn start_logging() {
 
 #[tokio::main]
 async fn run(command: Command) -> anyhow::Result<()> {
+    if command.import_to_database
+        && let Some(url) = &command.options.work.database_url
+    {
+        println!("{}", move_durable_work(&Home::locate()?, url).await?);
+        return Ok(());
+    }
+
     let registry = Registry::install()?;
     let mut config = Config::new(Home::locate()?);
     config.options = command.options;

@@ -11,10 +11,12 @@ use fissile_metrics::Registry;
 use reqwest::Url;
 
 use crate::error::Error;
+use crate::flag_values::positive_duration;
 use crate::home::Home;
 use crate::logs::{InfluxDb, Logs};
 use crate::recordings::Recordings;
 use crate::triggers::BrokerOptions;
+use crate::work::WorkOptions;
 
 const DEFAULT_API_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8890);
 const DEFAULT_FEED_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8891);
@@ -54,6 +56,9 @@ pub struct Options {
     /// The platform's own message brokers.
     #[command(flatten)]
     pub brokers: BrokerOptions,
+    /// Where durable work is kept.
+    #[command(flatten)]
+    pub work: WorkOptions,
     /// How long logs and recordings are kept [default: 24h]
     #[arg(long, value_name = "DURATION", env = "FISSILE_RETENTION", value_parser = positive_duration)]
     pub retention: Option<Duration>,
@@ -97,6 +102,7 @@ impl Default for Options {
             map_image: Vec::new(),
             builds: BuildOptions::default(),
             brokers: BrokerOptions::default(),
+            work: WorkOptions::default(),
             retention: None,
             log_memory: None,
             record_memory: None,
@@ -183,11 +189,4 @@ fn memory_bytes(mebibytes: Option<u16>) -> usize {
 
 fn existing_path(text: &str) -> std::io::Result<PathBuf> {
     std::fs::canonicalize(text)
-}
-
-fn positive_duration(text: &str) -> Result<Duration, &'static str> {
-    match fissile_resources::parse_duration(text) {
-        Some(duration) if !duration.is_zero() => Ok(duration),
-        _ => Err("expected a duration above zero, such as 90s or 1h"),
-    }
 }

@@ -16,6 +16,15 @@ pub enum Error {
     /// The store can't be opened. Another daemon may have it.
     #[error(transparent)]
     Store(#[from] fissile_resources::store::OpenError),
+    /// The durable store can't be opened or moved.
+    #[error(transparent)]
+    Durable(#[from] fissile_durable::OpenError),
+    /// The database's URL can't be read.
+    #[error("can't read --database-url: {0}")]
+    DatabaseUrl(String),
+    /// A database is named, and work that was accepted earlier is still in this file.
+    #[error("{0} still holds durable work; move it to the database first, with `fissile database import`")]
+    UnmovedWork(PathBuf),
     /// The archives' folder can't be used.
     #[error(transparent)]
     Archives(#[from] fissile_storage::Error),
@@ -33,7 +42,7 @@ pub enum Error {
     InfluxDb(String),
     /// Triggers can't call the router.
     #[error(transparent)]
-    Router(#[from] fissile_triggers::RouterInvokerError),
+    Router(#[from] fissile_invoke::RouterInvokerError),
     /// The store or a task failed during the start.
     #[error(transparent)]
     Task(#[from] fissile_tasks::Failure),

@@ -89,6 +89,11 @@ impl Home {
         self.0.join("store.redb")
     }
 
+    /// The file of the embedded durable store.
+    pub fn durable_store(&self) -> PathBuf {
+        self.0.join("durable.sqlite")
+    }
+
     /// The kubeconfig that points clients at the API.
     pub fn kubeconfig(&self) -> PathBuf {
         self.0.join(KUBECONFIG_FILE)

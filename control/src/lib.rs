@@ -18,6 +18,7 @@
 //!
 //! - `api` serves resources to clients on one machine, and `feed` serves routers.
 //! - `routes`, `status`, `canary`, `versions` and `triggers` act on resources.
+//! - `work` opens the durable store, and answers what routers pass on for it.
 //! - `logs`, `recordings` and `live_figures` keep what running functions produce.
 //! - `cluster` has the leader election and the controllers that only Kubernetes needs.
 
@@ -29,6 +30,7 @@ mod config;
 mod daemon;
 mod error;
 mod feed;
+mod flag_values;
 pub mod home;
 mod live_figures;
 mod logs;
@@ -39,6 +41,7 @@ mod routes;
 mod status;
 mod triggers;
 pub mod versions;
+mod work;
 
 pub use command::main;
 pub use config::{BuildOptions, Config, FeedTls, Options};
@@ -47,3 +50,4 @@ pub use error::Error;
 pub use fissile_executor::process::run_helper;
 pub use routes::{RouteConflict, route_conflicts};
 pub use triggers::BrokerOptions;
+pub use work::{WorkOptions, move_durable_work};

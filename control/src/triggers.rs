@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use fissile_invoke::Invoker;
 use fissile_resources::Store;
 use fissile_tasks::{Health, Supervisor};
-use fissile_triggers::{
-    PlatformBrokers, RouterInvoker, RouterInvokerError, run_queues, run_timers, run_watches,
-};
+use fissile_triggers::{PlatformBrokers, run_queues, run_timers, run_watches};
+use fissile_work::Work;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 /// The brokers for message queue triggers that name none.
@@ -23,7 +23,7 @@ pub struct BrokerOptions {
 }
 
 impl BrokerOptions {
-    fn combined(&self) -> PlatformBrokers {
+    pub(crate) fn combined(&self) -> PlatformBrokers {
         self.addresses
             .iter()
             .chain(&self.secrets)
@@ -63,12 +63,12 @@ pub(crate) struct Triggers {
 
 impl Triggers {
     pub(crate) fn start(
-        store: &Store,
+        work: &Work,
         parts: &TriggerParts,
-        router_url: &str,
+        invoker: Arc<dyn Invoker>,
         health: &Health,
-    ) -> Result<Self, RouterInvokerError> {
-        let invoker = Arc::new(RouterInvoker::new(router_url, parts.internal_secret.as_bytes())?);
+    ) -> Self {
+        let store = work.resources();
         let stop = CancellationToken::new();
         let mut tasks = Supervisor::new(health, &stop);
 
@@ -95,7 +95,7 @@ impl Triggers {
             move || run_watches(store.clone(), cluster.clone(), invoker.clone(), stop.clone())
         });
 
-        Ok(Self { stop: stop.drop_guard(), tasks })
+        Self { stop: stop.drop_guard(), tasks }
     }
 
     /// Takes no more events, and gives those in flight a few seconds.

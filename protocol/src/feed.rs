@@ -18,6 +18,15 @@ pub const SILENCE_LIMIT: Duration = Duration::from_secs(7);
 /// The slot count of an endpoint that takes any number of requests.
 pub const UNLIMITED_SLOTS: u32 = u32::MAX;
 
+/// The longest body of an asynchronous call.
+pub const MAX_SUBMISSION_BODY_BYTES: usize = 10 << 20;
+
+/// The longest body of a relayed request, which has room for the largest value in base64.
+pub const MAX_WORK_REQUEST_BODY_BYTES: usize = 16 << 20;
+
+/// The longest message of the service `Work`, in either direction.
+pub const MAX_WORK_MESSAGE_BYTES: usize = 32 << 20;
+
 /// What stands for a credential in a recording.
 pub const REDACTED: &str = "REDACTED";
 

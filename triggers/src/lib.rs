@@ -1,15 +1,13 @@
 //! Event sources that call functions: timers, message queues and Kubernetes watches.
 //!
 //! Each runner follows one kind of trigger in a [`Store`](fissile_resources::Store), calls
-//! functions through an [`Invoker`], reports in the triggers' status conditions, and returns soon
+//! functions through an [`Invoker`](fissile_invoke::Invoker), reports in the triggers' status conditions, and returns soon
 //! after its token is cancelled. Run them on the leading daemon only.
 //!
 //! The runners are in `timer`, `queue` and `watcher`. All three start one task for each trigger
 //! with `supervise`, call functions with `invoke`, and write conditions with `status`.
 
 mod crypto;
-mod error_chain;
-mod invoke;
 mod queue;
 mod retry;
 mod status;
@@ -19,8 +17,7 @@ mod testing;
 mod timer;
 mod watcher;
 
-pub use invoke::{FunctionResponse, Invocation, InvokeError, Invoker, RouterInvoker, RouterInvokerError};
-pub use queue::{PlatformBrokers, UnknownBroker, run_queues};
+pub use queue::{PlatformBrokers, PlatformPublisher, UnknownBroker, run_queues};
 pub use supervise::supervise;
-pub use timer::run_timers;
+pub use timer::{run_timers, timer_routes};
 pub use watcher::run_watches;

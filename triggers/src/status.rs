@@ -1,5 +1,6 @@
 //! Writes a trigger's status conditions.
 
+use fissile_invoke::{FunctionResponse, InvokeError};
 use fissile_resources::{
     Condition, KubernetesWatchTrigger, MessageQueueTrigger, Resource, Status, Store, TimeTrigger,
 };
@@ -7,10 +8,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::{
-    invoke::{FunctionResponse, InvokeError},
-    retry,
-};
+use crate::retry;
 
 const MAX_MESSAGE_CHARS: usize = 1000;
 const READY: &str = "Ready";
@@ -112,7 +110,7 @@ impl StatusReporter {
     pub(crate) fn invocation_ended(&self, result: &Result<FunctionResponse, InvokeError>) {
         match result {
             Ok(_) => self.delivering(),
-            Err(InvokeError::Failed(message)) => self.not_delivering("FunctionFailed", message),
+            Err(InvokeError::Failed(failure)) => self.not_delivering("FunctionFailed", &failure.cause),
             Err(error) => self.not_delivering("FunctionUnavailable", &error.to_string()),
         }
     }

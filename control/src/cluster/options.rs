@@ -22,6 +22,10 @@ pub(crate) struct ClusterOptions {
     /// How long a standby waits for a leader that has vanished
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u64).range(3..=600))]
     pub(crate) lease_seconds: u64,
+    /// FISSILE_HOME is not this daemon's own lasting volume, and there is no database. Asynchronous calls,
+    /// topics and state are refused, and triggers queue their calls in memory
+    #[arg(long, requires = "cluster", conflicts_with = "database_url")]
+    pub(crate) no_durable_store: bool,
     /// An image that holds /usr/local/bin/fissile-fetcher
     #[arg(long, value_name = "IMAGE", requires = "cluster")]
     pub(crate) fetcher_image: Option<String>,

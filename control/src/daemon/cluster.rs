@@ -32,6 +32,12 @@ pub(crate) async fn cluster_parts(config: Config, cluster_options: ClusterOption
     let store = Store::kubernetes(client.clone());
     let archives = fissile_storage::ArchiveStore::open(options.archive_store.as_deref(), home.path()).await?;
 
+    let work = if cluster_options.no_durable_store {
+        options.work.open_in_memory(&store)?
+    } else {
+        options.work.open(&home, &store).await?
+    };
+
     let mut pod_config = pod_config(&cluster_options, &client, &archives, &secret)?;
     pod_config.calls = router_call_url.map(|url| CallAccess::new(url, secret.as_bytes()));
     let build_backend = fissile_builder::PodBuilds::new(&pod_config, archives.clone())?;
@@ -83,6 +89,7 @@ pub(crate) async fn cluster_parts(config: Config, cluster_options: ClusterOption
             internal_secret: secret,
             brokers: options.brokers,
         },
+        work,
         store_is_embedded: false,
         shutdown_grace,
     })

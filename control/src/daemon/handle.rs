@@ -25,7 +25,7 @@ impl Daemon {
         Ok(Self { running, credentials })
     }
 
-    /// Starts timers and message queue triggers, which call functions at a router's internal URL.
+    /// Starts triggers and the delivery of queued calls, which call functions at a router's internal URL.
     /// It is a step of its own because a router can't be started before its daemon.
     pub fn start_triggers(&mut self, router_url: &str) -> Result<(), Error> {
         self.running.start_triggers(router_url)

@@ -41,6 +41,7 @@ pub(crate) async fn local_parts(config: Config, credentials: &Credentials) -> Re
     // The store's lock keeps a second daemon away from everything else in the folder, so the store
     // is opened before the archives, the backend's folders and the kubeconfig are touched.
     let store = Store::open(&home.store())?;
+    let work = options.work.open(&home, &store).await?;
     let api_listener = BoundListener::bind("--api-listen", options.api_listen).await?;
     let feed_listener = BoundListener::bind("--feed-listen", feed_listen).await?;
     let probe_listener = ProbeListener::bind(metrics).await?;
@@ -89,6 +90,7 @@ pub(crate) async fn local_parts(config: Config, credentials: &Credentials) -> Re
             internal_secret: credentials.internal_secret.clone(),
             brokers: options.brokers,
         },
+        work,
         store_is_embedded: true,
         shutdown_grace,
     })

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use fissile_work::Work;
+
 use super::leader::LeaderParts;
 use super::listeners::Listeners;
 use crate::cluster::Election;
@@ -13,6 +15,7 @@ pub(crate) struct Parts {
     pub(super) listeners: Listeners,
     pub(super) leader: LeaderParts,
     pub(super) triggers: TriggerParts,
+    pub(super) work: Work,
     /// Whether the store is the daemon's own file, so that the daemon's health depends on it.
     pub(super) store_is_embedded: bool,
     /// How long running requests get at shutdown, if their hosts end with the daemon.

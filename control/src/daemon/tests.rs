@@ -156,6 +156,7 @@ impl Candidate {
                 internal_secret: "secret".into(),
                 brokers: BrokerOptions::default(),
             },
+            work: Options::default().work.open_in_memory(&Store::in_memory()).unwrap(),
             store_is_embedded: false,
             shutdown_grace: Duration::ZERO,
         };

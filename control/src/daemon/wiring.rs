@@ -6,11 +6,17 @@
 //! - An elected one serves first, because a standby answers probes and transfers archives. It leads
 //!   only while it renews the Lease, and releases the Lease only after it has stopped acting.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::bail;
+use fissile_invoke::{Invoker, RouterInvoker};
 use fissile_resources::Store;
 use fissile_tasks::{Health, Supervisor};
+use fissile_triggers::PlatformPublisher;
+use fissile_work::Work;
+use fissile_work::topics::BrokerPublisher;
+use futures_util::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 
 use super::leader::{Leader, LeaderParts};
@@ -26,6 +32,7 @@ use crate::live_figures::LiveFigures;
 use crate::logs::Logs;
 use crate::recordings::Recordings;
 use crate::triggers::{TriggerParts, Triggers};
+use crate::work::{Dispatcher, WorkService};
 
 /// How long transfers of archives get at shutdown in a cluster. A pod is killed after 30 s.
 const TRANSFER_GRACE: Duration = Duration::from_secs(15);
@@ -99,6 +106,10 @@ pub(super) struct RunningDaemon {
     trigger_parts: TriggerParts,
     triggers: Option<Triggers>,
 
+    work: Work,
+    brokers: Arc<dyn BrokerPublisher>,
+    dispatcher: Option<Dispatcher>,
+
     /// The HTTP port's task is apart from the others, because it ends by itself after its requests.
     http_server: Supervisor,
     /// The feed, the probes and the store's monitor, which run until they are aborted.
@@ -108,9 +119,11 @@ pub(super) struct RunningDaemon {
 impl RunningDaemon {
     /// Returns once every port is served. A permanent leader is leading by then.
     pub(super) async fn start(parts: Parts) -> Result<Self, Error> {
-        let Parts { leadership, listeners, leader, triggers, store_is_embedded, shutdown_grace } = parts;
+        let Parts { leadership, listeners, leader, triggers, work, store_is_embedded, shutdown_grace } =
+            parts;
         let health = Health::default();
         let stopping = CancellationToken::new();
+        let brokers = Arc::new(PlatformPublisher::new(leader.store.clone(), triggers.brokers.combined()));
         let mut daemon = Self {
             addresses: listeners.addresses(),
             store: leader.store.clone(),
@@ -126,6 +139,9 @@ impl RunningDaemon {
             leader: None,
             trigger_parts: triggers,
             triggers: None,
+            work,
+            brokers,
+            dispatcher: None,
             http_server: Supervisor::new(&health, &stopping),
             background_tasks: Supervisor::new(&health, &stopping),
         };
@@ -147,7 +163,9 @@ impl RunningDaemon {
 
     fn start_serving(&mut self, listeners: Listeners) {
         let Listeners { feed, feed_server, http, http_service, archive_routes, probes } = listeners;
-        self.background_tasks.spawn("feed", feed_server.serve(feed.socket, self.feed_gate.clone()));
+        let work_service = WorkService::new(self.work.clone(), self.brokers.clone());
+        self.background_tasks
+            .spawn("feed", feed_server.serve(feed.socket, self.feed_gate.clone(), work_service));
         if let Some(ProbeListener { listener, registry }) = probes {
             let serve = probes::serve(listener.socket, registry, self.health.clone(), self.stopping.clone());
             self.background_tasks.spawn("probes", serve);
@@ -170,15 +188,32 @@ impl RunningDaemon {
     /// Returns once the store has been read and the feed takes routers.
     async fn start_leading(&mut self) {
         let Some(parts) = self.leader_parts.take() else { return };
-        let tasks = Supervisor::new(&self.health, &self.stopping);
+        let mut tasks = Supervisor::new(&self.health, &self.stopping);
+        crate::work::spawn_cleanup(&self.work, &mut tasks);
         self.leader = Some(Leader::start(parts, &self.live_figures, &self.feed_gate, tasks).await);
     }
 
-    /// Starts what calls functions through the router at `router_url`: triggers, and replays.
+    /// Starts what calls functions through the router at `router_url`: queued calls, triggers and replays.
     pub(super) fn start_triggers(&mut self, router_url: &str) -> Result<(), Error> {
+        self.start_dispatcher(router_url)?;
         self.recordings.replay_through(router_url, &self.trigger_parts.internal_secret);
-        self.triggers = Some(Triggers::start(&self.store, &self.trigger_parts, router_url, &self.health)?);
+        let invoker = self.invoker(router_url)?;
+        self.triggers = Some(Triggers::start(&self.work, &self.trigger_parts, invoker, &self.health));
         Ok(())
+    }
+
+    /// Delivers queued calls, if this daemon doesn't already. It need not lead for that.
+    fn start_dispatcher(&mut self, router_url: &str) -> Result<(), Error> {
+        if self.dispatcher.is_none() {
+            let invoker = self.invoker(router_url)?;
+            self.dispatcher =
+                Some(Dispatcher::start(&self.work, invoker, self.brokers.clone(), &self.health));
+        }
+        Ok(())
+    }
+
+    fn invoker(&self, router_url: &str) -> Result<Arc<dyn Invoker>, Error> {
+        Ok(Arc::new(RouterInvoker::new(router_url, self.trigger_parts.internal_secret.as_bytes())?))
     }
 
     /// Stands by, leads once it has won, and shuts down when `stopping` is cancelled.
@@ -195,6 +230,7 @@ impl RunningDaemon {
         let is_leader = metrics::gauge!("fissile_leader");
         is_leader.set(0);
 
+        self.start_dispatcher(router_url)?;
         tracing::info!(identity = election.identity(), "standing by");
         let acquired_at = tokio::select! {
             acquired_at = self.stopping.run_until_cancelled(election.acquire()) => acquired_at,
@@ -233,9 +269,9 @@ impl RunningDaemon {
     }
 
     pub(super) async fn stop_triggers(&mut self) {
-        if let Some(triggers) = self.triggers.take() {
-            triggers.stop().await;
-        }
+        let stop_triggers = OptionFuture::from(self.triggers.take().map(Triggers::stop));
+        let stop_dispatcher = OptionFuture::from(self.dispatcher.take().map(Dispatcher::stop));
+        tokio::join!(stop_triggers, stop_dispatcher);
     }
 
     async fn stop_leading(&mut self) {

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use fissile_protocol::certificate::Certificate;
 use fissile_protocol::feed::recording_server::RecordingServer;
-use fissile_protocol::feed::{HEARTBEAT, SILENCE_LIMIT, feed_server};
+use fissile_protocol::feed::work_server::WorkServer;
+use fissile_protocol::feed::{HEARTBEAT, MAX_WORK_MESSAGE_BYTES, SILENCE_LIMIT, feed_server};
 use tokio::net::TcpListener;
 use tonic::server::NamedService;
 use tonic::transport::server::TcpIncoming;
@@ -14,9 +15,10 @@ use tonic::transport::{Identity, Server, ServerTlsConfig};
 use tower::Service as _;
 
 use super::gate::FeedGate;
-use super::service::FeedService;
+use super::service::{FeedService, check_token};
 use crate::config::FeedTls;
 use crate::error::Error;
+use crate::work::WorkService;
 
 /// Enough for a report on 100,000 busy functions.
 const MAX_REPORT_BYTES: usize = 64 << 20;
@@ -42,18 +44,23 @@ impl FeedServer {
         Ok(Self { server, token: token.to_owned() })
     }
 
-    pub(crate) async fn serve(self, listener: TcpListener, gate: FeedGate) {
-        let service = FeedService { token: self.token, gate };
+    pub(crate) async fn serve(self, listener: TcpListener, gate: FeedGate, work: WorkService) {
+        let token = self.token;
+        let service = FeedService { gate };
         let feed = feed_server::FeedServer::new(service.clone()).max_decoding_message_size(MAX_REPORT_BYTES);
         let recording = RecordingServer::new(service);
+        let work = WorkServer::new(work).max_decoding_message_size(MAX_WORK_MESSAGE_BYTES);
 
         // A gRPC path is `/<service>/<method>`.
         let dispatch = tower::service_fn(move |request: http::Request<tonic::body::Body>| {
-            let service_name = request.uri().path().split('/').nth(1);
-            if service_name == Some(RecordingServer::<FeedService>::NAME) {
-                recording.clone().call(request)
-            } else {
-                feed.clone().call(request)
+            // The token is checked before any message is read, since one may be large.
+            if let Err(refusal) = check_token(request.headers(), &token) {
+                return Box::pin(std::future::ready(Ok(refusal.into_http()))) as _;
+            }
+            match request.uri().path().split('/').nth(1) {
+                Some(RecordingServer::<FeedService>::NAME) => recording.clone().call(request),
+                Some(WorkServer::<WorkService>::NAME) => work.clone().call(request),
+                _ => feed.clone().call(request),
             }
         });
 

@@ -18,19 +18,21 @@ const MAX_QUEUED_UPDATES: usize = 8;
 
 #[derive(Clone)]
 pub(super) struct FeedService {
-    pub(super) token: String,
     pub(super) gate: FeedGate,
 }
 
+pub(super) fn check_token(headers: &http::HeaderMap, token: &str) -> Result<(), Status> {
+    let header = headers.get(http::header::AUTHORIZATION);
+    let offered_token = header.and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+    let has_token = offered_token.is_some_and(|offered| offered.ct_eq(token.as_bytes()).into());
+    if !has_token {
+        return Err(Status::unauthenticated("the feed's token is missing or wrong"));
+    }
+    Ok(())
+}
+
 impl FeedService {
-    /// The leader's sources, for a request that has the token.
-    fn authorize<T>(&self, request: &Request<T>) -> Result<&FeedSources, Status> {
-        let header = request.metadata().get("authorization");
-        let offered_token = header.and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
-        let has_token = offered_token.is_some_and(|offered| offered.ct_eq(self.token.as_bytes()).into());
-        if !has_token {
-            return Err(Status::unauthenticated("the feed's token is missing or wrong"));
-        }
+    fn leader_sources(&self) -> Result<&FeedSources, Status> {
         self.gate.sources().ok_or_else(|| Status::unavailable("this daemon is a standby"))
     }
 }
@@ -43,7 +45,7 @@ impl Feed for FeedService {
         &self,
         request: Request<Streaming<Report>>,
     ) -> Result<Response<Self::WatchStream>, Status> {
-        let sources = self.authorize(&request)?.clone();
+        let sources = self.leader_sources()?.clone();
         let (update_sender, updates) = mpsc::channel(MAX_QUEUED_UPDATES);
         tokio::spawn(session::run(sources, request.into_inner(), update_sender));
         Ok(Response::new(ReceiverStream::new(updates)))
@@ -59,7 +61,7 @@ impl Recording for FeedService {
         &self,
         request: Request<Streaming<Exchange>>,
     ) -> Result<Response<Self::RecordStream>, Status> {
-        let recordings = self.authorize(&request)?.recordings.clone();
+        let recordings = self.leader_sources()?.recordings.clone();
         let subjects = WatchStream::new(recordings.watch_subjects());
         let mut exchanges = request.into_inner();
         let store_exchanges = async move {

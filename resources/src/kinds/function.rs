@@ -10,8 +10,10 @@ use serde_json::{Map, Value};
 
 use super::common::{Condition, Reference};
 use super::fields::{DNS_LABEL_OR_EMPTY, is_default, null_as_default, positive_or, seconds_or};
+use super::invocation::InvocationPolicy;
 use super::object::{Object, Spec};
 use super::provisioned::ProvisionedConcurrency;
+use super::state::StateSpec;
 use crate::resource::impl_resource;
 use crate::{Kind, ObjectMeta, Resource};
 
@@ -106,6 +108,12 @@ pub struct FunctionSpec {
     /// Has versions published and collected.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub versioning: Option<Versioning>,
+    /// What happens to its asynchronous calls. It can take those without this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub invocation: Option<InvocationPolicy>,
+    /// Gives it a keyspace, even if this is empty.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<StateSpec>,
 
     /// Fields that this version doesn't know.
     #[serde(flatten)]

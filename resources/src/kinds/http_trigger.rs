@@ -87,7 +87,7 @@ pub struct HttpTriggerSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cors_config: Option<CorsConfig>,
 
-    /// Empty or `async`. Kept, but not acted on.
+    /// `async` queues every request, and answers 202. Empty leaves that to each caller.
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
     pub invocation_mode: String,
 

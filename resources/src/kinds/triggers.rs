@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use super::common::{Condition, FunctionReference, Status};
 use super::fields::{is_default, method_choices, non_empty_or, null_as_default, positive_or};
+use super::invocation::RetrySpec;
 use super::object::{Object, Spec};
 use crate::resource::impl_resource;
 use crate::{Kind, parse_duration};
@@ -77,6 +78,12 @@ pub struct TimeTriggerSpec {
     /// The request's path. `/` if empty.
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
     pub subpath: String,
+    /// Skips every tick, until it is unset.
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
+    pub paused: bool,
+    /// Has a tick that fails or is interrupted tried again. Without it, a tick runs at most once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry: Option<RetrySpec>,
 
     /// Fields that this version doesn't know.
     #[serde(flatten)]

@@ -5,6 +5,7 @@ mod calls;
 mod cli;
 mod data;
 mod dependencies;
+mod durable;
 mod edge;
 mod examples;
 mod forks;

@@ -5,6 +5,7 @@
 
 use std::{pin::pin, sync::Arc};
 
+use fissile_invoke::{FunctionResponse, Invocation, InvokeError, Invoker};
 use fissile_resources::{MessageQueueTrigger, MessageQueueTriggerSpec, Resource};
 use http::header::{CONTENT_TYPE, HeaderValue};
 use tokio_util::sync::CancellationToken;
@@ -16,7 +17,6 @@ use super::{
     metrics::processed_counter,
 };
 use crate::{
-    invoke::{FunctionResponse, Invocation, InvokeError, Invoker},
     retry::{self, Stopped},
     status::StatusReporter,
 };
@@ -173,7 +173,7 @@ impl Dispatcher {
             let retries_left = match &error {
                 // While the platform can't run the function, the message waits and uses up no
                 // retries. Otherwise a restart would empty the queue into the error topic.
-                InvokeError::NotRun(cause) => {
+                InvokeError::NotFound(cause) | InvokeError::NotRun(cause) => {
                     self.reporter.not_delivering("FunctionUnavailable", cause);
                     retry::pause(&mut outage_backoff, &self.stop).await?;
                     continue;

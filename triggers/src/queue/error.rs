@@ -1,7 +1,6 @@
 //! The error of brokers and their settings.
 
-use crate::error_chain::error_chain;
-
+use fissile_invoke::error_chain;
 /// Why a broker didn't do what was asked. The text ends up in a status, so it holds no credential.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(super) enum BrokerError {

@@ -22,6 +22,7 @@ mod kafka;
 mod metrics;
 mod nats;
 mod platform;
+mod publisher;
 mod resolver;
 mod session;
 mod settings;
@@ -32,12 +33,13 @@ mod tls;
 
 use std::sync::Arc;
 
+use fissile_invoke::Invoker;
 use fissile_resources::{MessageQueueTrigger, Store};
 use tokio_util::sync::CancellationToken;
 
 use self::{cleanup::ConsumerCleanup, subscription::Subscription};
-pub use self::{drivers::UnknownBroker, platform::PlatformBrokers};
-use crate::{crypto, invoke::Invoker, status::StatusReporter, supervise::supervise};
+pub use self::{drivers::UnknownBroker, platform::PlatformBrokers, publisher::PlatformPublisher};
+use crate::{crypto, status::StatusReporter, supervise::supervise};
 
 /// Serves the store's message queue triggers until `stop` is cancelled.
 ///

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use backon::Retryable;
+use fissile_invoke::Invoker;
 use fissile_resources::MessageQueueTrigger;
 use tokio::{task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
@@ -16,7 +17,7 @@ use super::{
     metrics::subscriptions_gauge,
     settings::Settings,
 };
-use crate::{invoke::Invoker, retry, status::StatusReporter};
+use crate::{retry, status::StatusReporter};
 
 const DEFAULT_CONCURRENCY: usize = 8;
 const MAX_CONCURRENCY: usize = 1000;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use fissile_invoke::Invoker;
 use fissile_resources::{MessageQueueTrigger, Store};
 use futures_util::StreamExt;
 use tokio::task::JoinSet;
@@ -16,7 +17,7 @@ use super::{
     session::Session,
     settings::Settings,
 };
-use crate::{invoke::Invoker, retry, status::StatusReporter};
+use crate::{retry, status::StatusReporter};
 
 /// Serves one spec of one trigger.
 pub(super) struct Subscription {

@@ -7,6 +7,7 @@ use std::{
 };
 
 use async_trait::async_trait;
+use fissile_invoke::{FunctionResponse, Invocation, InvokeError};
 use fissile_resources::{ByteString, FunctionReference, Resource, Secret};
 use parking_lot::Mutex;
 
@@ -17,10 +18,7 @@ use super::{
     settings::Settings,
     *,
 };
-use crate::{
-    invoke::{FunctionResponse, Invocation, InvokeError},
-    testing::{RecordingInvoker, condition, sleep_seconds},
-};
+use crate::testing::{RecordingInvoker, condition, sleep_seconds};
 
 #[derive(Default)]
 struct MemoryBroker {
@@ -186,7 +184,7 @@ async fn an_outage_shows_while_every_slot_waits_for_the_broker() {
 
 #[tokio::test(start_paused = true)]
 async fn a_failing_message_is_retried_whole_and_then_reaches_the_error_topic() {
-    let recorder = RecordingInvoker::scripted(|_, _| Err(InvokeError::Failed("answered\n500".into())));
+    let recorder = RecordingInvoker::scripted(|_, _| Err(InvokeError::failed("answered\n500")));
     send("a", &[("RecycleCounter", "4"), ("Trace", "x")]);
     start(recorder.clone()).await;
     sleep_seconds(0.2).await;
@@ -233,14 +231,14 @@ async fn calls_until_given_up(error: InvokeError, max_retries: i64, error_topic:
 
 #[tokio::test(start_paused = true)]
 async fn by_default_a_failing_message_is_retried_and_then_kept_in_the_poison_topic() {
-    assert_eq!(calls_until_given_up(InvokeError::Failed("answered 500".into()), 0, "").await, 4);
+    assert_eq!(calls_until_given_up(InvokeError::failed("answered 500"), 0, "").await, 4);
     assert_eq!(log(), ["in-poison a", "ack a"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_trigger_that_sets_its_retries_or_its_error_topic_gets_no_more_retries() {
-    assert_eq!(calls_until_given_up(InvokeError::Failed("answered 500".into()), 0, "bad").await, 1);
-    assert_eq!(calls_until_given_up(InvokeError::Failed("answered 500".into()), 1, "").await, 2);
+    assert_eq!(calls_until_given_up(InvokeError::failed("answered 500"), 0, "bad").await, 1);
+    assert_eq!(calls_until_given_up(InvokeError::failed("answered 500"), 1, "").await, 2);
     assert_eq!(log(), ["bad a", "ack a", "in-poison a", "ack a"]);
 }
 
@@ -253,7 +251,7 @@ async fn a_message_whose_calls_are_cut_off_is_retried_but_not_for_ever() {
 #[tokio::test(start_paused = true)]
 async fn a_message_stays_on_its_topic_while_the_error_topic_takes_nothing() {
     BROKER.with(|broker| broker.down.store(true, Ordering::SeqCst));
-    calls_until_given_up(InvokeError::Failed("answered 500".into()), 0, "").await;
+    calls_until_given_up(InvokeError::failed("answered 500"), 0, "").await;
     assert_eq!(log(), ["renew a"]);
 }
 
@@ -285,7 +283,7 @@ impl Invoker for SlowInvoker {
     async fn invoke(&self, call: &Invocation) -> Result<FunctionResponse, InvokeError> {
         let reply = self.0.invoke(call).await;
         sleep_seconds(150.0).await;
-        if call.body == "0" { Err(InvokeError::Failed("killed".into())) } else { reply }
+        if call.body == "0" { Err(InvokeError::failed("killed")) } else { reply }
     }
 }
 

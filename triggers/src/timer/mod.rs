@@ -8,12 +8,12 @@ mod tests;
 
 use std::{sync::Arc, time::Duration};
 
+use fissile_invoke::{Invocation, InvokeError, Invoker};
 use fissile_resources::{Condition, Error, Resource, Schedule, Store, TimeTrigger};
 use jiff::{SignedDuration, Timestamp};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    invoke::{Invocation, InvokeError, Invoker, invoke_with_retries},
     retry::{self, Stopped},
     status::{StatusReporter, Trigger},
     supervise::supervise,
@@ -35,6 +35,11 @@ type WallClock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
 /// Fires the store's time triggers until `stop` is cancelled.
 pub async fn run_timers(store: Store, invoker: Arc<dyn Invoker>, stop: CancellationToken) {
     run_timers_with_clock(Arc::new(Timestamp::now), store, invoker, stop).await;
+}
+
+/// The API of timers.
+pub fn timer_routes(_work: fissile_work::Work) -> axum::Router {
+    axum::Router::new()
 }
 
 async fn run_timers_with_clock(
@@ -92,8 +97,9 @@ impl Timer {
 
             invocation.set_header("x-fission-timer-scheduled", &tick.to_string());
             // A tick runs at most once, so an attempt that may have run is not repeated.
-            let never_ran = |error: &InvokeError| matches!(error, InvokeError::NotRun(_));
-            let result = invoke_with_retries(&*self.invoker, &invocation, never_ran, &self.stop).await;
+            let never_ran =
+                |error: &InvokeError| matches!(error, InvokeError::NotFound(_) | InvokeError::NotRun(_));
+            let result = retry::invoke_with_retries(&*self.invoker, &invocation, never_ran, &self.stop).await;
             reporter.invocation_ended(&result);
         }
     }

@@ -199,7 +199,7 @@ async fn only_a_call_that_never_ran_is_retried() {
     let recorder = RecordingInvoker::scripted(|_, number| match number {
         0 | 1 => Err(InvokeError::NotRun("no route".into())),
         2 => Err(InvokeError::Interrupted("reset".into())),
-        _ => Err(InvokeError::Failed("answered 500".into())),
+        _ => Err(InvokeError::failed("answered 500")),
     });
     let fixture = TimerFixture::new("@every 10s", recorder).await;
     fixture.run_and_kill(25.0).await;

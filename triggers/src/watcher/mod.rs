@@ -6,17 +6,13 @@ mod tests;
 use std::{collections::HashMap, sync::Arc};
 
 use bytes::Bytes;
+use fissile_invoke::{Invocation, InvokeError, Invoker};
 use fissile_resources::{Error, Kind, KubernetesWatchTrigger, Query, Resource, Store, store::Change};
 use futures_util::StreamExt;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    invoke::{Invocation, InvokeError, Invoker, invoke_with_retries},
-    retry,
-    status::StatusReporter,
-    supervise::supervise,
-};
+use crate::{retry, status::StatusReporter, supervise::supervise};
 
 const WATCHABLE_KINDS: [Kind; 4] = [
     Kind::POD,
@@ -219,7 +215,7 @@ impl Watcher {
         invocation.set_header("x-kubernetes-event-type", event_type);
 
         let is_unanswered = |error: &InvokeError| !matches!(error, InvokeError::Failed(_));
-        let result = invoke_with_retries(&*self.invoker, &invocation, is_unanswered, &self.stop).await;
+        let result = retry::invoke_with_retries(&*self.invoker, &invocation, is_unanswered, &self.stop).await;
         self.reporter.invocation_ended(&result);
     }
 }

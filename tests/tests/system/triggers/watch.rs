@@ -1,9 +1,10 @@
 use std::{process::Command, sync::Arc};
 
 use fissile_control::home::Home;
+use fissile_invoke::RouterInvoker;
 use fissile_resources::{KubernetesWatchTrigger, Resource, Store};
 use fissile_tests::{Output, Platform, assert_has, until};
-use fissile_triggers::{RouterInvoker, run_watches};
+use fissile_triggers::run_watches;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::watch,

@@ -20,6 +20,7 @@ use async_nats::{
     },
 };
 use async_trait::async_trait;
+use fissile_invoke::error_chain;
 use fissile_resources::{MessageQueueTrigger, MessageQueueTriggerSpec, Resource};
 use futures_util::StreamExt;
 use tokio::{sync::Mutex, time::timeout};
@@ -31,7 +32,6 @@ use super::{
     metrics::lag_gauge,
     settings::Settings,
 };
-use crate::error_chain::error_chain;
 
 pub(super) const DRIVER: Driver = Driver {
     types: &["nats-jetstream", "nats", "nats-streaming", "stan"],

@@ -12,8 +12,8 @@ use fissile_protocol::signing::{self, Key, Service};
 use http::StatusCode;
 use reqwest::Url;
 
-use super::invoker::{FunctionResponse, Invocation, InvokeError, Invoker};
-use crate::{crypto, error_chain::error_chain};
+use crate::error_chain::error_chain;
+use crate::invoker::{Failure, FunctionResponse, Invocation, InvokeError, Invoker};
 
 const MAX_RESPONSE_BYTES: usize = 16 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -54,7 +54,9 @@ impl RouterInvoker {
             _ => return Err(RouterInvokerError::Url(url.to_owned())),
         };
 
-        crypto::install_provider();
+        // reqwest needs a provider even without TLS. This fails only if one is installed already.
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
         // Requests have no timeout here, because the router enforces each function's own. TCP
         // keep-alive notices a router that is gone.
         let client = reqwest::Client::builder()
@@ -77,7 +79,7 @@ impl RouterInvoker {
         // Joining resolves `..`, which could otherwise lead to another namespace's function.
         match self.router_url.join(&format!("{root}{relative}")) {
             Ok(url) if url.path().starts_with(&root) => Ok(url),
-            _ => Err(InvokeError::Failed(format!("{subpath:?} is not a path within function {function:?}"))),
+            _ => Err(InvokeError::failed(format!("{subpath:?} is not a path within function {function:?}"))),
         }
     }
 
@@ -114,12 +116,12 @@ impl Invoker for RouterInvoker {
         // A function that dies part-way looks the same as a router that does. Blaming the function
         // keeps one message from being retried for ever.
         let Ok(body) = read_body(response).await else {
-            return Err(InvokeError::Failed("the response was cut short".into()));
+            return Err(InvokeError::failed("the response was cut short"));
         };
 
-        let response = FunctionResponse { headers, body };
+        let response = FunctionResponse { status, headers, body };
         if !status.is_success() {
-            return Err(classify_response(invocation, status, &response));
+            return Err(classify_response(invocation, response));
         }
         Ok(response)
     }
@@ -147,16 +149,16 @@ fn classify_send_error(error: reqwest::Error) -> InvokeError {
 }
 
 /// Classifies a response whose status is not 2xx.
-fn classify_response(
-    invocation: &Invocation,
-    status: StatusCode,
-    response: &FunctionResponse,
-) -> InvokeError {
+fn classify_response(invocation: &Invocation, response: FunctionResponse) -> InvokeError {
+    let status = response.status;
     let delivery = response.headers.get(DELIVERY_HEADER).and_then(|value| value.to_str().ok());
     match delivery {
-        Some("answered") => InvokeError::Failed(format!("the function answered {status}")),
+        Some("answered") => InvokeError::answered(response),
+        Some("never-sent") if response.headers.contains_key(ROUTE_MISS_HEADER) => {
+            InvokeError::NotFound(route_miss_message(invocation))
+        }
         Some("never-sent") if !PERMANENT_REJECTIONS.contains(&status) => {
-            InvokeError::NotRun(router_error_message(invocation, status, response))
+            InvokeError::NotRun(router_error_message(&response))
         }
         // Without the header, the response is from something on the way, such as a mesh's proxy,
         // which may have passed the request on.
@@ -164,28 +166,32 @@ fn classify_response(
             InvokeError::Interrupted(format!("a proxy before the router answered {status}"))
         }
         // This includes `may-have-run`, as when the instance crashed or timed out.
-        _ => InvokeError::Failed(router_error_message(invocation, status, response)),
+        _ => {
+            let cause = router_error_message(&response);
+            InvokeError::Failed(Box::new(Failure { cause, response: Some(response) }))
+        }
+    }
+}
+
+fn route_miss_message(invocation: &Invocation) -> String {
+    match invocation.function.split_once(':') {
+        Some((function, qualifier)) => {
+            format!("the router knows no alias or version {qualifier:?} of function {function:?}")
+        }
+        None => format!("the router knows no function {:?}", invocation.function),
     }
 }
 
 /// The cause in one of the router's own responses.
-fn router_error_message(invocation: &Invocation, status: StatusCode, response: &FunctionResponse) -> String {
+fn router_error_message(response: &FunctionResponse) -> String {
     #[derive(serde::Deserialize)]
     struct ErrorBody {
         message: String,
     }
 
-    if response.headers.contains_key(ROUTE_MISS_HEADER) {
-        return match invocation.function.split_once(':') {
-            Some((function, qualifier)) => {
-                format!("the router knows no alias or version {qualifier:?} of function {function:?}")
-            }
-            None => format!("the router knows no function {:?}", invocation.function),
-        };
-    }
     let body = response.body.as_deref().unwrap_or_default();
     match serde_json::from_slice::<ErrorBody>(body) {
         Ok(error) => error.message,
-        Err(_) => format!("the router refused the request with {status}"),
+        Err(_) => format!("the router refused the request with {}", response.status),
     }
 }

@@ -1,17 +1,11 @@
-//! The interface through which triggers call functions.
+//! The interface through which functions are called.
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, Method};
-use tokio_util::sync::CancellationToken;
-
-use crate::retry;
-
-const MAX_ATTEMPTS: usize = 10;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
 /// A request to a function.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Invocation {
     /// The function's namespace.
     pub namespace: String,
@@ -41,25 +35,37 @@ impl Invocation {
     }
 
     /// Sets a header. Does nothing if `text` is not a legal header value.
-    pub(crate) fn set_header(&mut self, name: &'static str, text: &str) {
+    pub fn set_header(&mut self, name: &'static str, text: &str) {
         if let Ok(value) = HeaderValue::from_bytes(text.as_bytes()) {
             self.headers.insert(HeaderName::from_static(name), value);
         }
     }
 }
 
-/// A function's 2xx response.
-#[derive(Clone, Debug)]
+/// A whole response.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FunctionResponse {
+    /// The status.
+    pub status: StatusCode,
     /// The headers.
     pub headers: HeaderMap,
     /// The body, or `None` if it was over 16 MiB.
     pub body: Option<Bytes>,
 }
 
+impl FunctionResponse {
+    /// A response with no headers.
+    pub fn new(status: StatusCode, body: impl Into<Bytes>) -> Self {
+        Self { status, headers: HeaderMap::new(), body: Some(body.into()) }
+    }
+}
+
 /// Why an invocation didn't succeed. The variants differ in whether the function ran.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InvokeError {
+    /// The router knows no such function, alias or version. It may not have heard of it yet.
+    #[error("{0}")]
+    NotFound(String),
     /// The function didn't run: the router is away, or has no instance for it.
     #[error("{0}")]
     NotRun(String),
@@ -67,32 +73,35 @@ pub enum InvokeError {
     #[error("{0}")]
     Interrupted(String),
     /// The function failed, crashed or timed out, or the request can never be sent.
-    #[error("{0}")]
-    Failed(String),
+    #[error("{}", .0.cause)]
+    Failed(Box<Failure>),
+}
+
+/// How a function has failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    /// A sentence for a status or a log.
+    pub cause: String,
+    /// The function's response, or the router's in its place, if a whole one came.
+    pub response: Option<FunctionResponse>,
+}
+
+impl InvokeError {
+    /// A failure that has no response.
+    pub fn failed(cause: impl Into<String>) -> Self {
+        Self::Failed(Box::new(Failure { cause: cause.into(), response: None }))
+    }
+
+    /// The function's own answer, whose status is not 2xx.
+    pub fn answered(response: FunctionResponse) -> Self {
+        let cause = format!("the function answered {}", response.status);
+        Self::Failed(Box::new(Failure { cause, response: Some(response) }))
+    }
 }
 
 /// Calls functions.
 #[async_trait]
 pub trait Invoker: Send + Sync {
-    /// Makes one attempt.
+    /// Makes one attempt. It succeeds if the status is 2xx.
     async fn invoke(&self, invocation: &Invocation) -> Result<FunctionResponse, InvokeError>;
-}
-
-/// Makes up to [`MAX_ATTEMPTS`] attempts, and returns the result of the last.
-pub(crate) async fn invoke_with_retries(
-    invoker: &dyn Invoker,
-    invocation: &Invocation,
-    is_retryable: fn(&InvokeError) -> bool,
-    stop: &CancellationToken,
-) -> Result<FunctionResponse, InvokeError> {
-    let mut backoff = retry::slow_backoff().take(MAX_ATTEMPTS - 1);
-    loop {
-        let error = match invoker.invoke(invocation).await {
-            Err(error) if is_retryable(&error) => error,
-            result => return result,
-        };
-        if retry::pause(&mut backoff, stop).await.is_err() {
-            return Err(error);
-        }
-    }
 }

@@ -4,7 +4,7 @@ use std::error::Error;
 
 /// Joins an error with each of its causes that it doesn't quote already. Clients hide the useful
 /// part, such as a refused certificate, several causes down.
-pub(crate) fn error_chain(error: &dyn Error) -> String {
+pub fn error_chain(error: &dyn Error) -> String {
     let mut text = error.to_string();
     let mut source = error.source();
     while let Some(cause) = source {

@@ -28,12 +28,10 @@ fn only_the_routers_own_word_shows_that_a_function_did_not_run() {
             delivery.map(|value| (HeaderName::from_static(DELIVERY_HEADER), HeaderValue::from_static(value))),
         );
         let body = serde_json::json!({"reason": "capacity_exceeded", "requestId": "ours", "message": "full"});
-        let response = FunctionResponse { headers, body: Some(body.to_string().into()) };
-        match classify_response(
-            &Invocation::new("shop", "f"),
-            StatusCode::from_u16(status).unwrap(),
-            &response,
-        ) {
+        let status = StatusCode::from_u16(status).unwrap();
+        let response = FunctionResponse { status, headers, body: Some(body.to_string().into()) };
+        match classify_response(&Invocation::new("shop", "f"), response) {
+            InvokeError::NotFound(_) => "not found",
             InvokeError::NotRun(_) => "not run",
             InvokeError::Interrupted(_) => "interrupted",
             InvokeError::Failed(_) => "failed",

@@ -1,0 +1,10 @@
+//! Reads the values of flags that several groups of options have.
+
+use std::time::Duration;
+
+pub(crate) fn positive_duration(text: &str) -> Result<Duration, &'static str> {
+    match fissile_resources::parse_duration(text) {
+        Some(duration) if !duration.is_zero() => Ok(duration),
+        _ => Err("expected a duration above zero, such as 90s or 1h"),
+    }
+}

@@ -1,0 +1,1 @@
+//! Asynchronous calls, topics and state.

@@ -1,0 +1,148 @@
+//! What is stored with a queued call. Its JSON is the job's header, and is part of the durable format.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use fissile_durable::Enqueue;
+use fissile_invoke::{Invocation, RetryPolicy};
+use fissile_resources::{Destination, RetrySpec};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::lane::Lane;
+
+/// All that is needed to deliver a call, apart from its body. Later edits of its function don't reach it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Envelope {
+    /// The function, perhaps with `:` and an alias or a version. It is empty for a publication, whose lane
+    /// names the topic.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub function: String,
+    /// The request's method.
+    pub method: String,
+    /// The path and the query that the function sees.
+    pub target: String,
+    /// The request's headers. Each character of a value stands for one byte, as in Latin-1.
+    pub headers: Vec<(String, String)>,
+    /// When it is tried again.
+    pub retry: RetryPolicy,
+    /// How long after it was queued, and its delay has passed, it may still start.
+    pub max_age_ms: u64,
+    /// Whether it becomes a dead letter if it is given up.
+    pub keeps_dead_letter: bool,
+    /// A log of the namespace, which gets a [`CallRecord`] in the transaction that ends the call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history: Option<String>,
+    /// How many destinations lie between it and a caller's own call.
+    #[serde(default)]
+    pub depth: u32,
+    /// Where its result goes if it succeeds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_success: Option<Destination>,
+    /// Where its result goes if it is given up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_failure: Option<Destination>,
+}
+
+impl Envelope {
+    /// For a call with no history and no destinations, which becomes a dead letter if it is given up.
+    /// The invocation's namespace and body are not part of it.
+    pub fn new(invocation: &Invocation, retry: RetryPolicy, max_age: Duration) -> Self {
+        let as_text = |value: &HeaderValue| value.as_bytes().iter().copied().map(char::from).collect();
+        Self {
+            function: invocation.function.clone(),
+            method: invocation.method.to_string(),
+            target: invocation.subpath.clone(),
+            headers: invocation
+                .headers
+                .iter()
+                .map(|(name, value)| (name.to_string(), as_text(value)))
+                .collect(),
+            retry,
+            max_age_ms: max_age.as_millis().try_into().unwrap_or(u64::MAX),
+            keeps_dead_letter: true,
+            history: None,
+            depth: 0,
+            on_success: None,
+            on_failure: None,
+        }
+    }
+
+    /// The headers as they were given.
+    pub fn header_map(&self) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        for (name, text) in &self.headers {
+            let bytes: Vec<u8> = text.chars().map(|character| character as u8).collect();
+            if let (Ok(name), Ok(value)) = (name.parse::<HeaderName>(), HeaderValue::from_bytes(&bytes)) {
+                _ = headers.try_append(name, value);
+            }
+        }
+        headers
+    }
+
+    /// The write that queues the call. It has a new id and no quota.
+    pub fn enqueue(&self, namespace: &str, lane: &Lane, body: Bytes) -> Enqueue {
+        let header = serde_json::to_vec(self).expect("an envelope has only text keys");
+        let mut enqueue = Enqueue::new(&lane.queue(namespace), header, body);
+        // With one due time for all, a clock that is set back can't change their order.
+        if lane.is_ordered() {
+            enqueue.due_at = Some(Timestamp::UNIX_EPOCH);
+        }
+        enqueue
+    }
+}
+
+/// The policy that a function's or a timer's `retry` asks for.
+pub fn retry_policy(spec: &RetrySpec) -> RetryPolicy {
+    RetryPolicy {
+        max_attempts: spec.effective_max_attempts(),
+        backoff_base: spec.effective_backoff_base(),
+        backoff_cap: spec.effective_backoff_cap(),
+        jitter: spec.effective_jitter(),
+        ..RetryPolicy::default()
+    }
+}
+
+/// How a call has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Condition {
+    /// The function answered 2xx.
+    Success,
+    /// It answered 4xx, other than 408 and 429, or it doesn't exist.
+    Http4xx,
+    /// It has failed as often as it may.
+    RetriesExhausted,
+    /// The call grew older than its maximum age.
+    EventAgeExceeded,
+    /// The function may have run, and the call must not run twice.
+    Interrupted,
+    /// Somebody cancelled the call.
+    Cancelled,
+}
+
+/// One ended call in a trigger's history. Its JSON is the body of an event.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CallRecord {
+    /// `asyncinv/` and 32 hexadecimal digits.
+    pub invocation_id: String,
+    /// How it ended.
+    pub condition: Condition,
+    /// How often the function ran, as far as is known.
+    pub attempts: u32,
+    /// The status of the last response.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status_code: Option<u16>,
+    /// What went wrong last.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub cause: String,
+    /// When it was queued.
+    pub enqueued_at: Timestamp,
+    /// When it ended.
+    pub ended_at: Timestamp,
+    /// Its `X-Fission-Timer-Scheduled`, if it is a tick.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scheduled_at: Option<Timestamp>,
+}

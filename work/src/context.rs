@@ -1,0 +1,94 @@
+//! What calls, topics and state all work with.
+
+use std::{sync::Arc, time::Duration};
+
+use fissile_durable::{FinishedLimit, Quota};
+use fissile_resources::Function;
+
+use crate::mirror::Mirror;
+
+const MAX_FINISHED_CALLS: u64 = 100_000;
+const MAX_COLLECTIONS: u64 = 100_000;
+
+/// The operator's choices.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The bytes that a namespace may keep in queues. It may keep as many again in topics, and in state.
+    pub namespace_quota_bytes: u64,
+    /// How long a finished call's status and result are kept.
+    pub result_retention: Duration,
+    /// Whether the API refuses all work, because the store would lose it with the process.
+    pub refuses_work: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            namespace_quota_bytes: 2 << 30,
+            result_retention: Duration::from_secs(24 * 3600),
+            refuses_work: false,
+        }
+    }
+}
+
+impl Settings {
+    /// The quota of one queue, topic or keyspace. It may take half of its namespace's bytes, so that no
+    /// single one keeps the others from being written.
+    pub fn quota(&self, items: u64) -> Quota {
+        Quota {
+            items,
+            bytes: self.namespace_quota_bytes / 2,
+            namespace_bytes: self.namespace_quota_bytes,
+            namespace_collections: MAX_COLLECTIONS,
+        }
+    }
+
+    /// How much of its finished calls each queue keeps.
+    pub fn finished_limit(&self) -> FinishedLimit {
+        FinishedLimit { jobs: MAX_FINISHED_CALLS, bytes: self.namespace_quota_bytes / 8 }
+    }
+}
+
+/// The two stores, and the settings. Clones share them.
+#[derive(Clone)]
+pub struct Work(Arc<Shared>);
+
+struct Shared {
+    store: fissile_durable::Store,
+    resources: fissile_resources::Store,
+    functions: Mirror<Function>,
+    settings: Settings,
+}
+
+impl Work {
+    /// It begins to follow the functions, so it needs a tokio runtime.
+    pub fn new(
+        store: fissile_durable::Store,
+        resources: fissile_resources::Store,
+        settings: Settings,
+    ) -> Self {
+        let functions = Mirror::follow(&resources);
+        Self(Arc::new(Shared { store, resources, functions, settings }))
+    }
+
+    /// The durable store.
+    pub fn store(&self) -> &fissile_durable::Store {
+        &self.0.store
+    }
+
+    /// The resource store.
+    pub fn resources(&self) -> &fissile_resources::Store {
+        &self.0.resources
+    }
+
+    /// The functions, as this daemon last heard of them.
+    pub fn functions(&self) -> &Mirror<Function> {
+        &self.0.functions
+    }
+
+    /// The operator's choices.
+    pub fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+}
