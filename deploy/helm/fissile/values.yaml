@@ -86,6 +86,16 @@ storage:
     # Has the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY
     existingSecret: ""
 
+# PostgreSQL, for asynchronous calls, topics and state. Without it they are kept on the daemon's volume, and
+# are refused if the archives are in S3 or on a ReadWriteMany volume.
+database:
+  url: "" # postgres://USER:PASSWORD@HOST/DATABASE
+  # In place of `url`, a Secret that has it under the key `key`
+  existingSecret: ""
+  key: url
+  # A Secret to mount at /etc/fissile/database, for ?sslrootcert=/etc/fissile/database/ca.crt in the URL
+  caSecret: ""
+
 functions:
   # For runtimes and container functions that name none
   imagePullPolicy: IfNotPresent

@@ -23,6 +23,7 @@ const START_DEADLINE: Duration = Duration::from_secs(120);
 /// A running server with an empty database. Dropping it kills the server and deletes its data.
 pub struct Postgres {
     folder: TempDir,
+    host: String,
     port: u16,
     server: Option<Child>,
 }
@@ -36,6 +37,11 @@ impl Postgres {
     /// As [`start`](Self::start), with these files put in the data folder first. `postgresql.auto.conf`
     /// changes settings.
     pub fn start_with(files: &[(&str, &str)]) -> Self {
+        Self::start_on("127.0.0.1", files)
+    }
+
+    /// As [`start_with`](Self::start_with), on another address of a test's own network.
+    pub fn start_on(host: &str, files: &[(&str, &str)]) -> Self {
         let folder = tempfile::Builder::new().prefix("postgres").tempdir_in("/var/tmp").unwrap();
         give_to_server(folder.path());
         let password_file = folder.path().join("password");
@@ -56,14 +62,14 @@ impl Postgres {
             write_private(&folder.path().join("data").join(name), content);
         }
 
-        let mut postgres = Self { folder, port: free_port(), server: None };
+        let mut postgres = Self { folder, host: host.to_owned(), port: free_port(), server: None };
         postgres.restart();
         postgres
     }
 
     /// The URL of its database.
     pub fn url(&self) -> String {
-        format!("postgres://fissile:{PASSWORD}@127.0.0.1:{}/postgres", self.port)
+        format!("postgres://fissile:{PASSWORD}@{}:{}/postgres", self.host, self.port)
     }
 
     /// Runs SQL with `psql`, and returns what it prints, without headings.
@@ -114,7 +120,7 @@ impl Postgres {
     fn spawn(&self, log_path: &Path) -> Child {
         let mut server = server_command("postgres");
         server.arg("-D").arg(self.folder.path().join("data"));
-        server.args(["-h", "127.0.0.1", "-p", &self.port.to_string(), "-k", ""]);
+        server.args(["-h", &self.host, "-p", &self.port.to_string(), "-k", ""]);
         // A server that is killed would leave these segments in /dev/shm.
         server.args(["-c", "dynamic_shared_memory_type=mmap"]);
         let log = fs::File::options().create(true).append(true).open(log_path).unwrap();

@@ -44,11 +44,33 @@ async fn chart_wide_podspecs_reach_the_daemon_as_written() {
 
 #[tokio::test]
 #[ignore = "needs helm, which the test cluster has"]
+async fn durable_work_is_kept_only_where_it_lasts_and_routers_get_no_database() {
+    let shared = "storage.volume.accessMode=ReadWriteMany";
+    let s3 = "storage.type=s3 storage.s3.url=s3://archives";
+    let database = "database.existingSecret=db";
+    for (values, is_off, imports) in [
+        (String::new(), false, false),
+        (shared.into(), true, false),
+        (s3.into(), true, false),
+        (database.into(), false, true),
+        (format!("{s3} {database}"), false, false),
+    ] {
+        let manifest = render(&values).await.stdout;
+        assert_eq!(manifest.contains("--no-durable-store"), is_off, "{values}");
+        assert_eq!(manifest.contains("--import-to-database"), imports, "{values}");
+        let router = manifest.split("\n---\n").find(|object| object.contains("[fissile-router]")).unwrap();
+        assert!(!router.contains("DATABASE"));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs helm, which the test cluster has"]
 async fn values_that_cannot_work_are_refused() {
     for (values, cause) in [
         ("control.replicas=2", "needs shared archives"),
         ("control.replicas=2 storage.type=ephemeral", "needs shared archives"),
         ("storage.type=s3", "storage.s3.url"),
+        ("database.url=postgres://db/a database.existingSecret=b", "not both"),
         ("router.replica=3", "replica"),
         ("router.service.type=Nodeport", "NodePort"),
     ] {
@@ -66,10 +88,10 @@ async fn the_api_server_accepts_every_option() {
         storage.type=s3 storage.s3.url=s3://archives storage.s3.existingSecret=keys storage.s3.region=local \
         router.tlsSecrets={one,two} router.auth.enabled=true router.autoscaling.enabled=true router.workers=2 \
         router.nodeSelector.pool=edge router.extraEnv[0].name=A router.extraEnv[0].value=b \
-        runtimePodSpec.enabled=true builderPodSpec.enabled=true \
+        runtimePodSpec.enabled=true builderPodSpec.enabled=true database.url=postgres://db/a \
         networkPolicy.functionPeers[0].podSelector.matchLabels.app=web \
         imagePullSecrets[0].name=registry networkPolicy.trustedPeers[0].podSelector.matchLabels.app=ci";
-    for values in ["", everything] {
+    for values in ["", "database.existingSecret=db database.caSecret=ca", everything] {
         let output = render(values).await;
         assert!(output.status.success(), "{}", output.stderr);
         // Under other names, so that the objects aren't judged as changes to the installed ones.

@@ -29,6 +29,19 @@ labels:
 {{- end }}
 {{- end }}
 
+{{/* The variable with the database's URL, or nothing if there is no database. */}}
+{{- define "fissile.databaseVariable" -}}
+{{- with .Values.database }}
+{{- if and .url .existingSecret }}
+{{- fail "set database.url or database.existingSecret, and not both" }}
+{{- else if or .url .existingSecret -}}
+- name: FISSILE_DATABASE_URL
+  valueFrom:
+    secretKeyRef: {name: {{ .existingSecret | default "fissile-database" | quote }}, key: {{ .key | default "url" | quote }}}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{/* What a Secret's key holds already, else a random value. Takes the root, the name and the key. */}}
 {{- define "fissile.keptSecret" -}}
 {{- $found := lookup "v1" "Secret" (first .).Release.Namespace (index . 1) }}
@@ -69,8 +82,8 @@ topologySpreadConstraints:
 {{- end }}
 {{- end }}
 
-{{/* What the two containers share, ending in their variables. Takes the root and a component's name. */}}
-{{- define "fissile.container" -}}
+{{/* What every container has. Takes the root and a component's name. */}}
+{{- define "fissile.program" -}}
 {{- $root := first . }}
 {{- $own := index $root.Values (index . 1) -}}
 image: {{ include "fissile.image" $root | quote }}
@@ -82,6 +95,13 @@ securityContext:
 terminationMessagePolicy: FallbackToLogsOnError
 resources:
   {{- toYaml $own.resources | nindent 2 }}
+{{- end }}
+
+{{/* What the two servers' containers share, ending in their variables. It takes the same. */}}
+{{- define "fissile.container" -}}
+{{- $root := first . }}
+{{- $own := index $root.Values (index . 1) -}}
+{{ include "fissile.program" . }}
 readinessProbe:
   httpGet: {path: /readyz, port: metrics}
   periodSeconds: 2

@@ -1,6 +1,7 @@
 {{- $control := .Values.control }}
 {{- $storage := .Values.storage }}
 {{- $shared := include "fissile.sharedStorage" . }}
+{{- $database := include "fissile.databaseVariable" . }}
 {{- if and (gt (int $control.replicas) 1) (not $shared) }}
 {{- fail "control.replicas above 1 needs shared archives: set storage.type=s3, or storage.volume.accessMode=ReadWriteMany" }}
 {{- end -}}
@@ -31,6 +32,24 @@ spec:
     spec:
       serviceAccountName: fissile-control
       {{- include "fissile.pod" (list . "control") | nindent 6 }}
+      {{- if and $database (eq $storage.type "volume") (not $shared) }}
+      initContainers:
+        # Moves the durable work that the volume may still hold from before there was a database.
+        - name: import
+          command: [fissile-control, --import-to-database]
+          {{- include "fissile.program" (list . "control") | nindent 10 }}
+          env:
+            - {name: FISSILE_HOME, value: /var/lib/fissile}
+            {{- $database | nindent 12 }}
+            {{- with $control.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          volumeMounts:
+            - {name: data, mountPath: /var/lib/fissile}
+            {{- if (.Values.database).caSecret }}
+            - {name: database-ca, mountPath: /etc/fissile/database, readOnly: true}
+            {{- end }}
+      {{- end }}
       containers:
         - name: control
           command: [fissile-control]
@@ -61,6 +80,9 @@ spec:
             {{- if eq $storage.type "s3" }}
             - {{ printf "--archive-store=%s" (required "storage.type=s3 needs storage.s3.url" $storage.s3.url) | quote }}
             {{- end }}
+            {{- if and $shared (not $database) }}
+            - --no-durable-store
+            {{- end }}
             {{- with .Values.ingress.className }}
             - --ingress-class={{ . }}
             {{- end }}
@@ -83,6 +105,9 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
+            {{- with $database }}
+            {{- . | nindent 12 }}
+            {{- end }}
           {{- if eq $storage.type "s3" }}
             {{- with $storage.s3.region }}
             - {name: AWS_REGION, value: {{ quote . }}}
@@ -101,6 +126,9 @@ spec:
             {{- if $control.feedTlsSecret }}
             - {name: feed-tls, mountPath: /etc/fissile/feed, readOnly: true}
             {{- end }}
+            {{- if (.Values.database).caSecret }}
+            - {name: database-ca, mountPath: /etc/fissile/database, readOnly: true}
+            {{- end }}
       volumes:
         - name: data
           {{- if eq $storage.type "volume" }}
@@ -110,6 +138,10 @@ spec:
           {{- end }}
         - name: scratch
           emptyDir: {}
+        {{- with (.Values.database).caSecret }}
+        - name: database-ca
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
         {{- with $control.feedTlsSecret }}
         - name: feed-tls
           secret: {secretName: {{ quote . }}}

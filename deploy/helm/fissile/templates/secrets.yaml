@@ -23,3 +23,12 @@ data:
   password: {{ include "fissile.keptSecret" (list . "router" "password") }}
   jwtSigningKey: {{ include "fissile.keptSecret" (list . "router" "jwtSigningKey") }}
 {{- end }}
+{{- with (.Values.database).url }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "fissile.metadata" (list $ "control" "fissile-database") | nindent 2 }}
+data:
+  {{ $.Values.database.key | default "url" | quote }}: {{ b64enc . }}
+{{- end }}
