@@ -26,6 +26,7 @@ mod schedule;
 pub mod schema;
 mod selector;
 pub mod store;
+mod unreadable;
 mod validate;
 
 pub use duration::parse_duration;

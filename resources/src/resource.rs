@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::{ConfigMap, Faults, Kind, ObjectMeta, Secret};
+use crate::{ConfigMap, Faults, Kind, ObjectMeta, Secret, unreadable};
 
 /// A typed object that a [`Store`](crate::Store) can keep. Accessors give `""` or 0 for what is unset.
 pub trait Resource: Clone + Debug + Default + Serialize + DeserializeOwned + Send + Sync + 'static {
@@ -78,12 +78,22 @@ pub trait Resource: Clone + Debug + Default + Serialize + DeserializeOwned + Sen
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(json: &Value) -> Result<T, Faults> {
+    decode_strictly(json).or_else(|faults| {
+        let rest = faults.0.first().and_then(|fault| unreadable::set_aside(json, &fault.field));
+        decode(&rest.ok_or(faults)?)
+    })
+}
+
+/// Unlike [`decode`], this refuses an [`unreadable`] field.
+pub(crate) fn decode_strictly<T: DeserializeOwned>(json: &Value) -> Result<T, Faults> {
     serde_path_to_error::deserialize(json)
         .map_err(|error| Faults::one(error.path().to_string(), error.inner().to_string()))
 }
 
 pub(crate) fn encode<T: Serialize>(object: &T) -> Value {
-    serde_json::to_value(object).expect("every map in a resource has string keys")
+    let mut json = serde_json::to_value(object).expect("every map in a resource has string keys");
+    unreadable::put_back(&mut json);
+    json
 }
 
 /// Implements [`Resource`] for a type that has a `metadata` field.

@@ -8,7 +8,7 @@ use clap::{Arg, ArgAction, Command, error::ErrorKind};
 use super::values::boolean;
 
 /// Fission's commands, whose scripts may hold stray words. The other commands refuse them.
-const FISSION_COMMANDS: [&str; 14] = [
+const FISSION_COMMANDS: [&str; 15] = [
     "alias",
     "archive",
     "canary",
@@ -21,6 +21,7 @@ const FISSION_COMMANDS: [&str; 14] = [
     "spec",
     "timetrigger",
     "token",
+    "topic",
     "version",
     "watch",
 ];
@@ -112,6 +113,8 @@ impl<'a> Rewriter<'a> {
 
     fn read_subcommand(&mut self, subcommand: &'a Command) -> Rewriting {
         self.ignores_stray_words |= FISSION_COMMANDS.contains(&subcommand.get_name());
+        // A word that is ignored here could be meant to narrow what is deleted or sent again.
+        self.ignores_stray_words &= !["purge", "redrive", "clear"].contains(&subcommand.get_name());
         self.command = subcommand;
         self.copy_word();
 
@@ -258,6 +261,7 @@ mod tests {
             "spec apply --wait=perhaps",
             "spec destroy help",
             "spec aply now",
+            "fn dlq purge resize",
             "fn list --unknown word",
             "secret create --name s --from-literal a=1 b=2",
             "completion bash",

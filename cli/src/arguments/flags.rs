@@ -74,6 +74,19 @@ pub(crate) struct ListFlags {
 }
 
 #[derive(Args)]
+pub(crate) struct LimitFlag {
+    /// The most to list; 0 means all
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    limit: usize,
+}
+
+impl LimitFlag {
+    pub(crate) fn get(&self) -> usize {
+        if self.limit == 0 { usize::MAX } else { self.limit }
+    }
+}
+
+#[derive(Args)]
 pub(crate) struct DeleteFlags {
     /// The object's name
     #[arg(long)]

@@ -42,6 +42,17 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     fissile_resources::parse_duration(text).ok_or_else(|| "expected a duration such as 30s or 1h30m".into())
 }
 
+/// A duration for a field of a spec, as it was typed. Nothing, and a duration of 0, unset the field.
+pub(crate) fn duration_setting(text: &str) -> Result<String, String> {
+    let is_unset = text.is_empty() || duration(text)?.is_zero();
+    Ok(if is_unset { String::new() } else { text.to_owned() })
+}
+
+/// A duration to pass on as it was typed.
+pub(crate) fn duration_text(text: &str) -> Result<String, String> {
+    duration(text).map(|_| text.to_owned())
+}
+
 pub(crate) fn method(text: &str) -> Result<String, String> {
     let method = text.to_ascii_uppercase();
     if !METHODS.contains(&method.as_str()) {

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use fissile_resources::{Error, Kind};
+use http::StatusCode;
 
-use super::version::router_build;
+use super::{invocation, version::router_build};
 use crate::{
-    json,
-    platform::{Context, LocalPlatform, Platform, direct_client},
+    json, output,
+    platform::{Context, LocalPlatform, Platform, WorkClient, WorkRefusal, direct_client},
 };
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(20);
@@ -37,6 +38,7 @@ impl CheckFlags {
             }
             all_passed &= report("the router has its routes", check_router(platform)).await;
             all_passed &= report("the archive store answers", check_storage(platform)).await;
+            all_passed &= report("the durable store answers", check_durable_store(platform)).await;
         }
         ensure!(all_passed, "a check failed");
         Ok(())
@@ -102,4 +104,15 @@ async fn check_router(platform: &Platform) -> Result<String> {
 async fn check_storage(platform: &Platform) -> Result<String> {
     let ids = platform.storage().await?.list().await?;
     Ok(format!("{} stored", ids.len()))
+}
+
+async fn check_durable_store(platform: &Platform) -> Result<String> {
+    let client = WorkClient::connect(platform).await?;
+    match invocation::queues(&client, Some(&platform.namespace)).await {
+        Ok(queues) => Ok(output::counted(&queues.len().into(), "queue")),
+        Err(error) if WorkRefusal::status_of(&error) == Some(StatusCode::NOT_IMPLEMENTED) => {
+            Ok("it is turned off".into())
+        }
+        Err(error) => Err(error),
+    }
 }

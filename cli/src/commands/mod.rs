@@ -11,11 +11,13 @@ mod canary;
 mod check;
 mod code;
 mod config;
+mod database;
 mod deploy;
 mod dev;
 mod environment;
 mod function;
 mod impact;
+mod invocation;
 mod package;
 mod pods;
 mod queue;
@@ -28,6 +30,7 @@ mod target;
 mod timer;
 mod token;
 mod top;
+mod topic;
 mod up;
 mod version;
 mod watch;
@@ -81,6 +84,9 @@ pub(crate) enum ClientCommand {
     /// Manage, test and inspect functions
     #[command(subcommand, visible_alias = "fn")]
     Function(Box<function::FunctionCommand>),
+    /// Follow and cancel asynchronous calls
+    #[command(subcommand, visible_alias = "invocations", after_help = invocation::EXAMPLES)]
+    Invocation(invocation::InvocationCommand),
     /// Manage aliases: names for published versions of functions
     #[command(subcommand)]
     Alias(Box<alias::AliasCommand>),
@@ -93,6 +99,9 @@ pub(crate) enum ClientCommand {
     /// Manage message queue triggers, which call a function for each message
     #[command(subcommand, name = "mqtrigger", visible_alias = "mqt")]
     Queue(Box<StandardCommand<queue::QueueFlags>>),
+    /// Publish to the platform's own topics, and look into them
+    #[command(subcommand, visible_alias = "topics", after_help = topic::EXAMPLES)]
+    Topic(topic::TopicCommand),
     /// Manage watches, which call functions when Kubernetes objects change
     #[command(subcommand, visible_alias = "w")]
     Watch(StandardCommand<watch::WatchFlags>),
@@ -127,6 +136,9 @@ pub(crate) enum ClientCommand {
     /// Log in to a router that requires a token
     #[command(subcommand)]
     Token(token::TokenCommand),
+    /// Manage the database for asynchronous calls, topics and state
+    #[command(subcommand)]
+    Database(database::DatabaseCommand),
     /// Check that the platform works
     Check(check::CheckFlags),
     /// Show the versions of this program and the platform
@@ -146,10 +158,12 @@ impl ClientCommand {
             Self::Dev(flags) => flags.run(context).await,
             Self::Environment(command) => command.run(context).await,
             Self::Function(command) => command.run(context).await,
+            Self::Invocation(command) => command.run(context).await,
             Self::Alias(command) => command.run(context).await,
             Self::Route(command) => command.run(context).await,
             Self::Timer(command) => command.run(context).await,
             Self::Queue(command) => command.run(context).await,
+            Self::Topic(command) => command.run(context).await,
             Self::Watch(command) => command.run(context).await,
             Self::Canary(command) => command.run(context).await,
             Self::Recorder(command) => command.run(context).await,
@@ -162,6 +176,7 @@ impl ClientCommand {
             Self::Secret(command) => command.run::<Secret>(context).await,
             Self::Configmap(command) => command.run::<ConfigMap>(context).await,
             Self::Token(command) => command.run(context).await,
+            Self::Database(command) => command.run(context).await,
             Self::Check(flags) => flags.run(context).await,
             Self::Version(flags) => flags.run(context).await,
             Self::Completion { shell } => print_completion_script(shell),

@@ -1,8 +1,8 @@
 //! `fissile mqtrigger`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, Command};
-use fissile_resources::{FunctionReference, Kind, MessageQueueTrigger};
+use fissile_resources::{FunctionReference, Kind, MessageQueueTrigger, TopicReference};
 
 use super::{
     resource::{ObjectEdit, StandardHelp, StandardKind, TableRow},
@@ -19,6 +19,7 @@ use crate::{
 
 const EXAMPLES: &str = "\
 Examples:
+  fissile mqt create --name photos --function resize --mqtype statestore --topic photos --parallelism 8
   fissile mqt create --name orders --function ship --mqtype nats-jetstream --topic orders.new \\
     --resptopic orders.shipped --errortopic orders.failed --maxretries 3 \\
     --metadata natsServer=nats://localhost:4222
@@ -32,7 +33,7 @@ pub(crate) struct QueueFlags {
     function: Option<String>,
     #[command(flatten)]
     target: TriggerTargetFlags,
-    /// The broker: kafka, nats-jetstream, stan or azure-storage-queue
+    /// The broker: kafka, nats-jetstream, stan, azure-storage-queue, or statestore for the platform's own topics
     #[arg(long = "mqtype", value_name = "TYPE")]
     broker_type: Option<String>,
     /// Which of Fission's two sets of request headers the function expects
@@ -56,6 +57,9 @@ pub(crate) struct QueueFlags {
     /// A setting of the broker, such as bootstrapServers=HOST:9092; an empty value removes it
     #[arg(long = "metadata", value_name = "KEY=VALUE", value_parser = values::pair)]
     broker_settings: Vec<(String, String)>,
+    /// Events that are delivered at once, for statestore [default: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1000))]
+    parallelism: Option<u16>,
     /// The secret with more settings, such as credentials
     #[arg(long, value_name = "NAME")]
     secret: Option<String>,
@@ -129,6 +133,13 @@ impl ObjectEdit for QueueFlags {
             } else {
                 spec.metadata.insert(key.clone(), value.clone());
             }
+        }
+        if let Some(count) = self.parallelism {
+            ensure!(
+                spec.message_queue_type == TopicReference::STATESTORE,
+                "--parallelism is for --mqtype statestore; other brokers take `--metadata concurrency=N`"
+            );
+            spec.metadata.insert("parallelism".into(), count.to_string());
         }
         Ok(())
     }

@@ -186,6 +186,9 @@ pub(crate) struct RouteFlags {
     /// Leave the prefix in the path that the function sees
     #[arg(long = "keepprefix", value_name = "BOOL", switch())]
     keep_prefix: Option<bool>,
+    /// async queues every request and answers 202; '' leaves that to each caller
+    #[arg(long, value_name = "MODE", value_parser = ["async", ""])]
+    invocation_mode: Option<String>,
     /// In a cluster, make an Ingress for the route
     #[arg(long = "createingress", value_name = "BOOL", switch())]
     create_ingress: Option<bool>,
@@ -266,6 +269,7 @@ impl ObjectEdit for RouteFlags {
         self.target.apply(&mut spec.function_ref)?;
         set_if_given(&mut spec.host, &self.hostname);
         set_if_given(&mut spec.keep_prefix, &self.keep_prefix);
+        set_if_given(&mut spec.invocation_mode, &self.invocation_mode);
         self.apply_to_ingress(spec)
     }
 

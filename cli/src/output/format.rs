@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::streams::{escape_controls, print_bytes, print_line};
+use crate::json;
 
 /// How objects are shown.
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -57,6 +58,22 @@ pub(crate) fn print_table(header: &[&str], rows: impl IntoIterator<Item = Vec<St
         let padded: String =
             cells.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
         print_line(padded.trim_end());
+    }
+}
+
+/// Prints a row for each JSON object. A column is its title and the key of its field.
+pub(crate) fn print_fields_table(columns: &[(&str, &str)], objects: &[Value]) {
+    let header: Vec<_> = columns.iter().map(|(title, _)| *title).collect();
+    let row = |object: &Value| columns.iter().map(|(_, key)| json::text(&object[*key])).collect();
+    print_table(&header, objects.iter().map(row));
+}
+
+/// Prints a line for each label and value. Leaves out those that are empty.
+pub(crate) fn print_fields(fields: impl IntoIterator<Item = (&'static str, String)>) {
+    for (label, value) in fields {
+        if !value.is_empty() {
+            print_line(&format!("{label:14}{value}"));
+        }
     }
 }
 

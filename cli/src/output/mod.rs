@@ -1,17 +1,19 @@
 //! What the user sees. Results go to stdout; notes, warnings and errors go to stderr.
 //!
 //! `streams.rs` writes to the two streams and gives the exit status. `format.rs` builds tables, JSON
-//! and YAML on top of it. Commands print single lines with the macros here.
+//! and YAML on top of it, and `values.rs` shows single values. Commands print single lines with the macros here.
 
 mod format;
 mod streams;
+mod values;
 
 pub(crate) use self::{
-    format::{Format, print_table, to_yaml},
+    format::{Format, print_fields, print_fields_table, print_table, to_yaml},
     streams::{
         INTERRUPTED_STATUS, QuietExit, Verbosity, finish, is_quiet, print_bytes, print_error, print_line,
         print_stderr, set_verbosity, try_print_line,
     },
+    values::{as_text, counted, on_one_line, print_payload, show_duration},
 };
 
 /// Prints a line of the result. A closed stdout doesn't stop the command half way through its writes.

@@ -6,6 +6,7 @@
 //! The other parts of a platform are reached through `services.rs` (the router and the archive store)
 //! and `daemon.rs` (logs, recordings and live figures). On this machine their addresses come from
 //! `local.rs`, and in a cluster from `port_forward.rs`. `http.rs` makes the HTTP clients for both.
+//! `work.rs` asks the router about asynchronous calls, topics, state and timers.
 
 mod connection;
 mod context;
@@ -14,6 +15,7 @@ mod http;
 mod local;
 mod port_forward;
 mod services;
+mod work;
 
 pub(crate) use self::{
     connection::Platform,
@@ -22,4 +24,5 @@ pub(crate) use self::{
     http::{direct_client, sign},
     local::{ListenersFile, LocalPlatform},
     services::InternalRouter,
+    work::{WorkClient, WorkRefusal, WorkRequest},
 };

@@ -75,6 +75,12 @@ impl Platform {
         Ok(InternalRouter { url, signing_key })
     }
 
+    /// The listener that serves the state API.
+    pub(super) async fn state_api(&self) -> Result<InternalRouter> {
+        let Some(url) = url_variable("FISSION_STATESVC_URL") else { return self.internal_router().await };
+        Ok(InternalRouter { url, signing_key: self.signing_key(Service::RouterInternal).await? })
+    }
+
     pub(crate) async fn storage(&self) -> Result<&StorageClient> {
         self.storage.get_or_try_init(|| self.connect_to_storage()).await
     }

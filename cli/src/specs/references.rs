@@ -139,19 +139,21 @@ fn references_of(from: &SpecObject) -> Vec<ObjectReference<'_>> {
         }
     }
 
-    let functions: FunctionReference =
-        serde_json::from_value(spec["functionref"].clone()).unwrap_or_default();
-    for (name, _weight) in functions.targets() {
-        add("spec.functionref", Kind::FUNCTION, name);
+    for (field, reference) in [
+        ("spec.functionref", &spec["functionref"]),
+        ("spec.invocation.onSuccess.function", &spec["invocation"]["onSuccess"]["function"]),
+        ("spec.invocation.onFailure.function", &spec["invocation"]["onFailure"]["function"]),
+    ] {
+        let functions: FunctionReference = serde_json::from_value(reference.clone()).unwrap_or_default();
+        for (name, _weight) in functions.targets() {
+            add(field, Kind::FUNCTION, name);
+        }
+        if !functions.alias.is_empty() {
+            let alias = format!("{}.{}", functions.name, functions.alias);
+            add(&format!("{field}.alias"), Kind::FUNCTION_ALIAS, &alias);
+        }
+        add(&format!("{field}.version"), Kind::FUNCTION_VERSION, &functions.version);
     }
-    if !functions.alias.is_empty() {
-        add(
-            "spec.functionref.alias",
-            Kind::FUNCTION_ALIAS,
-            &format!("{}.{}", functions.name, functions.alias),
-        );
-    }
-    add("spec.functionref.version", Kind::FUNCTION_VERSION, &functions.version);
 
     if from.kind == Kind::FUNCTION_ALIAS {
         add("spec.functionName", Kind::FUNCTION, &json::text(&spec["functionName"]));

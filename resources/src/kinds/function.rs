@@ -453,6 +453,12 @@ impl Versioning {
 }
 
 impl FunctionSpec {
+    /// Removes `state`, whatever it holds.
+    pub fn remove_state(&mut self) {
+        self.state = None;
+        self.extra.shift_remove(&crate::unreadable::key_for("state"));
+    }
+
     /// The executor. Validation refuses an unknown one, which reads as poolmgr here.
     pub fn executor(&self) -> ExecutorType {
         ExecutorType::parse(&self.invoke_strategy.execution.executor_type).unwrap_or(ExecutorType::Poolmgr)

@@ -100,6 +100,12 @@ impl InvocationPolicy {
         positive_duration(&self.max_age).unwrap_or(Duration::from_secs(6 * 3600)).min(Self::LONGEST_MAX_AGE)
     }
 
+    /// The destinations that are set, each with its field's name.
+    pub fn destinations(&self) -> impl Iterator<Item = (&'static str, &Destination)> {
+        let fields = [("onSuccess", &self.on_success), ("onFailure", &self.on_failure)];
+        fields.into_iter().filter_map(|(key, destination)| Some((key, destination.as_ref()?)))
+    }
+
     /// How many of the calls run at once.
     pub fn effective_max_concurrency(&self) -> u32 {
         positive_or(self.max_concurrency, 32).min(1000)

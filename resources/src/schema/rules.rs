@@ -8,13 +8,14 @@ use serde_json::{Value, json};
 
 use super::{node::Node, structural::schema_of};
 use crate::{
-    Kind,
+    Kind, StateSpec,
     kinds::{RESERVED_PATHS, ROOT_NEEDS_PREFIX},
 };
 
 const LABEL: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
 const DURATION: &str = r"^(\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+))?$";
 const DIGEST: &str = "sha256:[0-9a-f]{64}";
+const TOPIC_OR_EMPTY: &str = "^[-a-zA-Z0-9._]{0,249}$";
 const HTTP_TOKEN: &str = r"^[-!#$%&'*+.^_`|~0-9A-Za-z]+$";
 /// A path's segment other than `..`.
 const SEGMENT: &str = r"([^/.][^/]*|\.([^/.][^/]*)?|\.\.[^/]+)";
@@ -29,6 +30,7 @@ pub(super) fn add(kind: Kind, object: &mut Node<'_>) {
         Kind::PACKAGE => package(spec),
         Kind::FUNCTION => function(spec),
         Kind::FUNCTION_VERSION => version(spec),
+        Kind::FUNCTION_REVISION => snapshot(spec),
         Kind::FUNCTION_ALIAS => alias(spec),
         Kind::HTTP_TRIGGER => http_trigger(spec),
         Kind::TIME_TRIGGER => time_trigger(spec),
@@ -179,9 +181,55 @@ fn function(spec: &mut Node<'_>) {
     }
     spec.at("streaming.idleTimeoutSeconds").set("minimum", 0);
     spec.at("streaming.maxDurationSeconds").set("minimum", 0);
+    invocation(&mut spec.at("invocation"));
+    state(&mut spec.at("state"));
+}
+
+fn invocation(policy: &mut Node<'_>) {
+    retry(&mut policy.at("retry"));
+    duration(&mut policy.at("maxAge"));
+    policy.at("maxAge").scalar_rule(
+        &format!(
+            "self == '' || !self.matches(r'{DURATION}') \
+             || (duration(self) > duration('0s') && duration(self) <= duration('168h'))"
+        ),
+        "must be above 0, and at most 168h",
+    );
+    for key in ["onSuccess", "onFailure"] {
+        let destination = &mut policy.at(key);
+        destination.rule(
+            "",
+            "self.?__function__.hasValue() != has(self.topic)",
+            "must have exactly one of function and topic",
+        );
+        function_reference(&mut destination.at("function"), false);
+        destination.at("topic").rule("topic", &is_set("topic"), REQUIRED);
+        destination.at("topic.topic").set("pattern", TOPIC_OR_EMPTY);
+        destination.at("topic.messageQueueType").one_of(&["statestore", "kafka"]);
+    }
+}
+
+fn retry(retry: &mut Node<'_>) {
+    duration(&mut retry.at("backoffBase"));
+    duration(&mut retry.at("backoffCap"));
+}
+
+fn state(state: &mut Node<'_>) {
+    state.at("keyspace").set("maxLength", 63).set("pattern", "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$");
+    duration(&mut state.at("defaultTTL"));
+    state.at("maxValueBytes").set("maximum", StateSpec::LARGEST_VALUE_BYTES);
+    state.at("sticky.name").set("minLength", 1);
+}
+
+/// A stored function serves whatever its `invocation` and `state` hold, so its snapshots must take the same.
+fn snapshot(spec: &mut Node<'_>) {
+    for key in ["invocation", "state"] {
+        spec.at("snapshot").declare(key, json!({"x-kubernetes-preserve-unknown-fields": true}));
+    }
 }
 
 fn version(spec: &mut Node<'_>) {
+    snapshot(spec);
     dns_label(&mut spec.at("functionName"));
     spec.at("packageDigest").set("pattern", format!("^{DIGEST}$"));
     spec.at("functionUID").set("maxLength", 63);
@@ -215,7 +263,10 @@ fn alias(spec: &mut Node<'_>) {
 }
 
 fn function_ref(spec: &mut Node<'_>, may_be_weighted: bool) {
-    let mut reference = spec.at("functionref");
+    function_reference(&mut spec.at("functionref"), may_be_weighted);
+}
+
+fn function_reference(reference: &mut Node<'_>, may_be_weighted: bool) {
     let is_weighted = format!("{} == 'function-weights'", cel_string("type"));
     reference.rule("name", &format!("{is_weighted} || {}", is_set("name")), REQUIRED);
     let pins = ["alias", "version"].map(|pin| format!("({} ? 1 : 0)", is_set(pin)));
@@ -306,6 +357,7 @@ fn cors(config: &mut Node<'_>) {
 
 fn time_trigger(spec: &mut Node<'_>) {
     function_ref(spec, false);
+    retry(&mut spec.at("retry"));
     spec.at("cron").scalar_rule("self.trim() != ''", REQUIRED);
     spec.at("subpath")
         .scalar_rule(r"!self.matches(r'^([^?]*/)?\.\.([/?]|$)')", "must not hold a '..' segment");
@@ -319,6 +371,14 @@ fn message_queue_trigger(spec: &mut Node<'_>) {
             field,
             &format!("!has(self.{field}) || self.{field} == '' || self.{field} != self.topic"),
             "must differ from the topic, or messages loop",
+        );
+    }
+    let is_on_a_broker = format!("{} != 'statestore'", cel_string("messageQueueType"));
+    for field in ["topic", "respTopic", "errorTopic"] {
+        spec.unbounded_rule(
+            field,
+            &format!("{is_on_a_broker} || !has(self.{field}) || self.{field}.matches(r'{TOPIC_OR_EMPTY}')"),
+            "must be at most 249 letters, digits, '.', '_' and '-'",
         );
     }
     podspec(&mut spec.at("podspec"));

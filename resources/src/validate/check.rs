@@ -10,12 +10,14 @@ const MAX_FAULTS: usize = 100;
 pub(super) struct Check<'a> {
     /// The namespace of the object, which its references may not leave.
     pub(super) namespace: &'a str,
+    /// Whether the object is about to be stored, rather than read from the store to be acted on.
+    pub(super) is_write: bool,
     faults: Vec<Fault>,
 }
 
 impl<'a> Check<'a> {
     pub(super) fn new(namespace: &'a str) -> Self {
-        Self { namespace, faults: Vec::new() }
+        Self { namespace, is_write: false, faults: Vec::new() }
     }
 
     pub(super) fn finish(self) -> Result<(), Faults> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{check::Check, pod, variables};
+use super::{check::Check, durable, pod, variables};
 use crate::{
     ExecutorType, Function, FunctionSpec, Mount, ProvisionedConcurrency, Resource, Schedule, parse_duration,
 };
@@ -41,6 +41,16 @@ pub(super) fn function(check: &mut Check<'_>, function: &Function) {
             "spec.versioning.retain",
             "must be at least 1",
         );
+    }
+    // A stored function serves whatever these two hold, since the release that stored it may not have
+    // checked them.
+    if check.is_write {
+        if let Some(policy) = &spec.invocation {
+            durable::invocation(check, policy);
+        }
+        if let Some(state) = &spec.state {
+            durable::state(check, state);
+        }
     }
     mounts(check, "spec.secrets", &spec.secrets);
     mounts(check, "spec.configmaps", &spec.configmaps);

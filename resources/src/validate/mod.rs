@@ -4,6 +4,7 @@
 //! holds objects from before those rules, so reconcilers check what they read, too.
 
 mod check;
+mod durable;
 mod function;
 mod names;
 mod other_kinds;
@@ -25,7 +26,7 @@ use crate::{
 
 /// A kind that has rules.
 pub trait Validate: Resource {
-    /// Every rule that the object breaks.
+    /// Every rule that the object breaks, among those that keep a stored object from being acted on.
     fn validate(&self) -> Result<(), Faults>;
 }
 
@@ -41,10 +42,15 @@ macro_rules! validators {
             }
         })*
 
-        /// Checks the shape and rules of an object of one of [`Kind::STORED`].
+        /// Checks the shape and all the rules of an object of one of [`Kind::STORED`], before it is stored.
         pub fn validate_json(kind: Kind, object: &Value) -> Result<(), Faults> {
             $(if kind == $type::KIND {
-                return $type::from_json(object)?.validate();
+                let object: $type = crate::resource::decode_strictly(object)?;
+                let mut check = Check::new(object.namespace());
+                check.is_write = true;
+                check.metadata(object.meta());
+                $rules(&mut check, &object);
+                return check.finish();
             })*
             Err(Faults::one("kind", format!("{} is not a kind that Fissile keeps", kind.name)))
         }

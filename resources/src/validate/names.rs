@@ -10,6 +10,10 @@ pub(super) fn is_subdomain(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_part)
 }
 
+pub(super) fn is_keyspace(text: &str) -> bool {
+    text.len() <= 63 && is_word(text, |c| c.is_ascii_lowercase() || c.is_ascii_digit(), "-.")
+}
+
 pub(super) fn is_label_value(text: &str) -> bool {
     text.len() <= 63 && is_word(text, |c| c.is_ascii_alphanumeric(), "-_.")
 }

@@ -1,10 +1,10 @@
 //! The rules of the kinds that have few.
 
-use super::{check::Check, pod};
+use super::{check::Check, durable, pod};
 use crate::kinds::METHODS;
 use crate::{
     Archive, CanaryConfig, ConfigMap, Environment, FunctionReference, KubernetesWatchTrigger,
-    MessageQueueTrigger, Package, Recorder, Secret, TimeTrigger,
+    MessageQueueTrigger, Package, Recorder, Secret, TimeTrigger, TopicReference,
 };
 
 const MAX_DATA_BYTES: usize = 1 << 20;
@@ -62,21 +62,29 @@ fn archive(check: &mut Check<'_>, field: &str, archive: &Archive) {
 }
 
 pub(super) fn function_ref(check: &mut Check<'_>, reference: &FunctionReference, types: &[&str]) {
-    check.one_of("spec.functionref.type", &reference.type_, types);
+    function_ref_at(check, "spec.functionref", reference, types);
+}
+
+pub(super) fn function_ref_at(
+    check: &mut Check<'_>,
+    field: &str,
+    reference: &FunctionReference,
+    types: &[&str],
+) {
+    let at = |key| format!("{field}.{key}");
+    check.one_of(&at("type"), &reference.type_, types);
     let pins = [&reference.alias, &reference.version].iter().filter(|pin| !pin.is_empty()).count();
     let holds = pins <= usize::from(!reference.is_weighted());
-    check.that(holds, "spec.functionref", "may have alias or version, not both, and only with type name");
-    for (field, pin) in
-        [("spec.functionref.alias", &reference.alias), ("spec.functionref.version", &reference.version)]
-    {
+    check.that(holds, field, "may have alias or version, not both, and only with type name");
+    for (key, pin) in [("alias", &reference.alias), ("version", &reference.version)] {
         if !pin.is_empty() {
-            check.subdomain(field, pin);
+            check.subdomain(&at(key), pin);
         }
     }
     if !reference.is_weighted() {
-        return check.name("spec.functionref.name", &reference.name);
+        return check.name(&at("name"), &reference.name);
     }
-    let field = "spec.functionref.functionweights";
+    let field = &at("functionweights");
     for (name, weight) in &reference.weights {
         check.name(field, name);
         check.between(&format!("{field}.{name}"), *weight, 0, i32::MAX.into());
@@ -97,6 +105,9 @@ pub(super) fn time_trigger(check: &mut Check<'_>, trigger: &TimeTrigger) {
         "must not hold a '..' segment",
     );
     check.one_of("spec.method", &trigger.spec.method, &METHODS);
+    if let Some(retry) = &trigger.spec.retry {
+        durable::retry(check, "spec.retry", retry);
+    }
     function_ref(check, &trigger.spec.function_ref, &["name"]);
 }
 
@@ -110,6 +121,9 @@ pub(super) fn message_queue_trigger(check: &mut Check<'_>, trigger: &MessageQueu
             field,
             "must differ from the topic, or messages loop",
         );
+    }
+    if spec.message_queue_type == TopicReference::STATESTORE {
+        durable::topic_trigger(check, spec);
     }
     check.one_of("spec.mqtkind", &spec.mqt_kind, &["fission", "keda"]);
     check.not_negative("spec.maxRetries", spec.max_retries);

@@ -1,7 +1,8 @@
 use std::time::Duration;
 
 use fissile_resources::{
-    Condition, Environment, ExecutorType, Function, HttpTrigger, Kind, Resource, schema,
+    Condition, Environment, ExecutorType, Function, FunctionRevision, HttpTrigger, Kind, Resource,
+    TimeTrigger, Validate, schema, validate_json,
 };
 use serde_json::json;
 
@@ -35,6 +36,37 @@ fn keeps_unknown_fields_at_any_depth() {
         schema::unknown_fields(Kind::FUNCTION, &json),
         ["spec.InvokeStrategy.ExecutionStrategy.Burst", "spec.secrets[0].optional"]
     );
+}
+
+#[test]
+fn a_stored_object_is_read_whole_whatever_its_durable_fields_hold() {
+    for (key, value) in [
+        ("state", json!("active")),
+        ("state", json!({"maxKeys": "many"})),
+        ("invocation", json!(7)),
+        ("invocation", json!({"retry": {"maxAttempts": 500}, "onSuccess": {}})),
+    ] {
+        let mut function = Function::named("default", "f");
+        function.spec.environment.name = "e".into();
+        function.spec.package.package_ref.name = "p".into();
+        let mut stored = function.to_json();
+        stored["spec"][key] = value;
+
+        let read = Function::from_json(&stored).unwrap();
+        assert_eq!(read.to_json(), stored);
+        assert!(read.spec.state.is_none() && read.validate().is_ok());
+        let faults = validate_json(Kind::FUNCTION, &stored).unwrap_err();
+        assert!(faults.0[0].field.starts_with(&format!("spec.{key}")), "{faults}");
+
+        let revision = FunctionRevision::from_json(&json!({"spec": {"snapshot": stored["spec"]}})).unwrap();
+        assert_eq!(revision.spec.snapshot, read.spec);
+        assert_eq!(revision.to_json()["spec"]["snapshot"], stored["spec"]);
+    }
+
+    let timer = TimeTrigger::from_json(&json!({"spec": {"paused": "no", "retry": 3}})).unwrap();
+    assert!(!timer.spec.paused && timer.spec.retry.is_none());
+    assert_eq!(timer.to_json()["spec"]["retry"], 3);
+    assert!(Function::from_json(&json!({"spec": {"state": 1, "concurrency": "many"}})).is_err());
 }
 
 #[test]

@@ -63,8 +63,19 @@ fn variants(kind: Kind, mut valid: Value, changes: Value) -> Vec<Sample> {
 }
 
 pub(crate) fn all() -> Vec<Sample> {
-    let sets =
-        [environments, packages, functions, container_functions, versions, http_triggers, triggers, others];
+    let sets = [
+        environments,
+        packages,
+        functions,
+        container_functions,
+        invocations,
+        states,
+        versions,
+        http_triggers,
+        triggers,
+        topic_triggers,
+        others,
+    ];
     sets.into_iter().flat_map(|set| set()).collect()
 }
 
@@ -172,9 +183,68 @@ fn functions() -> Vec<Sample> {
     variants(Kind::FUNCTION, json!({"spec": spec}), changes)
 }
 
+fn invocations() -> Vec<Sample> {
+    let function = json!({"type": "name", "name": "g"});
+    let topic = |kind, name| json!({"topic": {"messageQueueType": kind, "topic": name}});
+    let on_success = "spec.invocation.onSuccess";
+    let good = json!([
+        ["spec.invocation", {}], ["spec.invocation", {"maxAge": "168h0m0s", "maxConcurrency": 1000}],
+        ["spec.invocation.retry", {"maxAttempts": 100, "backoffBase": "2s", "backoffCap": "0s", "jitter": false}],
+        [on_success, {"function": {"name": "g", "alias": "prod"}}], [on_success, topic("statestore", "_a.b-C")],
+        ["spec.invocation.onFailure", topic("kafka", "a_1")],
+    ]);
+    let bad = json!([
+        ["spec.invocation.retry.maxAttempts", 0], ["spec.invocation.retry.maxAttempts", 101],
+        ["spec.invocation.retry.backoffBase", "-1s"], ["spec.invocation.maxConcurrency", 1001],
+        ["spec.invocation.maxAge", "0s"], ["spec.invocation.maxAge", "169h"], ["spec.invocation.maxAge", "1d"],
+        [on_success, {}], [on_success, {"function": function, "topic": {"topic": "t"}}],
+        [on_success, {"function": {"name": ""}}, ".function.name"],
+        [on_success, {"function": {"type": "function-weights", "functionweights": {"a": 1}}}, ".function.type"],
+        [on_success, topic("nats", "t"), ".topic.messageQueueType"],
+        [on_success, topic("statestore", "a/b"), ".topic.topic"], [on_success, topic("kafka", ""), ".topic.topic"],
+    ]);
+    let changes = json!({
+        "good": good,
+        "bad": bad,
+        "bad to Fissile": [
+            ["spec.invocation.retry", {"backoffBase": "2s", "backoffCap": "1s"}, ".backoffCap"],
+            [on_success, topic("kafka", "_a"), ".topic.topic"],
+        ],
+    });
+    let spec = json!({"environment": {"name": "e"}, "package": {"packageref": {"name": "p"}}});
+    variants(Kind::FUNCTION, json!({"spec": spec}), changes)
+}
+
+fn states() -> Vec<Sample> {
+    let changes = json!({
+        "good": [
+            ["spec.state", {}], ["spec.state.sticky", {"source": "header", "name": "X-User"}],
+            ["spec.state", {"keyspace": "a.b-1", "defaultTTL": "1h0m0s", "maxValueBytes": 10_485_760, "maxKeys": 5}],
+        ],
+        "bad": [
+            ["spec.state.keyspace", "Big"], ["spec.state.keyspace", "a."], ["spec.state.defaultTTL", "-1s"],
+            ["spec.state.maxValueBytes", 10_485_761], ["spec.state.maxKeys", -1], ["spec.state.maxKeys", "many"],
+            ["spec.state.sticky", {"source": "cookie", "name": "a"}, ".source"],
+            ["spec.state.sticky", {"source": "header", "name": ""}, ".name"],
+        ],
+    });
+    let spec = json!({"environment": {"name": "e"}, "package": {"packageref": {"name": "p"}}});
+    variants(Kind::FUNCTION, json!({"spec": spec}), changes)
+}
+
+fn topic_triggers() -> Vec<Sample> {
+    let changes = json!({
+        "good": [["spec.mqtkind", "keda"], ["spec.metadata.parallelism", "1000"], ["spec.respTopic", "u_1"]],
+        "bad": [["spec.topic", "a b"], ["spec.respTopic", "t"], ["spec.errorTopic", "a/b"]],
+        "bad to Fissile": [["spec.metadata.parallelism", "0"], ["spec.metadata.parallelism", "1001"]],
+    });
+    let spec = json!({"messageQueueType": "statestore", "topic": "t", "functionref": {"name": "f"}});
+    variants(Kind::MESSAGE_QUEUE_TRIGGER, json!({"spec": spec}), changes)
+}
+
 fn container_functions() -> Vec<Sample> {
     let changes = json!({
-        "good": [["spec.env", [{"name": "A", "value": "1"}]], ["spec.environment", {"name": "", "namespace": ""}]],
+        "good": [["spec.env", [{"name": "A", "value": "1"}]], ["spec.environment", {"name": "", "namespace": ""}], ["spec.state", {}]],
         "bad": [
             ["spec.podspec", null], ["spec.podspec.containers", [{}], "[0].ports"],
             ["spec.podspec.containers", [{"ports": [{"containerPort": 1}, {"containerPort": 2}]}], "[0].ports"],
@@ -266,8 +336,11 @@ fn triggers() -> Vec<Sample> {
     let target = json!({"type": "name", "name": "f"});
     let weighted = json!({"type": "function-weights", "functionweights": {"a": 1}});
     let timers = json!({
-        "good": [["spec.subpath", "/a..?up=/../"]],
-        "bad": [["spec.cron", " "], ["spec.functionref", weighted, ".type"], ["spec.subpath", "/a/..?b"]],
+        "good": [["spec.subpath", "/a..?up=/../"], ["spec.paused", true], ["spec.retry", {}]],
+        "bad": [
+            ["spec.cron", " "], ["spec.functionref", weighted, ".type"], ["spec.subpath", "/a/..?b"],
+            ["spec.retry.maxAttempts", 101], ["spec.retry.backoffCap", "long"],
+        ],
         "bad to Fissile": [["spec.cron", "61 * * * *"]],
     });
     let queues = json!({

@@ -1,24 +1,29 @@
 //! `fissile function describe`.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use fissile_resources::{
     BuildStatus, Condition, ExecutorType, Function, FunctionVersion, HttpTrigger, Package, Resource,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
-    provisioned, revisions,
+    async_policy, provisioned, revisions,
     snapshot::SnapshotFlags,
+    state_settings,
     table::{mount_names, serving_revision, update_state},
     variables,
 };
 use crate::{
-    commands::{pods, resource, route},
+    commands::{invocation, pods, resource, route},
     json,
     objects::rollouts::Progress,
-    output::{self, Format},
-    platform::Platform,
+    output::{self, Format, print_fields},
+    platform::{Platform, WorkClient},
 };
+
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) async fn run(platform: &Platform, flags: &SnapshotFlags, format: Format) -> Result<()> {
     let (function, version) = flags.read(platform).await?;
@@ -31,6 +36,7 @@ pub(super) async fn run(platform: &Platform, flags: &SnapshotFlags, format: Form
         routes.retain(|route| route.spec.function_ref.version == version.name());
         pods.retain(|pod| pod["metadata"]["labels"][Function::VERSION_LABEL] == version.name());
     }
+    let queue = find_queue(platform, &flags.name).await;
 
     if format != Format::Table {
         let mut everything =
@@ -38,11 +44,15 @@ pub(super) async fn run(platform: &Platform, flags: &SnapshotFlags, format: Form
         if let Some(version) = &version {
             everything["version"] = version.to_json();
         }
+        if let Some(queue) = queue {
+            everything["queue"] = queue;
+        }
         return format.print(everything, || ());
     }
 
     let entry_point = entry_point_summary(platform, &function, package.as_ref()).await;
     print_summary(&function, package.as_ref(), entry_point);
+    print_durable_work(&function, queue.as_ref());
     match &version {
         Some(version) => print_version(version),
         None => print_state(&function),
@@ -105,13 +115,29 @@ fn print_version(version: &FunctionVersion) {
     ]);
 }
 
-/// Leaves out those that are empty.
-fn print_fields(fields: impl IntoIterator<Item = (&'static str, String)>) {
-    for (label, value) in fields {
-        if !value.is_empty() {
-            say!("{label:14}{value}");
-        }
-    }
+/// The function's queue of asynchronous calls. The rest is worth showing without it, so a platform that
+/// doesn't answer is no error.
+async fn find_queue(platform: &Platform, function: &str) -> Option<Value> {
+    let list =
+        async { invocation::queues(&WorkClient::connect(platform).await?, Some(&platform.namespace)).await };
+    let queues = tokio::time::timeout(QUEUE_TIMEOUT, list).await.ok()?.ok()?;
+    queues.into_iter().find(|queue| queue["kind"] == "function" && queue["name"] == function)
+}
+
+fn print_durable_work(function: &Function, queue: Option<&Value>) {
+    let spec = &function.spec;
+    let policy = spec.invocation.clone().unwrap_or_default();
+    let counts = |queue: &Value| {
+        ["pending", "running", "dead", "finished"].map(|state| format!("{} {state}", queue[state])).join(", ")
+    };
+    let state = spec.state.as_ref().map(|state| state_settings::summary(state, function.name()));
+    print_fields([
+        ("Async:", async_policy::summary(&policy)),
+        ("On success:", async_policy::destination_summary(policy.on_success.as_ref())),
+        ("On failure:", async_policy::destination_summary(policy.on_failure.as_ref())),
+        ("Queue:", queue.map(counts).unwrap_or_default()),
+        ("State:", state.unwrap_or_default()),
+    ]);
 }
 
 async fn entry_point_summary(platform: &Platform, function: &Function, package: Option<&Package>) -> String {

@@ -5,7 +5,10 @@ use clap::{Args, value_parser};
 use fissile_resources::{ExecutorType, Function, FunctionSpec, Kind, Mount};
 use serde_json::json;
 
-use super::{provisioned::ProvisionedFlags, variables::VariableFlags};
+use super::{
+    async_policy::AsyncFlags, provisioned::ProvisionedFlags, state_settings::StateFlags,
+    variables::VariableFlags,
+};
 use crate::{
     arguments::flags::{Destination, MetadataFlags, RequirementFlags, Switch, set_if_given},
     commands::resource,
@@ -92,6 +95,10 @@ pub(crate) struct FunctionFlags {
     #[command(flatten)]
     provisioned: ProvisionedFlags,
     #[command(flatten)]
+    async_policy: AsyncFlags,
+    #[command(flatten)]
+    state: StateFlags,
+    #[command(flatten)]
     requirements: RequirementFlags,
 }
 
@@ -116,6 +123,8 @@ impl FunctionFlags {
         self.requirements.apply(&mut spec.resources);
         self.variables.apply(spec);
         self.provisioned.apply(spec);
+        self.async_policy.apply(spec);
+        self.state.apply(spec)?;
         self.apply_versioning(spec)?;
 
         let old_executor = spec.executor();
@@ -174,7 +183,7 @@ impl FunctionFlags {
         Ok(())
     }
 
-    /// Warns of each secret or configmap that the flags name and that doesn't exist.
+    /// Warns of each secret, configmap or function that the flags name and that doesn't exist.
     pub(crate) async fn warn_of_missing_objects(&self, platform: &Platform) {
         for (kind, names) in [(Kind::SECRET, &self.secrets), (Kind::CONFIG_MAP, &self.configmaps)] {
             for name in names.iter().filter(|name| !name.is_empty()) {
@@ -182,6 +191,7 @@ impl FunctionFlags {
             }
         }
         self.variables.warn_of_missing_sources(platform).await;
+        self.async_policy.warn_of_missing_destinations(platform).await;
     }
 }
 

@@ -14,11 +14,14 @@ use tokio::time::{Instant, timeout};
 use super::logs::from_pods;
 use crate::{
     arguments::values,
-    commands::target::{Target, TargetFlags},
+    commands::{
+        invocation::{self, InvocationId},
+        target::{Target, TargetFlags},
+    },
     json,
     objects::{self, PollBackoff},
     output,
-    platform::{InternalRouter, Platform, direct_client, sign},
+    platform::{InternalRouter, Platform, WorkClient, WorkRefusal, direct_client, sign},
 };
 
 /// How long the router may take to learn of a function that exists.
@@ -28,11 +31,14 @@ const MAX_ERROR_BYTES: usize = 64 << 10;
 const ROUTE_MISS_HEADER: &str = "x-fission-route-miss";
 /// The router sets this on the errors that it makes itself.
 const COMPONENT_HEADER: &str = "x-fission-component";
+const INVOCATION_ID_HEADER: &str = "x-fission-invocation-id";
+const DUPLICATE_HEADER: &str = "x-fissile-duplicate";
 
 const EXAMPLES: &str = "\
 Examples:
   fissile function test --name hello -q name=world
-  fissile function test --name api --method POST -H 'Content-Type: application/json' -b '{\"a\": 1}'";
+  fissile function test --name api --method POST -H 'Content-Type: application/json' -b '{\"a\": 1}'
+  fissile function test --name resize --method POST -b cat.jpg --async --wait";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -60,6 +66,18 @@ pub(crate) struct InvokeFlags {
     /// Give up after this long [default: the function's own limits]
     #[arg(short, long, value_parser = values::duration)]
     timeout: Option<Duration>,
+    /// Queue the call, and print its id
+    #[arg(long = "async")]
+    is_async: bool,
+    /// With --async, wait until the call has ended, print its reply, and fail if it has failed
+    #[arg(long, requires = "is_async")]
+    wait: bool,
+    /// With --async, run the call after this duration, or at this RFC 3339 time
+    #[arg(long, value_name = "WHEN", requires = "is_async")]
+    delay: Option<HeaderValue>,
+    /// With --async, queue nothing if the function has had a recent call with this key
+    #[arg(long, value_name = "KEY", requires = "is_async")]
+    dedup_key: Option<HeaderValue>,
 }
 
 fn parse_header(text: &str) -> Result<(HeaderName, HeaderValue)> {
@@ -73,8 +91,13 @@ impl InvokeFlags {
     pub(super) async fn run(self, platform: &Platform) -> Result<()> {
         let function = objects::read(platform, &self.name).await?;
         let target = self.target.resolve(platform, &self.name).await?;
-        let call = self.call_and_print(platform, &function, &target);
+        if self.is_async {
+            return self.enqueue(platform, &function, &target).await;
+        }
+        self.within_timeout(self.call_and_print(platform, &function, &target)).await
+    }
 
+    async fn within_timeout<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
         // A timeout of 0 means none.
         let Some(limit) = self.timeout.filter(|limit| !limit.is_zero()) else { return call.await };
         match timeout(limit, call).await {
@@ -101,6 +124,41 @@ impl InvokeFlags {
         Ok(())
     }
 
+    async fn enqueue(&self, platform: &Platform, function: &Function, target: &Target) -> Result<()> {
+        let response = self.within_timeout(self.send(platform, target)).await?;
+        if response.headers().contains_key(ROUTE_MISS_HEADER) {
+            return Err(explain_failure(platform, function, target, response).await);
+        }
+        let status = response.status();
+        let id = response.headers().get(INVOCATION_ID_HEADER).filter(|_| status == StatusCode::ACCEPTED);
+        let Some(id) = id else {
+            let body = read_start_of_body(response).await;
+            let refusal = WorkRefusal::new(status, &body);
+            return Err(anyhow!(refusal).context("the call was not queued"));
+        };
+        let id: InvocationId = id.to_str()?.parse().context("can't read the call's id")?;
+
+        if response.headers().contains_key(DUPLICATE_HEADER) {
+            note!("An earlier call has this dedup key, so this is its id, and nothing new is queued");
+        }
+        let receipt = format!("Accepted (202)\ninvocationId: {id}");
+        if !self.wait {
+            say!("{receipt}");
+            return Ok(());
+        }
+        note!("{receipt}");
+        invocation::wait_for_result(&WorkClient::connect(platform).await?, &id, self.timeout).await
+    }
+
+    fn async_headers(&self) -> impl Iterator<Item = (&'static str, HeaderValue)> {
+        let headers = [
+            ("x-fission-invoke-mode", self.is_async.then(|| HeaderValue::from_static("async"))),
+            ("x-fission-dedup-key", self.dedup_key.clone()),
+            ("x-fissile-delay", self.delay.clone()),
+        ];
+        headers.into_iter().filter_map(|(name, value)| Some((name, value?)))
+    }
+
     /// Sends the request, and again for as long as the router may not have learnt of the function.
     async fn send(&self, platform: &Platform, target: &Target) -> Result<Response> {
         let InternalRouter { url: router_url, signing_key } = platform.internal_router().await?;
@@ -113,6 +171,9 @@ impl InvokeFlags {
         loop {
             let mut request = client.request(self.method.parse()?, url.clone()).body(body.clone());
             for (name, value) in &self.headers {
+                request = request.header(name, value);
+            }
+            for (name, value) in self.async_headers() {
                 request = request.header(name, value);
             }
             let request = sign(request, signing_key.as_ref(), &self.method, &url, body.as_bytes());

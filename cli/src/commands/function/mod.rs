@@ -1,11 +1,13 @@
 //! `fissile function`, with a file for each of its larger subcommands.
 //!
-//! `create.rs`, `update.rs` and `container.rs` share the flags of `flags.rs`, `variables.rs` and
-//! `provisioned.rs`, and the `--wait` of `wait.rs`. `table.rs` has a function's columns, and `snapshot.rs`
-//! the `--version` of `get` and `describe`.
+//! `create.rs`, `update.rs` and `container.rs` share the flags of `flags.rs`, `variables.rs`,
+//! `provisioned.rs`, `async_policy.rs` and `state_settings.rs`, and the `--wait` of `wait.rs`. `table.rs` has
+//! a function's columns, and `snapshot.rs` the `--version` of `get` and `describe`.
 
+mod async_policy;
 mod container;
 mod create;
+mod dead_letters;
 mod describe;
 mod flags;
 mod invoke;
@@ -14,6 +16,8 @@ mod provisioned;
 mod revisions;
 mod rollback;
 mod snapshot;
+mod state;
+mod state_settings;
 mod table;
 mod update;
 mod variables;
@@ -65,6 +69,12 @@ pub(crate) enum FunctionCommand {
     List(ListFlags),
     /// Call a function, with or without a route, and print its reply
     Test(invoke::InvokeFlags),
+    /// Manage dead letters: the asynchronous calls that have been given up
+    #[command(subcommand, after_help = dead_letters::EXAMPLES)]
+    Dlq(dead_letters::DeadLetterCommand),
+    /// Read and write a function's keys
+    #[command(subcommand, after_help = state::EXAMPLES)]
+    State(state::StateCommand),
     /// Show what a function has printed
     #[command(visible_alias = "logs")]
     Log(logs::LogFlags),
@@ -112,6 +122,8 @@ impl FunctionCommand {
             Self::Delete(flags) => resource::delete::<Function>(context, &flags).await,
             Self::List(flags) => resource::list::<Function>(context, &flags).await,
             Self::Test(flags) => flags.run(context.platform().await?).await,
+            Self::Dlq(command) => command.run(context).await,
+            Self::State(command) => command.run(context).await,
             Self::Log(flags) => logs::run(context, &flags).await,
             Self::Pods { flags, target } => {
                 let platform = context.platform().await?;

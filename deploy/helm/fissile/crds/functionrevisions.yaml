@@ -319,6 +319,12 @@ spec:
                         minimum: 1
                     description: Has versions published and collected.
                     x-kubernetes-preserve-unknown-fields: true
+                  invocation:
+                    x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
+                  state:
+                    x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
                 description: The function's spec.
                 x-kubernetes-preserve-unknown-fields: true
               annotations:

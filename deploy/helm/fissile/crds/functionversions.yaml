@@ -329,6 +329,12 @@ spec:
                         minimum: 1
                     description: Has versions published and collected.
                     x-kubernetes-preserve-unknown-fields: true
+                  invocation:
+                    x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
+                  state:
+                    x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
                 description: The function's spec, without `versioning`.
                 x-kubernetes-preserve-unknown-fields: true
               annotations:

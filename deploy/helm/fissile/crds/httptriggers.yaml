@@ -265,7 +265,7 @@ spec:
                   fieldPath: .allowOrigins
               invocationMode:
                 type: string
-                description: Empty or `async`. Kept, but not acted on.
+                description: "`async` queues every request, and answers 202. Empty leaves that to each caller."
                 enum:
                 - ""
                 - async

@@ -359,6 +359,18 @@ spec:
               optionalOldSelf: true
               message: must differ from the topic, or messages loop
               fieldPath: .errorTopic
+            - rule: "(self.?messageQueueType.orValue('') != 'statestore' || !has(self.topic) || self.topic.matches(r'^[-a-zA-Z0-9._]{0,249}$')) || (oldSelf.hasValue() && (has(self.messageQueueType) ? has(oldSelf.value().messageQueueType) && self.messageQueueType == oldSelf.value().messageQueueType : !has(oldSelf.value().messageQueueType)) && (has(self.topic) ? has(oldSelf.value().topic) && self.topic == oldSelf.value().topic : !has(oldSelf.value().topic)))"
+              optionalOldSelf: true
+              message: must be at most 249 letters, digits, '.', '_' and '-'
+              fieldPath: .topic
+            - rule: "(self.?messageQueueType.orValue('') != 'statestore' || !has(self.respTopic) || self.respTopic.matches(r'^[-a-zA-Z0-9._]{0,249}$')) || (oldSelf.hasValue() && (has(self.messageQueueType) ? has(oldSelf.value().messageQueueType) && self.messageQueueType == oldSelf.value().messageQueueType : !has(oldSelf.value().messageQueueType)) && (has(self.respTopic) ? has(oldSelf.value().respTopic) && self.respTopic == oldSelf.value().respTopic : !has(oldSelf.value().respTopic)))"
+              optionalOldSelf: true
+              message: must be at most 249 letters, digits, '.', '_' and '-'
+              fieldPath: .respTopic
+            - rule: "(self.?messageQueueType.orValue('') != 'statestore' || !has(self.errorTopic) || self.errorTopic.matches(r'^[-a-zA-Z0-9._]{0,249}$')) || (oldSelf.hasValue() && (has(self.errorTopic) ? has(oldSelf.value().errorTopic) && self.errorTopic == oldSelf.value().errorTopic : !has(oldSelf.value().errorTopic)) && (has(self.messageQueueType) ? has(oldSelf.value().messageQueueType) && self.messageQueueType == oldSelf.value().messageQueueType : !has(oldSelf.value().messageQueueType)))"
+              optionalOldSelf: true
+              message: must be at most 249 letters, digits, '.', '_' and '-'
+              fieldPath: .errorTopic
           status:
             type: object
             properties:

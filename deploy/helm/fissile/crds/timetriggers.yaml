@@ -115,6 +115,45 @@ spec:
                     oldSelf.value())
                   optionalOldSelf: true
                   message: must not hold a '..' segment
+              paused:
+                type: boolean
+                description: Skips every tick, until it is unset.
+              retry:
+                type: object
+                properties:
+                  maxAttempts:
+                    type: integer
+                    format: int64
+                    description: How many attempts there are, the first included. 3 if absent.
+                    minimum: 1
+                    maximum: 100
+                  backoffBase:
+                    type: string
+                    description: >-
+                      The wait after the first failure, which doubles with each further one. `1s` if
+                      empty or 0.
+                    maxLength: 256
+                    x-kubernetes-validations:
+                    - rule: >-
+                        (self.matches(r'^(\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+))?$')) || (oldSelf.hasValue() && self == oldSelf.value())
+                      optionalOldSelf: true
+                      message: must be a duration such as 30s or 2m
+                  backoffCap:
+                    type: string
+                    description: The longest wait. `5m` if empty or 0.
+                    maxLength: 256
+                    x-kubernetes-validations:
+                    - rule: >-
+                        (self.matches(r'^(\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+))?$')) || (oldSelf.hasValue() && self == oldSelf.value())
+                      optionalOldSelf: true
+                      message: must be a duration such as 30s or 2m
+                  jitter:
+                    type: boolean
+                    description: Draws each wait at random, between nothing and its full length. True if absent.
+                description: >-
+                  Has a tick that fails or is interrupted tried again. Without it, a tick runs at
+                  most once.
+                x-kubernetes-preserve-unknown-fields: true
             description: What the user asks for.
             required:
             - cron
