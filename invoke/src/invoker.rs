@@ -4,6 +4,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
+/// Where the router says what became of a request. It replaces any value that a function sets.
+pub(crate) const DELIVERY_HEADER: &str = "x-fissile-delivery";
+
 /// A request to a function.
 #[derive(Clone, Debug)]
 pub struct Invocation {
@@ -57,6 +60,11 @@ impl FunctionResponse {
     /// A response with no headers.
     pub fn new(status: StatusCode, body: impl Into<Bytes>) -> Self {
         Self { status, headers: HeaderMap::new(), body: Some(body.into()) }
+    }
+
+    /// Whether the function has sent it, and not the router in its place.
+    pub fn is_from_function(&self) -> bool {
+        self.headers.get(DELIVERY_HEADER).is_none_or(|delivery| delivery == "answered")
     }
 }
 

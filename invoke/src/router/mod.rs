@@ -13,14 +13,12 @@ use http::StatusCode;
 use reqwest::Url;
 
 use crate::error_chain::error_chain;
-use crate::invoker::{Failure, FunctionResponse, Invocation, InvokeError, Invoker};
+use crate::invoker::{DELIVERY_HEADER, Failure, FunctionResponse, Invocation, InvokeError, Invoker};
 
 const MAX_RESPONSE_BYTES: usize = 16 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const TCP_KEEPALIVE: Duration = Duration::from_secs(15);
 const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
-/// Where the router says what became of a request. It replaces any value that a function sets.
-const DELIVERY_HEADER: &str = "x-fissile-delivery";
 const ROUTE_MISS_HEADER: &str = "x-fission-route-miss";
 /// The router's answers to a request that is malformed or too large, which it would refuse every time.
 const PERMANENT_REJECTIONS: [StatusCode; 3] =

@@ -3,14 +3,16 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use fissile_durable::Enqueue;
+use fissile_durable::{Enqueue, Job, JobId};
 use fissile_invoke::{Invocation, RetryPolicy};
-use fissile_resources::{Destination, RetrySpec};
+use fissile_resources::{Destination, Function, RetrySpec};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::lane::Lane;
+
+const ID_PREFIX: &str = "asyncinv/";
 
 /// All that is needed to deliver a call, apart from its body. Later edits of its function don't reach it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,6 +46,27 @@ pub struct Envelope {
     /// Where its result goes if it is given up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub on_failure: Option<Destination>,
+    /// Whether the router chose the version in `function`. If that is deleted, the live function is called.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_pinned: bool,
+    /// How long its caller has asked it to wait.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delay_ms: Option<u64>,
+    /// How long its key counts after it has succeeded, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dedup_window_ms: Option<u64>,
+    /// What lets a public caller ask after it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ticket: Option<Ticket>,
+}
+
+/// A public caller's right to one call's status and result. Only that caller may ever be shown it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ticket {
+    pub(super) secret: String,
+    /// The hexadecimal digest of the request that it was given for.
+    pub(super) request_digest: String,
 }
 
 impl Envelope {
@@ -61,13 +84,42 @@ impl Envelope {
                 .map(|(name, value)| (name.to_string(), as_text(value)))
                 .collect(),
             retry,
-            max_age_ms: max_age.as_millis().try_into().unwrap_or(u64::MAX),
+            max_age_ms: milliseconds(max_age),
             keeps_dead_letter: true,
             history: None,
             depth: 0,
             on_success: None,
             on_failure: None,
+            is_pinned: false,
+            delay_ms: None,
+            dedup_window_ms: None,
+            ticket: None,
         }
+    }
+
+    /// For a call that has its function's policy and destinations.
+    pub(super) fn for_function(invocation: &Invocation, function: &Function) -> Self {
+        let policy = function.spec.invocation.clone().unwrap_or_default();
+        let mut envelope = Self::new(invocation, retry_policy(&policy.retry), policy.effective_max_age());
+        envelope.on_success = policy.on_success;
+        envelope.on_failure = policy.on_failure;
+        envelope
+    }
+
+    /// The envelope that a job was queued with.
+    pub(super) fn of(job: &Job) -> Result<Self, serde_json::Error> {
+        serde_json::from_slice(&job.header)
+    }
+
+    /// When the caller wanted the call to start. A redrive has no delay.
+    pub(super) fn wanted_at(&self, job: &Job) -> Timestamp {
+        let is_redriven = job.queued_at != job.created_at;
+        later(job.queued_at, self.delay_ms.filter(|_| !is_redriven).unwrap_or(0))
+    }
+
+    /// The last time at which the call may start.
+    pub(super) fn deadline(&self, job: &Job) -> Timestamp {
+        later(self.wanted_at(job), self.max_age_ms)
     }
 
     /// The headers as they were given.
@@ -92,6 +144,24 @@ impl Envelope {
         }
         enqueue
     }
+}
+
+pub(super) fn milliseconds(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+fn later(time: Timestamp, milliseconds: u64) -> Timestamp {
+    time.checked_add(Duration::from_millis(milliseconds)).unwrap_or(Timestamp::MAX)
+}
+
+/// The id by which callers and functions know a job.
+pub(super) fn invocation_id(id: JobId) -> String {
+    format!("{ID_PREFIX}{id}")
+}
+
+/// Reads an id, with or without its prefix.
+pub(super) fn parse_invocation_id(text: &str) -> Option<JobId> {
+    JobId::parse(text.strip_prefix(ID_PREFIX).unwrap_or(text))
 }
 
 /// The policy that a function's or a timer's `retry` asks for.
@@ -120,6 +190,29 @@ pub enum Condition {
     Interrupted,
     /// Somebody cancelled the call.
     Cancelled,
+}
+
+impl Condition {
+    pub(super) const ALL: [Self; 6] = [
+        Self::Success,
+        Self::Http4xx,
+        Self::RetriesExhausted,
+        Self::EventAgeExceeded,
+        Self::Interrupted,
+        Self::Cancelled,
+    ];
+
+    /// The `reason` of a dead letter or a status. Fission has the three that are failures of a function.
+    pub(super) fn reason(self) -> &'static str {
+        match self {
+            Self::Success => "",
+            Self::Http4xx => "http_4xx",
+            Self::RetriesExhausted => "retries exhausted",
+            Self::EventAgeExceeded => "expired",
+            Self::Interrupted => "interrupted",
+            Self::Cancelled => "cancelled",
+        }
+    }
 }
 
 /// One ended call in a trigger's history. Its JSON is the body of an event.

@@ -47,8 +47,23 @@ impl Lane {
         }
     }
 
+    /// The lane of a function that may be named with an alias or a version.
+    pub(super) fn of_function(qualified_name: &str) -> Self {
+        Self::Function(split_qualifier(qualified_name).0.to_owned())
+    }
+
     /// Whether a call must end before the next one starts, even while it waits to be tried again.
     pub fn is_ordered(&self) -> bool {
         matches!(self, Self::Timer(_) | Self::Watch(_))
     }
+}
+
+/// Splits `function:qualifier`.
+pub(super) fn split_qualifier(name: &str) -> (&str, Option<&str>) {
+    name.split_once(':').map_or((name, None), |(function, qualifier)| (function, Some(qualifier)))
+}
+
+/// A queue's kind, such as `function`, and the rest of its name.
+pub(super) fn kind_and_name(queue: &Name) -> (&str, &str) {
+    queue.name().split_once('/').unwrap_or(("", queue.name()))
 }

@@ -1,0 +1,99 @@
+//! Accepts an asynchronous call.
+
+use axum::Json;
+use axum::response::{IntoResponse, Response};
+use fissile_durable::{Enqueue, JobId, Write, Written};
+use fissile_invoke::Invocation;
+use fissile_protocol::feed::Submission;
+use http::{HeaderName, HeaderValue, StatusCode, header};
+use subtle::ConstantTimeEq;
+
+use super::envelope::{Envelope, Ticket, invocation_id, milliseconds};
+use super::lane::{Lane, split_qualifier};
+use super::metrics;
+use super::options::Options;
+use crate::{api::Refusal, context::Work};
+
+const MAX_CALLS_PER_FUNCTION: u64 = 2_000_000;
+
+/// Queues a call that a router has passed on, and gives the response for its caller.
+pub async fn submit(work: &Work, submission: Submission) -> Response {
+    accept(work, submission).await.into_response()
+}
+
+async fn accept(work: &Work, submission: Submission) -> Result<Response, Refusal> {
+    let id =
+        submission.id[..].try_into().map_err(|_| Refusal::bad_request("a call's id must have 16 bytes"))?;
+    let id = JobId(id);
+    let clock = work.store().clock();
+    let options = Options::parse(&submission.options, clock.now())?;
+    let ticket = (!submission.request_digest.is_empty()).then(|| Ticket {
+        secret: uuid::Uuid::new_v4().simple().to_string(),
+        request_digest: hex::encode(&submission.request_digest),
+    });
+    let invocation = invocation(submission)?;
+
+    let (name, version) = split_qualifier(&invocation.function);
+    let Some(function) = work.functions().find(&invocation.namespace, name).await? else {
+        return Err(Refusal::not_found("the function has been deleted"));
+    };
+    let envelope = Envelope {
+        is_pinned: version.is_some(),
+        delay_ms: options.delay.map(milliseconds),
+        dedup_window_ms: options.dedup.as_ref().map(|dedup| milliseconds(dedup.window)),
+        ticket,
+        ..Envelope::for_function(&invocation, &function)
+    };
+    let enqueue = Enqueue {
+        id,
+        due_at: options.delay.map(|delay| clock.after(delay)),
+        dedup: options.dedup,
+        quota: Some(work.settings().quota(MAX_CALLS_PER_FUNCTION)),
+        ..envelope.enqueue(&invocation.namespace, &Lane::of_function(name), invocation.body.clone())
+    };
+
+    let queue = enqueue.queue.clone();
+    let written = work.store().write(Write::Enqueue(enqueue)).await;
+    let written =
+        written.map_err(|error| Refusal::of_write(error, "the function's queue", "calls", "queues"))?;
+    let Written::Duplicate(earlier) = written else {
+        metrics::accepted(&queue).increment(1);
+        return Ok(accepted(id, envelope.ticket, false));
+    };
+
+    // Only the same request is told the first one's ticket. Otherwise, whoever guessed a key could read
+    // another caller's result.
+    let is_same_request = |first: &Ticket| {
+        let digest = first.request_digest.as_bytes();
+        envelope.ticket.as_ref().is_some_and(|own| own.request_digest.as_bytes().ct_eq(digest).into())
+    };
+    let ticket = Envelope::of(&earlier).ok().and_then(|first| first.ticket).filter(is_same_request);
+    // The same id means that the router has repeated itself, and not the caller.
+    Ok(accepted(earlier.id, ticket, earlier.id != id))
+}
+
+fn invocation(submission: Submission) -> Result<Invocation, Refusal> {
+    let function = submission.function.ok_or_else(|| Refusal::bad_request("the call names no function"))?;
+    let mut invocation = Invocation::new(&function.namespace, &function.name);
+    invocation.method =
+        submission.method.parse().map_err(|_| Refusal::bad_request("the method is malformed"))?;
+    invocation.subpath = submission.target;
+    invocation.body = submission.body;
+
+    for header in submission.headers {
+        let refusal = || Refusal::bad_request(format!("the header {:?} can't be passed on", header.name));
+        let name: HeaderName = header.name.parse().map_err(|_| refusal())?;
+        let value = HeaderValue::from_bytes(&header.value).map_err(|_| refusal())?;
+        invocation.headers.try_append(name, value).map_err(|_| refusal())?;
+    }
+    Ok(invocation)
+}
+
+fn accepted(id: JobId, ticket: Option<Ticket>, is_duplicate: bool) -> Response {
+    let name = invocation_id(id);
+    let body = Json(serde_json::json!({ "invocationId": name }));
+    let duplicate = is_duplicate.then_some([("x-fissile-duplicate", "true")]);
+    let location =
+        ticket.map(|ticket| [(header::LOCATION, format!("/_fissile/invocations/{id}/{}", ticket.secret))]);
+    (StatusCode::ACCEPTED, [("x-fission-invocation-id", name)], duplicate, location, body).into_response()
+}
