@@ -6,7 +6,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 
 use crate::error::Error;
-use crate::model::{CollectionKind, Job, JobId, Lease, Name};
+use crate::model::{CollectionKind, Job, JobId, Lease, Name, ROW_OVERHEAD_BYTES};
 
 const MAX_NAME_BYTES: usize = 600;
 /// With two names, this still fits in a row of a PostgreSQL index.
@@ -186,6 +186,13 @@ pub struct Append {
     pub quota: Option<Quota>,
 }
 
+impl Append {
+    /// What the event counts against a quota.
+    pub fn counted_bytes(&self) -> u64 {
+        ROW_OVERHEAD_BYTES + (self.header.len() + self.body.len()) as u64
+    }
+}
+
 /// A key's new value.
 #[derive(Clone, Debug)]
 pub struct Put {
@@ -313,7 +320,7 @@ impl Write {
     }
 
     /// About how much it sends to the database.
-    pub(crate) fn payload_bytes(&self) -> usize {
+    pub fn payload_bytes(&self) -> usize {
         match self {
             Self::Enqueue(Enqueue { header, body, .. }) | Self::Append(Append { header, body, .. }) => {
                 header.len() + body.len()

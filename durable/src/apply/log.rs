@@ -4,12 +4,12 @@ use jiff::Timestamp;
 
 use super::usage;
 use crate::error::Error;
-use crate::model::{CollectionKind, Event, Name, ROW_OVERHEAD_BYTES, Wakeup};
+use crate::model::{CollectionKind, Event, Name, Wakeup};
 use crate::rows::Rows;
 use crate::write::{Append, Written};
 
 pub(super) fn append(rows: &mut Rows, append: &Append, now: Timestamp) -> Result<Written, Error> {
-    let counted_bytes = ROW_OVERHEAD_BYTES + (append.header.len() + append.body.len()) as u64;
+    let counted_bytes = append.counted_bytes();
     let mut log = usage::counters(rows, CollectionKind::Log, &append.log);
     log.items += 1;
     log.bytes += counted_bytes;
