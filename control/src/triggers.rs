@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fissile_invoke::Invoker;
 use fissile_resources::Store;
 use fissile_tasks::{Health, Supervisor};
-use fissile_triggers::{PlatformBrokers, run_queues, run_timers, run_watches};
+use fissile_triggers::{PlatformBrokers, run_queues, run_timers, run_topics, run_watches};
 use fissile_work::Work;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -87,6 +87,12 @@ impl Triggers {
             move || {
                 run_queues(store.clone(), namespace.clone(), brokers.clone(), invoker.clone(), stop.clone())
             }
+        });
+        tasks.spawn_restarting("topic triggers", {
+            let work = work.clone();
+            let invoker = invoker.clone();
+            let stop = stop.clone();
+            move || run_topics(work.clone(), invoker.clone(), stop.clone())
         });
         tasks.spawn_restarting("watches", {
             let store = store.clone();

@@ -15,9 +15,11 @@ mod supervise;
 #[cfg(test)]
 mod testing;
 mod timer;
+mod topic;
 mod watcher;
 
 pub use queue::{PlatformBrokers, PlatformPublisher, UnknownBroker, run_queues};
 pub use supervise::supervise;
 pub use timer::{run_timers, timer_routes};
+pub use topic::run_topics;
 pub use watcher::run_watches;

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use fissile_durable::{FinishedLimit, Quota};
-use fissile_resources::Function;
+use fissile_resources::{Function, MessageQueueTrigger};
 
 use crate::mirror::Mirror;
 
@@ -58,6 +58,7 @@ struct Shared {
     store: fissile_durable::Store,
     resources: fissile_resources::Store,
     functions: Mirror<Function>,
+    queue_triggers: Mirror<MessageQueueTrigger>,
     settings: Settings,
 }
 
@@ -69,7 +70,8 @@ impl Work {
         settings: Settings,
     ) -> Self {
         let functions = Mirror::follow(&resources);
-        Self(Arc::new(Shared { store, resources, functions, settings }))
+        let queue_triggers = Mirror::follow(&resources);
+        Self(Arc::new(Shared { store, resources, functions, queue_triggers, settings }))
     }
 
     /// The durable store.
@@ -85,6 +87,11 @@ impl Work {
     /// The functions, as this daemon last heard of them.
     pub fn functions(&self) -> &Mirror<Function> {
         &self.0.functions
+    }
+
+    /// The message queue triggers, as this daemon last heard of them.
+    pub(crate) fn queue_triggers(&self) -> &Mirror<MessageQueueTrigger> {
+        &self.0.queue_triggers
     }
 
     /// The operator's choices.

@@ -67,6 +67,13 @@ pub(super) trait Broker: Send + Sync {
     async fn close(&self) {}
 }
 
+/// A connection that only publishes, and belongs to no trigger. It reconnects by itself.
+#[async_trait]
+pub(super) trait Producer: Send + Sync {
+    /// Returns once the broker has stored the message.
+    async fn produce(&self, topic: &str, message: &Message) -> Result<(), BrokerError>;
+}
+
 /// A message, coming in or going out. A broker ignores the parts that it has no place for.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Message {

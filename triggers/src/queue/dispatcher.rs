@@ -5,12 +5,14 @@
 
 use std::{pin::pin, sync::Arc};
 
-use fissile_invoke::{FunctionResponse, Invocation, InvokeError, Invoker};
+use fissile_invoke::{FunctionResponse, Invocation, Invoker};
 use fissile_resources::{MessageQueueTrigger, MessageQueueTriggerSpec, Resource};
+use fissile_work::topics::invocation_template;
 use http::header::{CONTENT_TYPE, HeaderValue};
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    attempts::{Ended, Retries},
     broker::{Broker, Delivery, Message, MessageHeader, MessageLease},
     error::BrokerError,
     headers,
@@ -23,10 +25,6 @@ use crate::{
 
 /// Few are needed, since an acknowledgement that is lost only means one more delivery.
 const ACKNOWLEDGE_ATTEMPTS: usize = 5;
-/// For a trigger that sets neither `maxRetries` nor an error topic.
-const DEFAULT_RETRIES: i64 = 3;
-/// The least number of retries for calls that were cut off, which may be no fault of the message.
-const MIN_INTERRUPTED_RETRIES: i64 = 5;
 /// How often a lease is renewed within its duration, so that one failed renewal doesn't lose it.
 const RENEWALS_PER_LEASE: u32 = 3;
 /// The header that counts how often a message has reached an error topic.
@@ -142,50 +140,14 @@ impl Dispatcher {
         }
     }
 
-    /// Fission's CLI writes 0 when it is given no number, so 0 counts as a choice only if the trigger
-    /// also names an error topic.
-    fn max_retries(&self) -> i64 {
-        if self.spec.max_retries == 0 && self.spec.error_topic.is_empty() {
-            DEFAULT_RETRIES
-        } else {
-            self.spec.max_retries
-        }
-    }
-
     /// Calls the function until it succeeds or the retries are used up.
     async fn invoke(&self, message: &Message) -> Result<FunctionResponse, DispatchError> {
-        let invocation = self.invocation_for(message);
-        let mut failure_retries = self.max_retries();
-        let mut interruption_retries = self.max_retries().max(MIN_INTERRUPTED_RETRIES);
-        let mut retry_backoff = retry::slow_backoff();
-        let mut outage_backoff = retry::fast_backoff();
-
-        loop {
-            let error = match self.invoker.invoke(&invocation).await {
-                Ok(response) => return Ok(response),
-                Err(error) => error,
-            };
-            // A platform that is shutting down ends its instances, which is no fault of the message.
-            if self.stop.is_cancelled() {
-                return Err(DispatchError::Stopped);
-            }
-
-            let retries_left = match &error {
-                // While the platform can't run the function, the message waits and uses up no
-                // retries. Otherwise a restart would empty the queue into the error topic.
-                InvokeError::NotFound(cause) | InvokeError::NotRun(cause) => {
-                    self.reporter.not_delivering("FunctionUnavailable", cause);
-                    retry::pause(&mut outage_backoff, &self.stop).await?;
-                    continue;
-                }
-                InvokeError::Interrupted(_) => &mut interruption_retries,
-                InvokeError::Failed(_) => &mut failure_retries,
-            };
-            if *retries_left <= 0 {
-                return Err(DispatchError::Failed(error.to_string()));
-            }
-            *retries_left -= 1;
-            retry::pause(&mut retry_backoff, &self.stop).await?;
+        let retries = Retries::of(&self.spec).with_limited_interruptions();
+        let request = |_| self.invocation_for(message);
+        match retries.invoke(&*self.invoker, request, &self.reporter, &self.stop).await {
+            Ended::Succeeded { response, .. } => Ok(response),
+            Ended::GivenUp { cause, .. } => Err(DispatchError::Failed(cause)),
+            Ended::Stopped => Err(DispatchError::Stopped),
         }
     }
 
@@ -296,25 +258,6 @@ impl Dispatcher {
             }
         }
     }
-}
-
-/// An invocation with the headers that are the same for all of a trigger's messages.
-fn invocation_template(trigger: &MessageQueueTrigger) -> Invocation {
-    let spec = &trigger.spec;
-    let mut template = Invocation::new(trigger.namespace(), &spec.function_ref.qualified_name());
-    template.set_header("x-fission-mqtrigger-topic", &spec.topic);
-    template.set_header("x-fission-mqtrigger-resptopic", &spec.response_topic);
-    template.set_header("x-fission-mqtrigger-errortopic", &spec.error_topic);
-    if spec.mqt_kind == "keda" {
-        template.set_header("keda-topic", &spec.topic);
-        template.set_header("keda-response-topic", &spec.response_topic);
-        template.set_header("keda-error-topic", &spec.error_topic);
-        template.set_header("keda-source-name", trigger.name());
-    }
-    if !spec.content_type.is_empty() {
-        template.set_header("content-type", &spec.content_type);
-    }
-    template
 }
 
 /// The count in a message's [`RECYCLE_COUNTER`] header.

@@ -4,16 +4,16 @@ use fissile_resources::{MessageQueueTrigger, Resource};
 use metrics::{Counter, Gauge, Label};
 
 /// The number of sessions that are subscribed to a broker.
-pub(super) fn subscriptions_gauge() -> Gauge {
+pub(crate) fn subscriptions_gauge() -> Gauge {
     metrics::gauge!("fission_mqt_subscriptions")
 }
 
-pub(super) fn processed_counter(trigger: &MessageQueueTrigger) -> Counter {
+pub(crate) fn processed_counter(trigger: &MessageQueueTrigger) -> Counter {
     metrics::counter!("fission_mqt_messages_processed_total", trigger_labels(trigger))
 }
 
 /// The number of messages that wait in one partition.
-pub(super) fn lag_gauge(trigger: &MessageQueueTrigger, partition: i32) -> Gauge {
+pub(crate) fn lag_gauge(trigger: &MessageQueueTrigger, partition: i32) -> Gauge {
     let mut labels = trigger_labels(trigger);
     labels.push(Label::new("topic", trigger.spec.topic.clone()));
     labels.push(Label::new("partition", partition.to_string()));

@@ -4,11 +4,14 @@
 //!   reads its metadata, its secret and the `platform`'s broker.
 //! - `session` connects with one set of those settings, and receives messages.
 //! - `dispatcher` takes one message to the function, publishes the outcome, and acknowledges it.
+//! - `attempts` calls the function, as often as the trigger allows.
+//! - `publisher` publishes events from the API of topics to the platform's Kafka.
 //! - `cleanup` deletes the consumers of deleted triggers.
 //! - `broker` is the interface that `azure`, `kafka` and `nats` implement, and `drivers` lists them.
 //!
 //! To add a broker, implement [`broker::Broker`] in a new file and list its driver in `drivers`.
 
+pub(crate) mod attempts;
 mod azure;
 mod broker;
 mod cleanup;
@@ -19,7 +22,7 @@ mod error;
 mod headers;
 #[cfg(feature = "kafka")]
 mod kafka;
-mod metrics;
+pub(crate) mod metrics;
 mod nats;
 mod platform;
 mod publisher;
@@ -35,13 +38,15 @@ use std::sync::Arc;
 
 use fissile_invoke::Invoker;
 use fissile_resources::{MessageQueueTrigger, Store};
+use fissile_work::topics::reads_a_topic;
 use tokio_util::sync::CancellationToken;
 
 use self::{cleanup::ConsumerCleanup, subscription::Subscription};
 pub use self::{drivers::UnknownBroker, platform::PlatformBrokers, publisher::PlatformPublisher};
 use crate::{crypto, status::StatusReporter, supervise::supervise};
 
-/// Serves the store's message queue triggers until `stop` is cancelled.
+/// Serves the message queue triggers that read a broker, until `stop` is cancelled.
+/// [`run_topics`](crate::run_topics) serves the others.
 ///
 /// `namespace` is the platform's own. It gets a Secret for each consumer that has to be deleted
 /// from a broker when its trigger is.
@@ -57,18 +62,19 @@ pub async fn run_queues(
 
     let subscriptions = supervise(&store, &stop, |trigger: MessageQueueTrigger, stop| {
         let task_guard = cleanup.register_task(&trigger);
-        let reporter = StatusReporter::start(&store, &trigger, &stop);
         let subscription = match drivers::find(&trigger.spec.message_queue_type) {
+            _ if reads_a_topic(&trigger) => None,
             Ok(driver) => Some(Subscription {
+                reporter: StatusReporter::start(&store, &trigger, &stop),
                 trigger,
                 driver,
                 platform: brokers.for_driver(driver),
                 store: store.clone(),
                 invoker: invoker.clone(),
-                reporter,
                 cleanup: cleanup.clone(),
             }),
             Err(error) => {
+                let reporter = StatusReporter::start(&store, &trigger, &stop);
                 reporter.not_ready("UnsupportedType", &error.to_string());
                 None
             }

@@ -44,28 +44,14 @@ impl SettingsResolver<'_> {
             settings.set(key, value);
         }
         if let Some(secret) = self.trigger_secret() {
-            settings.add_secret(&self.read_secret(&secret).await?);
+            settings.add_secret(&read_secret(self.store, &secret).await?);
         }
 
         // The platform's credentials must never go to an address that a trigger chose.
         let names_own_broker = settings.first_of(self.driver.address_keys).is_some();
         if !names_own_broker {
-            settings.override_with_platform(self.platform_settings().await?, self.driver.address_keys);
-        }
-        Ok(settings)
-    }
-
-    async fn platform_settings(&self) -> Result<Settings, ResolveError> {
-        let mut settings = Settings::default();
-        if let Some(secret) = &self.platform.secret {
-            settings.add_secret(&self.read_secret(secret).await?);
-        }
-        if let Some(address) = &self.platform.address {
-            settings.set(self.driver.main_address_key(), address);
-        }
-
-        if settings.first_of(self.driver.address_keys).is_none() {
-            return Err(ResolveError::NoBroker);
+            let platform = platform_settings(self.store, self.driver, self.platform).await?;
+            settings.override_with_platform(platform, self.driver.address_keys);
         }
         Ok(settings)
     }
@@ -76,9 +62,29 @@ impl SettingsResolver<'_> {
             name => Some(SecretRef::new(self.trigger.namespace(), name)),
         }
     }
+}
 
-    async fn read_secret(&self, secret: &SecretRef) -> Result<Secret, ResolveError> {
-        let found = self.store.find(&secret.namespace, &secret.name).await.map_err(ResolveError::Store)?;
-        found.ok_or_else(|| ResolveError::SecretNotFound(secret.name.clone()))
+/// The settings of the platform's own broker.
+pub(super) async fn platform_settings(
+    store: &Store,
+    driver: &Driver,
+    platform: &PlatformBroker,
+) -> Result<Settings, ResolveError> {
+    let mut settings = Settings::default();
+    if let Some(secret) = &platform.secret {
+        settings.add_secret(&read_secret(store, secret).await?);
     }
+    if let Some(address) = &platform.address {
+        settings.set(driver.main_address_key(), address);
+    }
+
+    if settings.first_of(driver.address_keys).is_none() {
+        return Err(ResolveError::NoBroker);
+    }
+    Ok(settings)
+}
+
+async fn read_secret(store: &Store, secret: &SecretRef) -> Result<Secret, ResolveError> {
+    let found = store.find(&secret.namespace, &secret.name).await.map_err(ResolveError::Store)?;
+    found.ok_or_else(|| ResolveError::SecretNotFound(secret.name.clone()))
 }

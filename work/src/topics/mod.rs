@@ -1,44 +1,33 @@
-//! Topics.
+//! Topics: ordered logs of events, which message queue triggers of the type `statestore` read.
+//!
+//! - `event` is how an event is stored, and `bounds` says which events a topic has.
+//! - `cursor` is a trigger's stored `progress`, and `readers` finds a topic's triggers.
+//! - `request` is what a trigger's function gets for an event.
+//! - `room` deletes events when a topic is full, and `retention` when they are old.
+//! - `api` has the HTTP routes, and `broker` is the interface through which they reach Kafka.
+//!
+//! The triggers themselves run in the crate `fissile-triggers`.
 
+mod api;
+mod bounds;
+mod broker;
+mod cursor;
 mod event;
+mod progress;
+mod readers;
+mod request;
+mod retention;
+mod room;
+#[cfg(test)]
+mod tests;
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use bytes::Bytes;
-use fissile_durable::{Error, Write, Written};
-use fissile_invoke::InvokeError;
-
-pub use self::event::{EventHeader, append, log_of};
-use crate::context::Work;
-
-/// Publishes to the platform's own message brokers, such as its Kafka.
-#[async_trait]
-pub trait BrokerPublisher: Send + Sync {
-    /// Says why nothing can be published to this `messageQueueType`, if that is so.
-    fn check_type(&self, queue_type: &str) -> Result<(), String>;
-
-    /// Returns once the broker has stored the event. A broker that is away gives [`InvokeError::NotRun`],
-    /// and one that refuses the event gives [`InvokeError::Failed`].
-    async fn publish(
-        &self,
-        queue_type: &str,
-        topic: &str,
-        header: &EventHeader,
-        payload: Bytes,
-    ) -> Result<(), InvokeError>;
-}
-
-/// Commits writes that may [`append`] to topics. A full topic first gives up the events that no trigger
-/// still needs.
-pub async fn commit(work: &Work, writes: Vec<Write>) -> Result<Vec<Written>, Error> {
-    work.store().commit(writes).await
-}
-
-/// The API of topics.
-pub fn routes(_work: Work, _brokers: Arc<dyn BrokerPublisher>) -> axum::Router {
-    axum::Router::new()
-}
-
-/// Deletes old events, for ever. Only the leading daemon runs it.
-pub async fn trim_forever(_work: Work) {}
+pub use self::api::routes;
+pub use self::bounds::Bounds;
+pub use self::broker::BrokerPublisher;
+pub use self::cursor::{Cursor, change_log};
+pub use self::event::{EventHeader, MAX_PAYLOAD_BYTES, append, check_name, log_of};
+pub use self::progress::Progress;
+pub use self::readers::reads_a_topic;
+pub use self::request::{dead_letter, invocation, invocation_template};
+pub use self::retention::trim_forever;
+pub use self::room::commit;

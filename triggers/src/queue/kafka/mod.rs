@@ -25,7 +25,7 @@ use self::{
     state::{ConsumerHandle, ConsumerHealth},
 };
 use super::{
-    broker::{Broker, Delivery, Driver, Message, MessageLease, poison_topic},
+    broker::{Broker, Delivery, Driver, Message, MessageLease, Producer, poison_topic},
     error::BrokerError,
     settings::Settings,
 };
@@ -66,6 +66,17 @@ async fn connect(trigger: &MessageQueueTrigger, settings: &Settings) -> Result<A
         Ok(Ok(())) => Ok(Arc::new(broker)),
         Ok(Err(error)) => Err(error),
         Err(_) => Err(BrokerError::Unavailable("the consumer group has not assigned its partitions".into())),
+    }
+}
+
+pub(super) fn new_producer(settings: &Settings) -> Result<Arc<dyn Producer>, BrokerError> {
+    Ok(Arc::new(KafkaProducer::new(settings, None)?))
+}
+
+#[async_trait]
+impl Producer for KafkaProducer {
+    async fn produce(&self, topic: &str, message: &Message) -> Result<(), BrokerError> {
+        self.publish(topic, message).await
     }
 }
 

@@ -1,0 +1,108 @@
+//! Calls a trigger's function for one event, and works out what is to be stored as a result.
+
+use std::sync::Arc;
+
+use fissile_durable::{Error, Event, Write};
+use fissile_invoke::{FunctionResponse, Invoker};
+use fissile_resources::{MessageQueueTrigger, Resource};
+use fissile_work::Work;
+use fissile_work::api::Refusal;
+use fissile_work::topics::{self, EventHeader, MAX_PAYLOAD_BYTES};
+use http::header::CONTENT_TYPE;
+use tokio_util::sync::CancellationToken;
+
+use crate::queue::attempts::{Ended, Retries};
+use crate::status::StatusReporter;
+
+/// How an event has ended.
+pub(super) struct Outcome {
+    pub(super) is_failure: bool,
+    /// The response, the failed event or the dead letter, which is committed with the cursor.
+    pub(super) write: Option<Write>,
+}
+
+/// What all of a trigger's deliveries share.
+pub(super) struct Deliverer {
+    pub(super) work: Work,
+    pub(super) trigger: MessageQueueTrigger,
+    pub(super) invoker: Arc<dyn Invoker>,
+    pub(super) reporter: StatusReporter,
+}
+
+impl Deliverer {
+    /// Gives `None` if `stop` is cancelled before the event has an outcome.
+    pub(super) async fn deliver(&self, event: &Event, stop: &CancellationToken) -> Option<Outcome> {
+        let request = |attempt: u32| {
+            let mut invocation = topics::invocation(&self.trigger, event);
+            invocation.set_header("x-fission-mqtrigger-attempt", &attempt.to_string());
+            invocation
+        };
+
+        let retries = Retries::of(&self.trigger.spec);
+        match retries.invoke(&*self.invoker, request, &self.reporter, stop).await {
+            Ended::Succeeded { response, attempts } => match self.response_event(event, response) {
+                Ok(write) => Some(Outcome { is_failure: false, write }),
+                Err(cause) => Some(self.failure(event, "response refused", &cause, attempts)),
+            },
+            Ended::GivenUp { cause, attempts } => {
+                Some(self.failure(event, "retries exhausted", &cause, attempts))
+            }
+            Ended::Stopped => None,
+        }
+    }
+
+    fn response_event(&self, event: &Event, response: FunctionResponse) -> Result<Option<Write>, String> {
+        let topic = &self.trigger.spec.response_topic;
+        if topic.is_empty() {
+            return Ok(None);
+        }
+        let Some(payload) = response.body.filter(|body| body.len() <= MAX_PAYLOAD_BYTES) else {
+            return Err(format!("the response is larger than the {MAX_PAYLOAD_BYTES} bytes of an event"));
+        };
+
+        let content_type = response.headers.get(CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
+        let header = EventHeader {
+            content_type: String::from_utf8_lossy(content_type).into(),
+            ..EventHeader::of(event)
+        };
+        header.check().map_err(|cause| format!("the response can't be an event: {cause}"))?;
+        Ok(Some(topics::append(&self.work, self.trigger.namespace(), topic, &header, payload)))
+    }
+
+    fn failure(&self, event: &Event, reason: &str, cause: &str, attempts: u32) -> Outcome {
+        let namespace = self.trigger.namespace();
+        let trigger = self.trigger.name();
+        tracing::warn!(namespace, trigger, sequence = event.sequence, cause, "an event has failed");
+
+        let write = match self.trigger.spec.error_topic.as_str() {
+            "" => topics::dead_letter(
+                &self.work,
+                &topics::invocation(&self.trigger, event),
+                reason,
+                cause,
+                attempts,
+            ),
+            topic => {
+                topics::append(&self.work, namespace, topic, &EventHeader::of(event), event.body.clone())
+            }
+        };
+        Outcome { is_failure: true, write: Some(write) }
+    }
+
+    /// Says that the place for successes, or for failures, takes no more.
+    pub(super) fn report_refusal(&self, error: Error, is_failure: bool) {
+        let spec = &self.trigger.spec;
+        let topic = if is_failure { &spec.error_topic } else { &spec.response_topic };
+        let refusal = if topic.is_empty() {
+            Refusal::of_write(error, "the function's queue", "calls and dead letters", "queues")
+        } else {
+            Refusal::of_write(error, &format!("the topic {topic:?}"), "events", "topics")
+        };
+        self.reporter.not_delivering("PublishFailed", &refusal.cause);
+    }
+
+    /// The status gets the words that a request would, which leave out the database's details.
+    pub(super) fn report_store_error(&self, error: Error) {
+        self.reporter.not_ready("StoreUnavailable", &Refusal::from(error).cause);
+    }
+}
