@@ -207,6 +207,26 @@ mod kafka {
 
     #[tokio::test]
     #[ignore = "needs .ci/install-servers"]
+    async fn gets_the_events_that_are_published_to_it_even_while_it_is_away() {
+        let mut kafka = Kafka::start().await;
+        let flags = format!("--broker kafka={}", kafka.address());
+        let mut platform = Platform::start_in(Project::default(), &flags).await;
+        let mut published = Collected::new("orders");
+        platform.ok("topic publish --mqtype kafka --topic orders --key a --data 0").await;
+        published.reach(&mut kafka, 1).await;
+
+        kafka.stop().await;
+        platform.ok("topic publish --mqtype kafka --topic orders --data 1").await;
+        kafka.resume().await;
+        published.reach(&mut kafka, 2).await;
+
+        platform.restart().await;
+        platform.ok("topic publish --mqtype kafka --topic orders --data 2").await;
+        assert_eq!(*published.reach(&mut kafka, 3).await, BTreeSet::from_iter(orders(0..3)));
+    }
+
+    #[tokio::test]
+    #[ignore = "needs .ci/install-servers"]
     async fn loses_none_of_10_000_messages_to_a_kill_and_a_restart() {
         nothing_is_lost(Kafka::start().await, 10_000).await;
     }

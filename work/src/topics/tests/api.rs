@@ -140,7 +140,7 @@ async fn a_replay_starts_at_a_number_a_time_or_an_end() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_replay_wakes_a_consumer_on_another_daemon() {
-    let postgres = fissile_test_postgres::Postgres::start().await;
+    let postgres = fissile_test_postgres::Postgres::start();
     let url = postgres.url().parse().unwrap();
     let fixture = Fixture::on(Store::connect(&url, Clock::system()).await.unwrap(), 2 << 30);
     let leader = Store::connect(&url, Clock::system()).await.unwrap();
