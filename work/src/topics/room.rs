@@ -3,10 +3,11 @@
 //! No lock is taken. Publishers that find a topic full at the same time read the same counters, and so
 //! delete the same events.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use fissile_durable::{Collection, CollectionKind, Error, Name, Quota, QuotaKind, Write, Written};
 use fissile_resources::Resource;
+use tokio::time::Instant;
 
 use super::bounds::Bounds;
 use super::cursor::announce_change;
@@ -15,8 +16,10 @@ use super::readers::{Reader, readers};
 use super::request::{dead_letter, invocation};
 use crate::context::Work;
 
-/// How often a transaction is tried when others take the room that was made for it.
-const MAX_TRIES: usize = 8;
+/// How long a transaction is tried again while others take the room that was made for it.
+const MAX_WAIT: Duration = Duration::from_secs(5);
+/// How often one is tried that has other quotas too, since a refusal doesn't say whose quota it was.
+const MAX_UNCERTAIN_TRIES: usize = 3;
 /// A batch is this fraction of a topic's events, so that few publishers have to make room.
 const BATCHES_PER_TOPIC: u64 = 16;
 /// It is also small enough not to hold its publisher up for long.
@@ -32,17 +35,36 @@ struct Demand {
 /// Commits writes that may [`append`](super::append) to topics. A full topic first gives up the events
 /// that no trigger still needs, and then those that only a stuck trigger needs.
 pub async fn commit(work: &Work, writes: Vec<Write>) -> Result<Vec<Written>, Error> {
-    for _ in 1..MAX_TRIES {
+    let started = Instant::now();
+    let mut tries = 0;
+    loop {
         let outcome = work.store().commit(writes.clone()).await;
+        tries += 1;
         let is_full = matches!(
             outcome,
             Err(Error::QuotaExceeded { kind, .. }) if kind != QuotaKind::NamespaceCollections
         );
-        if !is_full || !make_room(work, &demands(&writes)).await? {
+        if !is_full || started.elapsed() > MAX_WAIT {
+            return outcome;
+        }
+        if tries >= MAX_UNCERTAIN_TRIES && writes.iter().any(has_other_quota) {
+            return outcome;
+        }
+        if !make_room(work, &demands(&writes)).await? {
             return outcome;
         }
     }
-    work.store().commit(writes).await
+}
+
+/// Whether a write has a quota that is not a topic's.
+fn has_other_quota(write: &Write) -> bool {
+    match write {
+        Write::Append(append) => append.quota.is_some() && topic_of(&append.log).is_none(),
+        Write::Enqueue(enqueue) => enqueue.quota.is_some(),
+        Write::Put(put) => put.quota.is_some(),
+        Write::Increment(increment) => increment.quota.is_some(),
+        _ => false,
+    }
 }
 
 fn demands(writes: &[Write]) -> BTreeMap<Name, Demand> {

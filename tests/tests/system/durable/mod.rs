@@ -1,1 +1,3 @@
 //! Asynchronous calls, topics and state.
+
+mod topics;

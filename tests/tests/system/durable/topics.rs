@@ -57,5 +57,8 @@ async fn events_survive_a_kill_and_are_answered_once_in_order_and_can_be_replaye
         &["fission_mqt_subscriptions 1", "fission_mqt_messages_processed_total", "fission_mqt_message_lag"],
     );
     assert_has(&platform.ok("topic purge --topic orders").await, &["4 events"]);
-    assert_has(&platform.fails("topic publish --topic orders --mqtype kafka --data x").await.to_lowercase(), &["kafka"]);
+    assert_has(
+        &platform.fails("topic publish --topic orders --mqtype kafka --data x").await.to_lowercase(),
+        &["kafka"],
+    );
 }

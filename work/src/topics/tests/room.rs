@@ -104,3 +104,15 @@ async fn with_no_room_for_dead_letters_publishers_are_refused_and_nothing_is_los
     assert_eq!(fixture.bounds("a").await, (0, 64));
     assert_eq!(fixture.cursor(&stuck).await.progress.floor(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_full_queue_in_the_same_transaction_is_refused_and_costs_the_topic_nothing() {
+    let fixture = Fixture::with_quota(QUOTA);
+    fixture.publish("a", 10).await;
+    let event = crate::topics::append(&fixture.work, "shop", "a", &EventHeader::default(), Bytes::new());
+    let mut job = Enqueue::new(&Lane::Function("f".into()).queue("shop"), "", "");
+    job.quota = Some(fixture.work.settings().quota(0));
+
+    assert!(crate::topics::commit(&fixture.work, vec![event, Write::Enqueue(job)]).await.is_err());
+    assert_eq!(fixture.bounds("a").await, (0, 10));
+}
