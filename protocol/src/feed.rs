@@ -27,6 +27,12 @@ pub const MAX_WORK_REQUEST_BODY_BYTES: usize = 16 << 20;
 /// The longest message of the service `Work`, in either direction.
 pub const MAX_WORK_MESSAGE_BYTES: usize = 32 << 20;
 
+/// The HTTP/2 window of one call of the service `Work`. The longest request needs no round trip for more.
+pub const WORK_STREAM_WINDOW_BYTES: u32 = 17 << 20;
+
+/// The HTTP/2 window of a connection that carries the service `Work`.
+pub const WORK_CONNECTION_WINDOW_BYTES: u32 = 64 << 20;
+
 /// What stands for a credential in a recording.
 pub const REDACTED: &str = "REDACTED";
 

@@ -41,6 +41,8 @@ pub enum Service {
     Observability,
     /// Whatever takes a function's [token](crate::credential).
     FunctionTokens,
+    /// The state API on the router's internal listener, as Fission's CLI signs for it.
+    StateApi,
 }
 
 impl Service {
@@ -52,6 +54,7 @@ impl Service {
             Self::Fetcher => "fetcher",
             Self::Builder => "builder",
             Self::FunctionTokens => "function-tokens",
+            Self::StateApi => "stateapi",
             // Keys are derived from these strings, so they can never change.
             Self::Observability => "insight",
         }

@@ -48,6 +48,8 @@
 //! | lease | A request's hold on a slot |
 //! | stream | A WebSocket, another tunnel, or a `text/event-stream` response |
 //! | held request | A request that waits in its function's queue for a slot |
+//! | sticky key | A header's or query parameter's value, by which requests keep to one endpoint |
+//! | delivery | An attempt at a queued call: a request to the internal route with `X-Fission-Invocation-Id` |
 //! | decline | A full runtime's refusal of a request, which the router then queues again |
 //!
 //! # Layers
@@ -129,6 +131,6 @@ pub use shared::{
     fault::{Fault, TemplateError},
     function_name::FunctionName,
     headers::request_host,
-    spec::{AliasSpec, Cors, EndpointSpec, FunctionSpec, RouteSpec, Streaming},
+    spec::{AliasSpec, Cors, EndpointSpec, FunctionSpec, RouteSpec, Sticky, Streaming},
     start_failure::{FailureReason, StartFailure},
 };

@@ -65,8 +65,8 @@ impl Router {
         match_unless_runtime_api(route, path)
     }
 
-    /// [`route`](Self::route) for a whole request. A CORS preflight matches the route of the
-    /// method that it asks about, if that route has a policy.
+    /// [`route`](Self::route) for a whole request, [with its sticky key](Match::with_sticky_key). A CORS
+    /// preflight matches the route of the method that it asks about, if that route has a policy.
     pub fn route_request(&self, request: &Parts) -> Result<Match, Miss> {
         let host = request_host(request);
         let path = request.uri.path();
@@ -76,7 +76,7 @@ impl Router {
         {
             return Ok(matched);
         }
-        self.route(request.method.as_str(), host, path)
+        Ok(self.route(request.method.as_str(), host, path)?.with_sticky_key(request))
     }
 
     /// Finds a function by name, from `/fission-function/<namespace>/<name>[/…]`, or from

@@ -12,15 +12,16 @@ use tonic::{
 use crate::{error::Error, message::BYTE_ORDER_MARK};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(10);
 
-/// A daemon's feed: routes and endpoints, and what to record.
+/// A daemon's feed: routes and endpoints, and what to record. Durable work goes to the same address.
 pub struct Feed {
     pub(crate) watch: Watch,
     pub(crate) daemon: DaemonClient,
 }
 
-/// Makes the recordings' connection, which goes to the same address as the watch's, with the same token.
+/// Makes the connections for recordings and durable work, which go to the watch's address, with its token.
 #[derive(Clone)]
 pub(crate) struct DaemonClient {
     pub(crate) grpc: transport::Endpoint,
@@ -54,7 +55,9 @@ impl Feed {
     pub fn trust(mut self, authority_pem: &[u8]) -> Result<Self, Error> {
         self.watch = self.watch.trust(authority_pem)?;
 
-        let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority_pem));
+        let tls = ClientTlsConfig::new()
+            .ca_certificate(Certificate::from_pem(authority_pem))
+            .timeout(TLS_HANDSHAKE_TIMEOUT);
         self.daemon.grpc = self.daemon.grpc.tls_config(tls).map_err(authority_error)?;
         Ok(self)
     }

@@ -15,6 +15,7 @@
 //! - `auth/` is login for callers, signatures for internal requests, and functions' tokens.
 //! - `telemetry/` is metrics, the access log and traces.
 //! - `recording/` copies chosen requests and responses to the daemon.
+//! - `work/` carries asynchronous calls, and requests for topics and state, to the daemon.
 //! - `message/` is the parts of HTTP messages: bodies, framing, and the router's own replies.
 //! - `config/` is the flags and environment variables.
 
@@ -32,6 +33,7 @@ mod request;
 mod server;
 mod signals;
 mod telemetry;
+mod work;
 
 pub use command::main;
 pub use config::Options;

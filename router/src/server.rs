@@ -77,6 +77,10 @@ impl Server {
             call_graph: Default::default(),
             observer: RequestObserver::start(&options.telemetry, &mut tasks)?,
             recorder: Recorder::default(),
+            daemon: feed.daemon.clone(),
+            public_bodies: Default::default(),
+            private_bodies: Default::default(),
+            random: tls::crypto_provider().secure_random,
             #[cfg(target_os = "linux")]
             pipes: Default::default(),
             shutting_down: AtomicBool::new(false),

@@ -7,7 +7,10 @@ use std::time::Duration;
 use fissile_protocol::certificate::Certificate;
 use fissile_protocol::feed::recording_server::RecordingServer;
 use fissile_protocol::feed::work_server::WorkServer;
-use fissile_protocol::feed::{HEARTBEAT, MAX_WORK_MESSAGE_BYTES, SILENCE_LIMIT, feed_server};
+use fissile_protocol::feed::{
+    HEARTBEAT, MAX_WORK_MESSAGE_BYTES, SILENCE_LIMIT, WORK_CONNECTION_WINDOW_BYTES, WORK_STREAM_WINDOW_BYTES,
+    feed_server,
+};
 use tokio::net::TcpListener;
 use tonic::server::NamedService;
 use tonic::transport::server::TcpIncoming;
@@ -23,6 +26,9 @@ use crate::work::WorkService;
 /// Enough for a report on 100,000 busy functions.
 const MAX_REPORT_BYTES: usize = 64 << 20;
 const KEEPALIVE_INTERVAL: Duration = HEARTBEAT.saturating_mul(5);
+/// A router resets a stream for each caller who hangs up. Past this many at once, HTTP/2 closes the connection,
+/// with everybody else's requests on it. The default is 20.
+const MAX_PENDING_RESETS: usize = 4096;
 
 pub(crate) struct FeedServer {
     server: Server,
@@ -32,7 +38,11 @@ pub(crate) struct FeedServer {
 impl FeedServer {
     /// Routers must present `token`. Without `tls` the feed is not encrypted.
     pub(crate) fn new(tls: Option<FeedTls>, token: &str) -> Result<Self, Error> {
-        let mut server = Server::builder().http2_keepalive_interval(Some(KEEPALIVE_INTERVAL));
+        let mut server = Server::builder()
+            .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
+            .initial_stream_window_size(WORK_STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(WORK_CONNECTION_WINDOW_BYTES)
+            .http2_max_pending_accept_reset_streams(Some(MAX_PENDING_RESETS));
         if let Some(tls) = tls {
             let config = ServerTlsConfig::new().identity(identity(tls, token)?).timeout(SILENCE_LIMIT);
             server = server.tls_config(config).map_err(|error| {

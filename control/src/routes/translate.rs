@@ -55,6 +55,7 @@ pub(super) fn to_route(trigger: &HttpTrigger) -> Result<Route, RouteRejection> {
         created: trigger.created().map_or(0, |time| time.as_second()),
         targets,
         cors: spec.cors_config.as_ref().map(cors_policy),
+        asynchronous: spec.invocation_mode == "async",
     })
 }
 

@@ -177,5 +177,15 @@ pub(super) fn routing(
         declines_when_full: policy.sharing == SlotSharing::Shared
             && reports_handler_end
             && request_limit(policy).is_some(),
+        sticky: sticky(function),
+    }
+}
+
+fn sticky(function: &Function) -> Option<feed::function::Sticky> {
+    let sticky = function.spec.state.as_ref()?.sticky.as_ref()?;
+    match sticky.source.as_str() {
+        "header" => Some(feed::function::Sticky::StickyHeader(sticky.name.clone())),
+        "queryparam" => Some(feed::function::Sticky::StickyQueryParameter(sticky.name.clone())),
+        _ => None,
     }
 }

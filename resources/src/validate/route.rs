@@ -36,11 +36,16 @@ fn path(check: &mut Check<'_>, field: &str, path: &str) {
         check.fail(field, "is required, unless spec.prefix is set");
     } else if let Err(error) = router_core::Template::parse(path) {
         check.fail(field, error.to_string());
-    } else if RESERVED_PATHS.contains(&path) || format!("{path}/").starts_with("/fission-function/") {
+    } else if RESERVED_PATHS.contains(&path) || is_under_reserved_prefix(path) {
         check.fail(field, format!("{path:?} is reserved for the router"));
     } else {
         check.that(path.split('/').all(|segment| segment != ".."), field, "must not have a '..' segment");
     }
+}
+
+fn is_under_reserved_prefix(path: &str) -> bool {
+    let folder = format!("{path}/");
+    folder.starts_with("/fission-function/") || folder.starts_with("/_fissile/invocations/")
 }
 
 fn route_config(check: &mut Check<'_>, config: &Value) {

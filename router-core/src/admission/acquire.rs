@@ -10,7 +10,7 @@ use crate::shared::clock::capped_add;
 impl Match {
     /// Takes a free slot, if there is one and nobody is waiting for it.
     pub fn try_acquire(&self) -> Option<Lease> {
-        let endpoint = self.target_function().try_take_slot()?;
+        let endpoint = self.target_function().try_take_slot(self.sticky_key)?;
         Some(Lease::new(self.clone(), endpoint, Duration::ZERO))
     }
 

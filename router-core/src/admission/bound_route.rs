@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{call_counts::CallCounts, function::Function};
+use super::{call_counts::CallCounts, function::Function, sticky::StickyKey};
 use crate::{
     matching::{cors::CorsPolicy, expression::ExpressionCache, index::IndexedRoute, route::Route},
     shared::{
@@ -95,15 +95,18 @@ impl BoundRoute {
         Self { route, targets, cors: None, call_counts: None, alias: Some(alias) }
     }
 
-    /// Draws a target in proportion to the weights, and returns its index.
-    pub(super) fn draw_target(&self) -> usize {
+    /// Draws a target in proportion to the weights, and returns its index. A key always draws the same one.
+    pub(super) fn draw_target(&self, key: Option<StickyKey>) -> usize {
         if self.targets.len() == 1 {
             return 0;
         }
         let total_weight: u64 = self.targets.iter().map(|target| u64::from(target.weight)).sum();
 
-        // The weights are laid end to end, and the target is the one on which a random point falls.
-        let mut point = fastrand::u64(..total_weight);
+        // The weights are laid end to end, and the target is the one on which a point falls.
+        let mut point = match key {
+            Some(key) => key.point_below(total_weight),
+            None => fastrand::u64(..total_weight),
+        };
         let mut index = 0;
         while point >= u64::from(self.targets[index].weight) {
             point -= u64::from(self.targets[index].weight);

@@ -5,7 +5,7 @@ use std::sync::atomic::{
     Ordering::{Relaxed, SeqCst},
 };
 
-use super::{ejection::Ejection, slots::Slots, streams::Streams};
+use super::{ejection::Ejection, slots::Slots, sticky, streams::Streams};
 use crate::shared::{
     address::Address, clock::Clock, fault::Fault, function_name::FunctionName, headers::header_value,
     spec::EndpointSpec,
@@ -14,6 +14,8 @@ use crate::shared::{
 #[derive(Debug)]
 pub(crate) struct Endpoint {
     pub(crate) id: String,
+    /// What sticky keys rank it by.
+    pub(super) id_hash: u64,
     /// Numbers a router's endpoints in the order in which they were put.
     pub(super) serial: u64,
     pub(crate) function: FunctionName,
@@ -59,6 +61,7 @@ impl Endpoint {
         };
         Ok(Self {
             id: spec.id.clone(),
+            id_hash: sticky::hash(spec.id.bytes()),
             serial,
             function: spec.function.clone(),
             address: spec.address.clone(),
@@ -79,6 +82,12 @@ impl Endpoint {
     /// Takes a slot, and returns whether there was one. An ejected endpoint has none.
     pub(super) fn try_take_slot(&self, clock: &Clock) -> bool {
         !self.ejection.is_active(clock) && self.slots.try_take()
+    }
+
+    /// Whether [`Self::try_take_slot`] would succeed at this moment.
+    pub(super) fn has_free_slot(&self, clock: &Clock) -> bool {
+        let state = self.slots.state();
+        state.is_open() && state.running() < state.limit() && !self.ejection.is_active(clock)
     }
 
     /// Whether it is neither drained nor used up.

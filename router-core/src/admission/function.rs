@@ -13,6 +13,7 @@ use std::{
 };
 
 use arc_swap::{ArcSwap, Guard};
+use http::request::Parts;
 use tokio::{
     sync::oneshot,
     time::{Instant, timeout_at},
@@ -27,6 +28,7 @@ use super::{
     notice_queue::NoticeQueue,
     queue::{GrantSource, Queue},
     slots::SlotState,
+    sticky::StickyKey,
 };
 use crate::shared::{function_name::FunctionName, spec::FunctionSpec, start_failure::StartFailure};
 
@@ -44,6 +46,9 @@ pub(crate) struct Function {
     /// clears this and then serves the waiters, while a waiter joins and then reads this. So no
     /// request stays in the queue of a removed function.
     exists: AtomicBool,
+    /// Whether its spec has a sticky key, which is quicker to read here. `Relaxed`, and pairs with nothing:
+    /// a request that reads an older value is routed as it would have been a moment before.
+    is_sticky: AtomicBool,
     pub(crate) queue: Queue<Grant>,
     pub(crate) activity: Activity,
     /// When the latest ejection of one of its endpoints ends, by the router's clock. `Relaxed`, and
@@ -89,6 +94,7 @@ impl Function {
             name,
             view: ArcSwap::from_pointee(FunctionView { spec, endpoints: Vec::new(), start_failure: None }),
             exists: AtomicBool::new(false),
+            is_sticky: AtomicBool::new(false),
             queue: Queue::new(),
             activity: Activity::default(),
             ejection_ends_at: AtomicU64::new(0),
@@ -116,18 +122,46 @@ impl Function {
     pub(crate) fn edit_view(&self, edit: impl FnOnce(&mut FunctionView)) {
         let mut view = FunctionView::clone(&self.view());
         edit(&mut view);
+        self.is_sticky.store(view.spec.sticky.is_some(), Relaxed);
         self.view.store(Arc::new(view));
     }
 
+    /// The request's key, if this function is sticky and the request has one.
+    #[inline]
+    pub(super) fn sticky_key(&self, request: &Parts) -> Option<StickyKey> {
+        if !self.is_sticky.load(Relaxed) {
+            return None;
+        }
+        StickyKey::of(request, self.view().spec.sticky.as_ref()?)
+    }
+
     /// The warm path: takes a slot without waiting, and returns its endpoint.
-    pub(super) fn try_take_slot(self: &Arc<Self>) -> Option<Arc<Endpoint>> {
+    pub(super) fn try_take_slot(self: &Arc<Self>, key: Option<StickyKey>) -> Option<Arc<Endpoint>> {
         // A new request never overtakes one that is waiting.
         if self.queue.held() > 0 {
             return None;
         }
-        let endpoint = self.take_any_slot(&self.view())?;
+        let endpoint = match key {
+            Some(key) => self.take_slot_by_key(&self.view(), key)?,
+            None => self.take_any_slot(&self.view())?,
+        };
         self.signal_activity(ActivityLevel::InUse);
         Some(endpoint)
+    }
+
+    /// Takes a slot on the endpoint that the key ranks highest among those that have one free.
+    fn take_slot_by_key(&self, view: &FunctionView, key: StickyKey) -> Option<Arc<Endpoint>> {
+        let clock = &self.context.clock;
+        // Another thread may take the slot between the look and the attempt. A request that loses every such
+        // race joins the queue, which gives it any slot that is free.
+        for _ in 0..view.endpoints.len() {
+            let free = view.endpoints.iter().filter(|endpoint| endpoint.has_free_slot(clock));
+            let best = free.max_by_key(|endpoint| key.score(endpoint.id_hash))?;
+            if best.try_take_slot(clock) {
+                return Some(best.clone());
+            }
+        }
+        None
     }
 
     /// Tries each endpoint once, in order, from the preferred one on.

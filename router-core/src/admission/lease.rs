@@ -220,13 +220,17 @@ impl Lease {
         self
     }
 
-    /// The function's oldest endpoint that has a tunnel, or else its oldest.
+    /// The endpoint of the request's sticky key. Without a key, it is the function's oldest endpoint that has a
+    /// tunnel, or else its oldest.
     ///
     /// All routers agree on the oldest, and it doesn't change when the first clients make the function
     /// scale out.
     fn endpoint_for_tunnels(&self) -> Option<Arc<Endpoint>> {
         let view = self.matched.target_function().view();
         let usable = view.endpoints.iter().filter(|endpoint| endpoint.slots.state().offers_slots());
+        if let Some(key) = self.matched.sticky_key {
+            return usable.max_by_key(|endpoint| key.score(endpoint.id_hash)).cloned();
+        }
         let best = usable.min_by_key(|endpoint| {
             let lacks_tunnels = endpoint.approximate_tunnels() == 0;
             (lacks_tunnels, endpoint.serial)

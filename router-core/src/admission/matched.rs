@@ -9,6 +9,7 @@ use super::{
     bound_route::{BoundRoute, Target},
     call_counts::CallResult,
     function::{Function, Notice},
+    sticky::StickyKey,
 };
 use crate::{
     matching::{
@@ -23,11 +24,33 @@ use crate::{
 pub struct Match {
     bound_route: Arc<BoundRoute>,
     target_index: usize,
+    pub(super) sticky_key: Option<StickyKey>,
 }
 
 impl Match {
     pub(crate) fn new(bound_route: Arc<BoundRoute>) -> Self {
-        Self { target_index: bound_route.draw_target(), bound_route }
+        Self { target_index: bound_route.draw_target(None), bound_route, sticky_key: None }
+    }
+
+    /// Reads the request's key, if the function is [sticky](FunctionSpec::sticky).
+    /// [`Router::route_request`](crate::Router::route_request) has done so already. Call it on a match
+    /// that was found by a path alone.
+    ///
+    /// Requests that have the same key draw the same function of a weighted route or alias. On every router
+    /// they lease the same endpoint, or the next in the key's own order while that one has no free slot. A
+    /// request that is held takes the first slot that comes free.
+    #[must_use]
+    #[inline]
+    pub fn with_sticky_key(mut self, request: &Parts) -> Self {
+        let targets = &self.bound_route.targets;
+        if targets.len() > 1
+            && let Some(key) = targets.iter().find_map(|target| target.function.sticky_key(request))
+        {
+            self.target_index = self.bound_route.draw_target(Some(key));
+        }
+        // The functions of a weighted route may have their keys in different places.
+        self.sticky_key = self.target_function().sticky_key(request);
+        self
     }
 
     #[inline]
@@ -56,6 +79,12 @@ impl Match {
     /// The route's template. Empty on the internal route.
     pub fn template(&self) -> &str {
         &self.route().template
+    }
+
+    /// Whether the route asks that its requests be queued. Acting on that is up to the proxy.
+    #[inline]
+    pub fn is_asynchronous(&self) -> bool {
+        self.route().is_asynchronous
     }
 
     /// The function that will serve the request.

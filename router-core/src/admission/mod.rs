@@ -10,6 +10,7 @@
 //!   freed, within the router's limits in `context`. `error` says why a request got no slot.
 //! - `activity`, `call_counts` and `latency` count traffic for the reporter, and `notice_queue` wakes it.
 //! - `bound_route` joins a route to its functions, and `matched` is one request's route and function.
+//! - `sticky` is the key by which a request may choose its function and its endpoint.
 //! - `lease` is a request's hold on a slot, and `acquire` has the ways to get one.
 
 mod acquire;
@@ -29,5 +30,6 @@ mod queue;
 #[cfg(test)]
 mod queue_tests;
 mod slots;
+mod sticky;
 mod streams;
 mod sync;

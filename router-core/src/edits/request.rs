@@ -9,7 +9,7 @@ use super::{
     reserved::{self, AllowedSender},
 };
 use crate::{
-    admission::lease::Lease,
+    admission::{endpoint::Endpoint, lease::Lease, matched::Match},
     shared::headers::{is_hop_by_hop, list_contains, request_host},
 };
 
@@ -19,7 +19,9 @@ use crate::{
 /// `Connection` and `Upgrade`, and leave `Content-Length`.
 #[derive(Debug)]
 pub struct Edits<'a> {
-    lease: &'a Lease,
+    matched: &'a Match,
+    /// `None` for a request that is to be queued.
+    endpoint: Option<&'a Endpoint>,
     request: &'a Parts,
     peer: Option<&'a Peer>,
     id: &'a RequestId,
@@ -27,13 +29,31 @@ pub struct Edits<'a> {
     connection_names_headers: bool,
     /// Whether the caller is a trusted proxy that has sent forwarding headers.
     is_from_trusted_proxy: bool,
+    /// Whether it is an attempt at a queued call, whose headers describe the request that was queued.
+    is_delivery: bool,
+    /// Whether it is a delivery that has forwarding headers. A call that the platform queued has none.
+    has_stored_forwarding_headers: bool,
 }
 
 impl Lease {
     /// What to change in the caller's request before sending it on.
     pub fn edits<'a>(&'a self, request: &'a Parts, peer: Option<&'a Peer>, id: &'a RequestId) -> Edits<'a> {
+        Edits { endpoint: Some(&self.endpoint), ..self.matched().edits(request, peer, id) }
+    }
+}
+
+impl Match {
+    /// Like [`Lease::edits`], for a request that is to be stored and sent later. They add what describes the
+    /// request, but neither `Host` nor `X-Fission-Function-*`.
+    ///
+    /// Send the stored request to the [internal route](crate::Router::route_internal) with the header
+    /// `X-Fission-Invocation-Id`. Its parameters, full URL, calling function and forwarding headers are then
+    /// passed on as they are.
+    #[inline]
+    pub fn edits<'a>(&'a self, request: &'a Parts, peer: Option<&'a Peer>, id: &'a RequestId) -> Edits<'a> {
         let mut connection_names_headers = false;
         let mut has_forwarding_headers = false;
+        let mut is_delivery = false;
         for (name, value) in &request.headers {
             match name.as_str() {
                 "connection" => {
@@ -43,19 +63,30 @@ impl Lease {
                 | "x-forwarded-proto" => {
                     has_forwarding_headers = true;
                 }
+                // `set_calling_function` has removed this from a function's call.
+                "x-fission-invocation-id" => is_delivery = self.route().is_internal(),
                 _ => {}
             }
         }
 
-        let is_from_trusted_proxy = has_forwarding_headers && peer.is_some_and(|peer| peer.is_trusted);
-        Edits { lease: self, request, peer, id, connection_names_headers, is_from_trusted_proxy }
+        Edits {
+            matched: self,
+            endpoint: None,
+            request,
+            peer,
+            id,
+            connection_names_headers,
+            is_from_trusted_proxy: has_forwarding_headers && peer.is_some_and(|peer| peer.is_trusted),
+            is_delivery,
+            has_stored_forwarding_headers: is_delivery && has_forwarding_headers,
+        }
     }
 }
 
 impl<'a> Edits<'a> {
     /// The path that the function sees. Escapes stay as the caller wrote them.
     pub fn path(&self) -> &'a str {
-        self.lease.matched().route().rewrite_path(self.request.uri.path())
+        self.matched.route().rewrite_path(self.request.uri.path())
     }
 
     /// [`path`](Self::path) with the caller's query.
@@ -72,7 +103,8 @@ impl<'a> Edits<'a> {
     pub fn removes(&self, name: &HeaderName) -> bool {
         match name.as_str() {
             // These are among the added headers, with any part of their values that is kept.
-            "host" | "forwarded" | "x-forwarded-for" => true,
+            "host" => true,
+            "forwarded" | "x-forwarded-for" => !self.has_stored_forwarding_headers,
             "x-forwarded-prefix" if self.stripped_prefix().is_some() => true,
             // A caller must not be able to remove the body's framing by naming it in `Connection`.
             "content-length" => false,
@@ -83,8 +115,9 @@ impl<'a> Edits<'a> {
     fn is_forged(&self, name: &HeaderName) -> bool {
         match reserved::allowed_sender(name.as_str()) {
             None => false,
-            Some(AllowedSender::Router) => true,
-            Some(AllowedSender::Trigger) => !self.lease.matched().route().is_internal(),
+            Some(AllowedSender::Router) => !(self.is_delivery && reserved::describes_request(name.as_str())),
+            Some(AllowedSender::Trigger) => !self.matched.route().is_internal(),
+            Some(AllowedSender::Proxy) if self.has_stored_forwarding_headers => false,
             Some(AllowedSender::Proxy) => self.peer.is_none_or(|peer| peer.forges(name)),
         }
     }
@@ -129,12 +162,29 @@ impl<'a> Edits<'a> {
     /// Passes each added header as its name and the pieces of its value, without allocating.
     #[inline]
     pub(crate) fn for_each_added_header(&self, mut add: impl FnMut(&str, &[&[u8]])) {
-        let endpoint = &self.lease.endpoint;
-        let matched = self.lease.matched();
-        let view = matched.target_function().view();
         let uri = &self.request.uri;
-        let full_url = uri.path_and_query().map_or("/", |target| target.as_str());
+        if let Some(endpoint) = self.endpoint {
+            self.add_instance_headers(endpoint, &mut add);
+        }
 
+        let has_stored_url = self.is_delivery && self.request.headers.contains_key("x-fission-full-url");
+        if !has_stored_url {
+            let full_url = uri.path_and_query().map_or("/", |target| target.as_str());
+            add("X-Fission-Full-Url", &[full_url.as_bytes()]);
+        }
+        add("X-Fission-Request-Id", &[self.id.as_bytes()]);
+        if let Some(CallingFunction(caller)) = self.request.extensions.get() {
+            add("X-Fissile-Caller", &[caller.name().as_bytes()]);
+        }
+        if !self.has_stored_forwarding_headers {
+            self.add_forwarding_headers(&mut add);
+        }
+        self.matched.route().for_each_parameter(uri.path(), |name, value| add(name, &[value]));
+    }
+
+    #[inline]
+    fn add_instance_headers(&self, endpoint: &Endpoint, add: &mut impl FnMut(&str, &[&[u8]])) {
+        let view = self.matched.target_function().view();
         add("Host", &[endpoint.authority.as_bytes()]);
         add("X-Fission-Function-Name", &[view.spec.name.unqualified_name().as_bytes()]);
         add("X-Fission-Function-Namespace", &[view.spec.name.namespace().as_bytes()]);
@@ -143,13 +193,6 @@ impl<'a> Edits<'a> {
         if !endpoint.selector.is_empty() {
             add("X-Fission-Function-Selector", &[endpoint.selector.as_bytes()]);
         }
-        add("X-Fission-Full-Url", &[full_url.as_bytes()]);
-        add("X-Fission-Request-Id", &[self.id.as_bytes()]);
-        if let Some(CallingFunction(caller)) = self.request.extensions.get() {
-            add("X-Fissile-Caller", &[caller.name().as_bytes()]);
-        }
-        self.add_forwarding_headers(&mut add);
-        matched.route().for_each_parameter(uri.path(), |name, value| add(name, &[value]));
     }
 
     #[inline]
@@ -181,7 +224,7 @@ impl<'a> Edits<'a> {
 
     #[inline]
     fn stripped_prefix(&self) -> Option<&'a str> {
-        self.lease.matched().route().stripped_prefix(self.request.uri.path())
+        self.matched.route().stripped_prefix(self.request.uri.path())
     }
 
     /// What a trusted proxy has stripped before us, without a trailing slash. It is empty if there is none.

@@ -8,7 +8,7 @@
 pub(crate) enum AllowedSender {
     /// The router itself.
     Router,
-    /// A timer, message queue or watch, which calls through the internal route.
+    /// A timer, message queue, watch or queue of asynchronous calls, which calls through the internal route.
     Trigger,
     /// A trusted proxy, which describes the original request.
     Proxy,
@@ -25,8 +25,9 @@ const ROUTER_PREFIXES: [&str; 8] = [
     "x-fission-request-id",
 ];
 
-const TRIGGER_PREFIXES: [&str; 5] = [
+const TRIGGER_PREFIXES: [&str; 6] = [
     "keda-",
+    "x-fission-invocation-",
     "x-fission-mqtrigger-",
     "x-fission-timer-",
     "x-kubernetes-event-type",
@@ -82,6 +83,11 @@ pub(crate) fn allowed_sender(name: &str) -> Option<AllowedSender> {
     } else {
         None
     }
+}
+
+/// Whether this is one of the router's own headers that describe a request, and so are stored with a queued one.
+pub(super) fn describes_request(name: &str) -> bool {
+    matches!(name, "x-fissile-caller" | "x-fission-full-url") || name.starts_with("x-fission-params-")
 }
 
 /// Whether a name has no punctuation but `-`.

@@ -40,3 +40,4 @@ pub use error::ForwardError;
 pub use forwarder::Forwarder;
 pub use request_body::RequestBody;
 pub use response_body::ResponseBody;
+pub use tunnel::is_upgrade_request;

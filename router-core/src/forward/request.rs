@@ -54,7 +54,7 @@ impl<'a, B: RequestBody> ForwardedRequest<'a, B> {
     ) -> Self {
         Self {
             upload: Upload::new(body, &head.headers),
-            wants_upgrade: tunnel::is_requested(head),
+            wants_upgrade: tunnel::is_upgrade_request(head),
             may_replay: head.method.is_idempotent(),
             delivery: Delivery::NeverSent,
             declines: 0,

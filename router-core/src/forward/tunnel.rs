@@ -25,7 +25,7 @@ const BUFFER_BYTES: usize = 8 * 1024;
 const CLOSE_STEP_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Whether the request asks for an upgrade that the router is willing and able to pass on.
-pub(super) fn is_requested(request: &Parts) -> bool {
+pub fn is_upgrade_request(request: &Parts) -> bool {
     let headers = &request.headers;
     request.extensions.get::<OnUpgrade>().is_some()
         && headers.contains_key(header::UPGRADE)

@@ -35,6 +35,7 @@ pub(crate) struct Route {
     /// The name of the header for each of the template's parameters.
     parameter_headers: Box<[Box<str>]>,
     rewrite: PathRewrite,
+    pub(crate) is_asynchronous: bool,
 }
 
 /// The path that the function sees.
@@ -96,6 +97,7 @@ impl Route {
             patterns,
             parameter_headers,
             rewrite,
+            is_asynchronous: spec.asynchronous,
         })
     }
 
@@ -110,6 +112,7 @@ impl Route {
             patterns: SmallVec::new(),
             parameter_headers: Box::default(),
             rewrite: PathRewrite::StripPrefix { segments, ends_in_slash: false },
+            is_asynchronous: false,
         }
     }
 

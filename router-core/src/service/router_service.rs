@@ -62,6 +62,13 @@ pub struct Served {
     pub held: Duration,
 }
 
+/// For a request that matched, and that the proxy has answered by itself.
+impl From<Match> for Served {
+    fn from(matched: Match) -> Self {
+        Self { matched, held: Duration::ZERO }
+    }
+}
+
 impl RouterService {
     /// Serves the router's routes, with a new connection pool.
     pub fn new(router: Router) -> Self {
@@ -116,7 +123,7 @@ impl RouterService {
     /// The first half of [`handle`](Self::handle), for a proxy that acts on the match.
     pub fn route(&self, request: &Parts) -> Result<Match, Miss> {
         if self.internal {
-            self.router.route_internal(request.uri.path())
+            Ok(self.router.route_internal(request.uri.path())?.with_sticky_key(request))
         } else {
             self.router.route_request(request)
         }

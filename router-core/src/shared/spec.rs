@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use http::HeaderName;
+
 use super::{
     address::{Address, AddressCheck},
     function_name::FunctionName,
@@ -30,6 +32,8 @@ pub struct FunctionSpec {
     pub declines_when_full: bool,
     /// Limits that replace `timeout`. With them, a WebSocket keeps its slot.
     pub streaming: Option<Streaming>,
+    /// Where a request has its [sticky key](crate::Match::with_sticky_key).
+    pub sticky: Option<Sticky>,
 }
 
 impl FunctionSpec {
@@ -45,8 +49,19 @@ impl FunctionSpec {
             strict: false,
             declines_when_full: false,
             streaming: None,
+            sticky: None,
         }
     }
+}
+
+/// Where a request has its sticky key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sticky {
+    /// The first value of this header.
+    Header(HeaderName),
+    /// The first value of this query parameter, decoded.
+    QueryParameter(String),
 }
 
 /// The limits of a streaming function.
@@ -105,6 +120,8 @@ pub struct RouteSpec {
     pub targets: Vec<(FunctionName, u32)>,
     /// The CORS policy. Without one, CORS is left to the function.
     pub cors: Option<Cors>,
+    /// Its requests are to be queued and answered with 202. This crate only [says so](crate::Match::is_asynchronous).
+    pub asynchronous: bool,
 }
 
 impl RouteSpec {
@@ -120,6 +137,7 @@ impl RouteSpec {
             created: 0,
             targets: vec![(function, 1)],
             cors: None,
+            asynchronous: false,
         }
     }
 }

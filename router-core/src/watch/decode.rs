@@ -9,7 +9,7 @@ use crate::{
     shared::{
         address::AddressCheck,
         function_name::FunctionName,
-        spec::{AliasSpec, Cors, EndpointSpec, FunctionSpec, RouteSpec, Streaming},
+        spec::{AliasSpec, Cors, EndpointSpec, FunctionSpec, RouteSpec, Sticky, Streaming},
         start_failure::{FailureReason, StartFailure},
     },
 };
@@ -57,7 +57,16 @@ fn function_spec(message: feed::Function) -> Option<FunctionSpec> {
         strict: message.strict,
         declines_when_full: message.declines_when_full,
         streaming: message.streaming.map(streaming),
+        sticky: message.sticky.and_then(sticky),
     })
+}
+
+/// `None` for a name that no header can have. No request would have a key then.
+fn sticky(message: feed::function::Sticky) -> Option<Sticky> {
+    match message {
+        feed::function::Sticky::StickyHeader(name) => name.parse().ok().map(Sticky::Header),
+        feed::function::Sticky::StickyQueryParameter(name) => Some(Sticky::QueryParameter(name)),
+    }
 }
 
 fn streaming(message: feed::Streaming) -> Streaming {
@@ -89,6 +98,7 @@ fn route_spec(message: feed::Route) -> RouteSpec {
         created: message.created,
         targets: targets(message.targets),
         cors: message.cors.map(cors),
+        asynchronous: message.asynchronous,
     }
 }
 

@@ -10,6 +10,7 @@ mod matching;
 mod matching_model;
 mod queue_model;
 mod reports;
+mod sticky;
 
 use std::net::SocketAddr;
 

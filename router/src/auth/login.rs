@@ -16,7 +16,7 @@ use super::{
 use crate::{
     config::{LoginOptions, env_var},
     error::Error,
-    message::{IncomingBody, reply, without_byte_order_mark},
+    message::{IncomingBody, reply, ticket, without_byte_order_mark},
 };
 
 const MAX_BODY_BYTES: usize = 8 * 1024;
@@ -163,6 +163,9 @@ fn unix_seconds_now() -> u64 {
 fn is_preflight_that_router_answers(request: &Parts, router: &Router) -> bool {
     if !reply::is_cors_preflight(request) {
         return false;
+    }
+    if ticket::is_invocation_path(request.uri.path()) {
+        return true;
     }
     router.route_request(request).is_ok_and(|matched| matched.preflight(request).is_some())
 }

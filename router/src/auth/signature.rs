@@ -12,7 +12,10 @@ use http_body_util::BodyExt;
 use router_core::forward::{Delivery, ResponseBody};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::message::{IncomingBody, reply};
+use crate::{
+    message::{IncomingBody, reply},
+    work,
+};
 
 const MAX_BODY_BYTES: usize = 64 << 20;
 /// A signature covers the body, so anyone can make the router buffer one. This bounds them all together.
@@ -22,6 +25,8 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 pub(crate) struct SignatureVerifier {
     /// There are two while the secret is being rotated. With none, every request is refused.
     keys: Vec<Key>,
+    /// These are taken too, but only for the state API.
+    state_api_keys: Vec<Key>,
     /// One permit for each byte that may still be buffered.
     unverified_bytes: Semaphore,
 }
@@ -29,8 +34,12 @@ pub(crate) struct SignatureVerifier {
 impl SignatureVerifier {
     pub(crate) fn new(secrets: &[String]) -> Self {
         let secrets = secrets.iter().filter(|secret| !secret.is_empty());
-        let keys = secrets.map(|secret| Key::new(secret.as_bytes(), Service::RouterInternal)).collect();
-        Self { keys, unverified_bytes: Semaphore::new(MAX_UNVERIFIED_BYTES) }
+        let keys_for = |service| secrets.clone().map(|secret| Key::new(secret.as_bytes(), service)).collect();
+        Self {
+            keys: keys_for(Service::RouterInternal),
+            state_api_keys: keys_for(Service::StateApi),
+            unverified_bytes: Semaphore::new(MAX_UNVERIFIED_BYTES),
+        }
     }
 
     /// Returns the request's body if its signature holds, and otherwise the status to refuse it with.
@@ -54,7 +63,9 @@ impl SignatureVerifier {
             target: request.uri.path_and_query().map_or("/", |target| target.as_str()),
             body_sha256: signing::digest(&body.bytes),
         };
-        let is_valid = self.keys.iter().any(|key| key.verify(message, &signature).is_ok());
+        let is_signed_with = |keys: &[Key]| keys.iter().any(|key| key.verify(message, &signature).is_ok());
+        let is_valid = is_signed_with(&self.keys)
+            || (work::is_state_path(request.uri.path()) && is_signed_with(&self.state_api_keys));
         if is_valid { Ok(body.bytes) } else { Err(StatusCode::UNAUTHORIZED) }
     }
 

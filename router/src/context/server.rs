@@ -4,14 +4,17 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use fissile_tasks::Health;
 use router_core::Router;
+use rustls::crypto::SecureRandom;
 use tokio_util::sync::CancellationToken;
 
 use super::call_graph::CallGraph;
 use crate::{
     auth::{Login, SignatureVerifier, TokenVerifier},
     config::Options,
+    feed::DaemonClient,
     recording::Recorder,
     telemetry::{Metrics, RequestObserver},
+    work::BodyBudget,
 };
 
 pub(crate) struct ServerContext {
@@ -26,6 +29,12 @@ pub(crate) struct ServerContext {
     /// `None` when both the access log and traces are off.
     pub(crate) observer: Option<RequestObserver>,
     pub(crate) recorder: Recorder,
+    pub(crate) daemon: DaemonClient,
+    /// For the bodies that public callers send to the daemon.
+    pub(crate) public_bodies: BodyBudget,
+    /// For those of functions and administrators, whom public callers therefore can't crowd out.
+    pub(crate) private_bodies: BodyBudget,
+    pub(crate) random: &'static dyn SecureRandom,
     #[cfg(target_os = "linux")]
     pub(crate) pipes: super::pipe_pool::PipePool,
     /// The first step of a shutdown: readiness fails, and HTTP/1 connections close after their next

@@ -1,7 +1,7 @@
 //! A thread that serves connections, and the count of those that it has open.
 //!
-//! Each worker has a single-threaded Tokio runtime and its own pool of connections to instances, so a
-//! request never changes threads.
+//! Each worker has a single-threaded Tokio runtime and its own connections to instances and to the
+//! daemon, so a request never changes threads.
 
 use std::{
     io,
@@ -16,6 +16,7 @@ use tokio::{runtime::Handle, sync::OwnedSemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
 use super::server::ServerContext;
+use crate::work::WorkClient;
 
 pub(crate) struct Worker {
     pub(crate) tokio_runtime: Handle,
@@ -24,6 +25,7 @@ pub(crate) struct Worker {
     pub(crate) public_service: RouterService,
     /// Finds a request's function by the name in its path.
     pub(crate) internal_service: RouterService,
+    pub(crate) work_client: WorkClient,
     open_connections: AtomicUsize,
 }
 
@@ -60,6 +62,7 @@ impl Worker {
             server: server.clone(),
             public_service,
             internal_service,
+            work_client: WorkClient::new(server.daemon.clone()),
             open_connections: AtomicUsize::new(0),
         })
     }

@@ -2,12 +2,14 @@
 //!
 //! `incoming_body` is a request's body, and `body_capture` copies the start of a body for a recording.
 //! `reply` makes the router's own responses. `framing` finds where HTTP/1 messages start and end.
+//! `ticket` knows the public paths of asynchronous calls.
 
 mod body_capture;
 mod byte_order_mark;
 pub(crate) mod framing;
 mod incoming_body;
 pub(crate) mod reply;
+pub(crate) mod ticket;
 
 pub(crate) use body_capture::{BodyCapture, SharedBodyCapture};
 pub(crate) use byte_order_mark::{BYTE_ORDER_MARK, without_byte_order_mark};

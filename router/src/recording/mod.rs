@@ -12,3 +12,4 @@ mod redact;
 pub(crate) use in_progress::Recording;
 pub(crate) use markers::{is_marked_as_replay, original_target, remove_forged_markers};
 pub(crate) use recorder::Recorder;
+pub(crate) use redact::is_credential;

@@ -3,7 +3,7 @@
 use fissile_protocol::feed::{Content, Exchange, Header, REDACTED};
 use serde_json::Value;
 
-use crate::message::without_byte_order_mark;
+use crate::message::{ticket, without_byte_order_mark};
 
 /// A name that contains one of these, punctuation aside, is a credential's.
 const CREDENTIAL_SUBSTRINGS: [&str; 13] = [
@@ -30,12 +30,23 @@ pub(super) fn redact_exchange(mut exchange: Exchange) -> Exchange {
         redact_content(request);
     }
     if let Some(response) = &mut exchange.response {
+        redact_ticket(response);
         redact_content(response);
     }
     exchange
 }
 
-fn is_credential(name: &str) -> bool {
+/// The answer to an asynchronous call has the ticket for its result in `Location`.
+fn redact_ticket(response: &mut Content) {
+    for header in response.headers.iter_mut().filter(|header| header.name == "location") {
+        if let Ok(location) = str::from_utf8(&header.value) {
+            header.value = ticket::redact(location).into();
+        }
+    }
+}
+
+/// Whether a header, a parameter or a field of this name is likely to hold a credential.
+pub(crate) fn is_credential(name: &str) -> bool {
     let words = lower_case_words(name);
     let joined = words.concat();
 

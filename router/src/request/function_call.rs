@@ -29,11 +29,14 @@ pub(super) enum CallRefusal {
 }
 
 /// Finds the callee, and leaves the request with no token and no forged header. Its body is not read.
+///
+/// An asynchronous call gets no permit. Its caller doesn't wait for the callee, so such calls never nest.
 #[cold]
 pub(super) fn admit(
     server: &ServerContext,
     request: &mut Parts,
-) -> Result<(Match, Box<CallPermit>), CallRefusal> {
+    is_asynchronous: bool,
+) -> Result<(Match, Option<Box<CallPermit>>), CallRefusal> {
     // Until the first snapshot arrives, every function would seem to have been deleted.
     if !server.router.is_ready() {
         return Err(CallRefusal::NotReady);
@@ -41,14 +44,18 @@ pub(super) fn admit(
     let caller = server.token_verifier.verify(&request.headers, &server.router)?;
 
     let matched = server.router.route_in_namespace(caller.namespace(), request.uri.path())?;
+    router_core::set_calling_function(request, caller.clone());
+    let matched = matched.with_sticky_key(request);
+    if is_asynchronous {
+        return Ok((matched, None));
+    }
+
     let callee = FunctionName::new(caller.namespace(), matched.function().unqualified_name());
     let request_id = request.headers.get(RequestId::HEADER);
-    let Some(permit) = server.call_graph.begin(caller.clone(), callee, request_id) else {
-        return Err(CallRefusal::Recursion(caller));
-    };
-
-    router_core::set_calling_function(request, caller);
-    Ok((matched, Box::new(permit)))
+    match server.call_graph.begin(caller.clone(), callee, request_id) {
+        Some(permit) => Ok((matched, Some(Box::new(permit)))),
+        None => Err(CallRefusal::Recursion(caller)),
+    }
 }
 
 impl CallRefusal {

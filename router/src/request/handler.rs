@@ -1,18 +1,19 @@
 //! The steps of a request before and after router-core.
 //!
-//! In order: the check for ambiguous framing, the probes, the signature, token or login, routing and
-//! recording, router-core itself, and the last changes to the response's head.
+//! In order: the check for ambiguous framing, the probes, the signature, token or login, the relay of the API,
+//! routing and recording, router-core itself or an asynchronous call, and the last changes to the response's
+//! head.
 
 use http::{HeaderValue, Method, Response, StatusCode, Version, header, request::Parts};
 use http_body::Body;
 use router_core::forward::ResponseBody;
 
-use super::{builtin_paths, exchange::Exchange, function_call};
+use super::{asynchronous, builtin_paths, exchange::Exchange, function_call, relay};
 use crate::{
     auth,
     context::{ListenerKind, ServerContext},
-    message::{IncomingBody, framing, reply},
-    recording,
+    message::{IncomingBody, framing, reply, ticket},
+    recording, work,
 };
 
 /// A body up to this size usually arrives with its head, and then hyper skips it if nobody reads it.
@@ -53,7 +54,7 @@ pub(crate) async fn handle(
     response
 }
 
-/// Finds who answers the request: the router itself, or a function.
+/// Finds who answers the request: the router itself, the daemon, or a function.
 ///
 /// The futures of the rarer steps are boxed, so that an ordinary request's future stays small.
 async fn dispatch(
@@ -78,23 +79,34 @@ async fn dispatch(
     let is_internal = matches!(connection.listener, ListenerKind::Internal);
     let mut service = &connection.worker.public_service;
     let mut is_replay = false;
+    let mut is_delivery = false;
     let mut callee = None;
+    let asks_to_be_queued = asynchronous::is_asked_for(request);
     if is_internal {
         match Box::pin(server.signature_verifier.verify(request, body)).await {
             Ok(verified_body) => body = IncomingBody::Buffered(verified_body),
             Err(status) => return auth::signature_refusal(status),
         }
+        if work::is_api_path(request.uri.path()) {
+            return Box::pin(relay::for_administrator(&connection.worker, request, body)).await;
+        }
         is_replay = recording::is_marked_as_replay(&request.headers);
         // A replay of a request that came through a route is routed again. All others name their function.
         match recording::original_target(&request.uri) {
             Some(target) => request.uri = target,
-            None => service = &connection.worker.internal_service,
+            None => {
+                service = &connection.worker.internal_service;
+                is_delivery = asynchronous::is_delivery(request);
+            }
         }
     } else if let ListenerKind::Calls = connection.listener {
-        match function_call::admit(server, request) {
+        if work::is_api_path(request.uri.path()) {
+            return Box::pin(relay::for_function(&connection.worker, request, body)).await;
+        }
+        match function_call::admit(server, request, asks_to_be_queued) {
             Ok((matched, permit)) => {
                 callee = Some(matched);
-                exchange.call_permit = Some(permit);
+                exchange.call_permit = permit;
             }
             Err(refusal) => return refusal.response(request),
         }
@@ -106,7 +118,13 @@ async fn dispatch(
         return Box::pin(login.answer(request, body, client)).await;
     } else if request.uri.path() == builtin_paths::VERSION_PATH {
         return builtin_paths::version(request);
+    } else if ticket::is_invocation_path(request.uri.path()) {
+        return Box::pin(relay::for_anybody(&connection.worker, request)).await;
     }
+
+    // A replay carries the forwarding headers of the original request, which the function should see. So does
+    // a delivery.
+    let peer = if is_replay || is_delivery { connection.peer.trusted() } else { connection.peer };
 
     if !is_replay {
         recording::remove_forged_markers(&mut request.headers);
@@ -117,14 +135,15 @@ async fn dispatch(
     };
     if let Ok(matched) = &routed {
         if server.recorder.is_on() && !is_replay {
-            exchange.recording = server.recorder.begin(matched, request, &mut body, &connection.peer);
+            exchange.recording = server.recorder.begin(matched, request, &mut body, &peer);
+        }
+        if (asks_to_be_queued && !is_delivery) || asynchronous::is_required(matched, request) {
+            return Box::pin(asynchronous::submit(connection, matched.clone(), request, body, peer)).await;
         }
     } else if !is_internal && let Some(response) = answer_in_place_of_miss(server, request) {
         return response;
     }
 
-    // A replay carries the forwarding headers of the original request, which the function should see.
-    let peer = if is_replay { connection.peer.trusted() } else { connection.peer };
     service.serve(routed, request, body, Some(&peer)).await
 }
 

@@ -10,13 +10,17 @@ use crate::error::Error;
 const PRUNE_PERIOD: Duration = Duration::from_secs(30);
 
 /// The name and the help text of each metric.
-const HELP: [(&str, &str); 9] = [
+const HELP: [(&str, &str); 10] = [
     ("fission_function_calls_total", "Requests to functions."),
     ("fission_function_errors_total", "Requests to functions that ended with a status of 400 or more."),
     ("fission_function_overhead_seconds", "Time from a request's arrival to its response's head."),
     ("fission_invocation_failures_total", "Requests that the platform failed, by component and reason."),
     ("fissile_function_held_requests", "Requests that are waiting for a slot."),
     ("fissile_function_hold_seconds", "Time that requests waited for a slot, for those that waited."),
+    (
+        "fissile_router_work_failures_total",
+        "Requests for durable work that the daemon didn't answer, by reason.",
+    ),
     ("http_requests_total", "Requests, by route."),
     ("http_requests_duration_seconds", "Time to the response's head, by route."),
     ("http_requests_in_flight", "Requests that have no response head yet."),

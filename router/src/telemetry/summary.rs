@@ -9,6 +9,7 @@ use http::{Method, Response, Version, header, request::Parts};
 use router_core::{RequestId, forward::ForwardError, service::Served};
 
 use super::trace_context::SpanContext;
+use crate::message::ticket;
 
 /// nginx's status for a request whose caller left before there was a response.
 pub(crate) const STATUS_CLIENT_CLOSED_REQUEST: u16 = 499;
@@ -21,7 +22,7 @@ pub(crate) struct RequestSummary {
     pub(super) client: IpAddr,
     pub(super) method: Method,
     pub(super) hostname: String,
-    /// Without the query, which may hold credentials.
+    /// Without the query, which may hold credentials, and without an invocation's ticket.
     pub(super) path: String,
     pub(super) version: Version,
     /// The router's own span when spans are exported, and otherwise the caller's.
@@ -47,7 +48,7 @@ impl RequestSummary {
             client: peer_address.ip().to_canonical(),
             method: request.method.clone(),
             hostname: hostname.to_owned(),
-            path: request.uri.path().to_owned(),
+            path: ticket::redact(request.uri.path()),
             version: request.version,
             span,
             status: STATUS_CLIENT_CLOSED_REQUEST,

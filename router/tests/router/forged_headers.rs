@@ -7,7 +7,10 @@ use tokio::net::TcpSocket;
 
 use crate::{harness::*, wire::*};
 
-const TRIGGER_HEADERS: [&str; 8] = [
+const TRIGGER_HEADERS: [&str; 11] = [
+    "X-Fission-Invocation-Id",
+    "X-Fission-Invocation-Attempt",
+    "X-Fission-Invocation-Depth",
     "X-Fission-Timer-Name",
     "X-Fission-Timer-Scheduled",
     "X-Fission-Mqtrigger-Topic",
@@ -51,7 +54,7 @@ async fn connect_from(source: &str, router: &Router) -> Wire {
 #[tokio::test]
 async fn a_caller_cannot_pose_as_a_trigger_or_a_proxy() {
     let router = Router::warm(&[], Instance::new().await.echo()).await;
-    let names = [TRIGGER_HEADERS, FORWARDING_HEADERS].concat();
+    let names = [&TRIGGER_HEADERS[..], &FORWARDING_HEADERS].concat();
     let forged = fields(&names, "forged") + &respelled(&names) + "X-Own: kept\r\n";
     let as_trailers =
         request("POST", "/f", "Transfer-Encoding: chunked\r\n", "") + "0\r\n" + &forged + "\r\n";

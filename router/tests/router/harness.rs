@@ -67,9 +67,15 @@ pub(crate) struct Router {
 
 impl Router {
     /// Connected to the feed, with no snapshot yet.
-    pub(crate) async fn unready(mut command: Command) -> Self {
-        let mut feed = ScriptedFeed::start().await.unwrap();
-        command.args(["--feed", &feed.url()]).stdout(Stdio::piped()).stderr(Stdio::piped());
+    pub(crate) async fn unready(command: Command) -> Self {
+        let feed = ScriptedFeed::start().await.unwrap();
+        let url = feed.url();
+        Self::unready_through(command, feed, &url).await
+    }
+
+    /// The same, for a feed that the router reaches at `url`.
+    pub(crate) async fn unready_through(mut command: Command, mut feed: ScriptedFeed, url: &str) -> Self {
+        command.args(["--feed", url]).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut process = command.spawn().unwrap();
         let mut log = BufReader::new(process.stderr.take().unwrap()).lines();
         let mut listeners = HashMap::new();

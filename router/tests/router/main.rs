@@ -2,11 +2,13 @@
 
 mod abandoned;
 mod aliases;
+mod asynchronous;
 mod blame;
 mod calls;
 mod clients;
 mod closing_streams;
 mod cut_off;
+mod daemon_away;
 mod fast_path;
 mod feed;
 mod forged_headers;
@@ -18,7 +20,10 @@ mod limits;
 mod login_limit;
 mod metrics;
 mod protocols;
+mod relay;
 mod request_handling;
 mod retries;
+mod sticky;
 mod streams;
 mod wire;
+mod work;
