@@ -73,10 +73,9 @@ impl Triggers {
         let mut tasks = Supervisor::new(health, &stop);
 
         tasks.spawn_restarting("timers", {
-            let store = store.clone();
-            let invoker = invoker.clone();
+            let work = work.clone();
             let stop = stop.clone();
-            move || run_timers(store.clone(), invoker.clone(), stop.clone())
+            move || run_timers(work.clone(), stop.clone())
         });
         tasks.spawn_restarting("message queues", {
             let store = store.clone();
@@ -95,10 +94,10 @@ impl Triggers {
             move || run_topics(work.clone(), invoker.clone(), stop.clone())
         });
         tasks.spawn_restarting("watches", {
-            let store = store.clone();
+            let work = work.clone();
             let cluster = parts.watched_cluster.clone();
             let stop = stop.clone();
-            move || run_watches(store.clone(), cluster.clone(), invoker.clone(), stop.clone())
+            move || run_watches(work.clone(), cluster.clone(), stop.clone())
         });
 
         Self { stop: stop.drop_guard(), tasks }

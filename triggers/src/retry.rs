@@ -7,7 +7,6 @@
 use std::time::Duration;
 
 use backon::{Backoff, BackoffBuilder, ExponentialBuilder};
-use fissile_invoke::{FunctionResponse, Invocation, InvokeError, Invoker};
 use tokio_util::sync::CancellationToken;
 
 /// The most that is added to a delay at random, as a fraction of it. backon's own jitter can double
@@ -37,25 +36,4 @@ fn doubling_delays(first: Duration, longest: Duration) -> impl Backoff {
 pub(crate) async fn pause(backoff: &mut impl Backoff, stop: &CancellationToken) -> Result<(), Stopped> {
     let delay = backoff.next().ok_or(Stopped)?;
     stop.run_until_cancelled(tokio::time::sleep(delay)).await.ok_or(Stopped)
-}
-
-const MAX_ATTEMPTS: usize = 10;
-
-/// Makes up to [`MAX_ATTEMPTS`] attempts, and returns the result of the last.
-pub(crate) async fn invoke_with_retries(
-    invoker: &dyn Invoker,
-    invocation: &Invocation,
-    is_retryable: fn(&InvokeError) -> bool,
-    stop: &CancellationToken,
-) -> Result<FunctionResponse, InvokeError> {
-    let mut backoff = slow_backoff().take(MAX_ATTEMPTS - 1);
-    loop {
-        let error = match invoker.invoke(invocation).await {
-            Err(error) if is_retryable(&error) => error,
-            result => return result,
-        };
-        if pause(&mut backoff, stop).await.is_err() {
-            return Err(error);
-        }
-    }
 }

@@ -1,9 +1,9 @@
 //! Writes a trigger's status conditions.
 
-use fissile_invoke::{FunctionResponse, InvokeError};
 use fissile_resources::{
     Condition, KubernetesWatchTrigger, MessageQueueTrigger, Resource, Status, Store, TimeTrigger,
 };
+use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -12,7 +12,11 @@ use crate::retry;
 
 const MAX_MESSAGE_CHARS: usize = 1000;
 const READY: &str = "Ready";
-const DELIVERING: &str = "Delivering";
+pub(crate) const DELIVERING: &str = "Delivering";
+/// The condition whose time is a timer's last tick. Fission's CRDs would prune a new field.
+pub(crate) const FIRED: &str = "Fired";
+/// The reason why a paused timer is not scheduled.
+pub(crate) const PAUSED: &str = "Paused";
 
 /// What the three kinds of trigger have in common.
 pub(crate) trait Trigger: Resource {
@@ -106,18 +110,44 @@ impl StatusReporter {
         self.set(&[DELIVERING], false, reason, message);
     }
 
-    /// Reports how the last attempt for an event ended.
-    pub(crate) fn invocation_ended(&self, result: &Result<FunctionResponse, InvokeError>) {
-        match result {
-            Ok(_) => self.delivering(),
-            Err(InvokeError::Failed(failure)) => self.not_delivering("FunctionFailed", &failure.cause),
-            Err(error) => self.not_delivering("FunctionUnavailable", &error.to_string()),
-        }
+    /// The trigger is set up, but waits for something. Only `Ready` changes, since the time of a timer's
+    /// `Scheduled` decides which missed tick is made up.
+    pub(crate) fn held_up(&self, reason: &str, message: &str) {
+        self.set(&[READY], false, reason, message);
+    }
+
+    /// The timer is paused. That is what its spec asks for, so it counts as ready.
+    pub(crate) fn paused(&self) {
+        self.set_quietly(&[self.ready_alias], false, PAUSED, "");
+        self.set(&[READY], true, PAUSED, "");
+    }
+
+    /// The timer has claimed this tick.
+    pub(crate) fn fired(&self, tick: Timestamp) {
+        self.desired.send_if_modified(|desired| {
+            let is_new = condition_time(desired, FIRED) < Some(tick);
+            if is_new {
+                set_condition_at(desired, Condition::new(FIRED, true, "Tick", "", self.generation), tick);
+            }
+            is_new
+        });
+    }
+
+    /// Stores the conditions once more, because somebody else may have changed them.
+    pub(crate) fn write_again(&self) {
+        self.desired.send_modify(|_| {});
     }
 
     fn set(&self, types: &[&str], is_true: bool, reason: &str, message: &str) {
         let message: String = message.chars().take(MAX_MESSAGE_CHARS).collect();
-        let changed = self.desired.send_if_modified(|desired| {
+        if self.set_quietly(types, is_true, reason, &message) && !is_true {
+            tracing::warn!(reason, cause = message, "{}", self.description);
+        }
+    }
+
+    /// Says whether anything has changed.
+    fn set_quietly(&self, types: &[&str], is_true: bool, reason: &str, message: &str) -> bool {
+        self.desired.send_if_modified(|desired| {
             // This is checked under the channel's lock, so a muted report can't land after one
             // from the replacement.
             if self.stop.is_cancelled() {
@@ -125,7 +155,7 @@ impl StatusReporter {
             }
             let mut changed = false;
             for type_ in types {
-                let condition = Condition::new(type_, is_true, reason, &message, self.generation);
+                let condition = Condition::new(type_, is_true, reason, message, self.generation);
                 if !desired.contains(&condition) {
                     desired.retain(|old| old.type_ != *type_);
                     desired.push(condition);
@@ -133,11 +163,7 @@ impl StatusReporter {
                 }
             }
             changed
-        });
-
-        if changed && !is_true {
-            tracing::warn!(reason, cause = message, "{}", self.description);
-        }
+        })
     }
 }
 
@@ -159,7 +185,14 @@ async fn write_conditions<T: Trigger>(
             let status = stored.status_mut();
             status.observed_generation = trigger.generation();
             for condition in &desired {
-                condition.clone().set_in(&mut status.conditions);
+                match condition.last_transition_time.parse() {
+                    Err(_) => condition.clone().set_in(&mut status.conditions),
+                    // A condition with a time of its own is a claim too, so it must never go back.
+                    Ok(time) if condition_time(&status.conditions, &condition.type_) < Some(time) => {
+                        set_condition_at(&mut status.conditions, condition.clone(), time);
+                    }
+                    Ok(_) => {}
+                }
             }
         };
 
@@ -176,4 +209,15 @@ async fn write_conditions<T: Trigger>(
         // other event.
         _ = retry::pause(&mut backoff, &stop).await;
     }
+}
+
+/// Replaces a condition, with `time` in whole seconds as its transition time.
+pub(crate) fn set_condition_at(conditions: &mut Vec<Condition>, mut condition: Condition, time: Timestamp) {
+    condition.last_transition_time = format!("{time:.0}");
+    conditions.retain(|old| old.type_ != condition.type_);
+    conditions.push(condition);
+}
+
+pub(crate) fn condition_time(conditions: &[Condition], type_: &str) -> Option<Timestamp> {
+    Condition::find(conditions, type_)?.last_transition_time.parse().ok()
 }

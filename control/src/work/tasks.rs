@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use fissile_invoke::Invoker;
 use fissile_tasks::{Health, Supervisor};
+use fissile_triggers::TriggerGate;
 use fissile_work::topics::BrokerPublisher;
 use fissile_work::{Work, calls, state, topics};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -26,6 +27,7 @@ impl Dispatcher {
         let mut tasks = Supervisor::new(health, &stop);
 
         tasks.spawn_restarting("queued calls", {
+            let invoker = Arc::new(TriggerGate::new(work, invoker));
             let work = work.clone();
             let stop = stop.clone();
             move || calls::dispatch(work.clone(), invoker.clone(), brokers.clone(), stop.clone())

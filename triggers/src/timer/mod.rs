@@ -1,217 +1,198 @@
 //! Time triggers.
 //!
-//! A tick is claimed in the trigger's status, with a version check, before the function is called.
-//! No tick is claimed twice, even if a daemon restarts, two daemons overlap or the clock is set back.
+//! A tick is claimed in the timer's record, and queued, in one transaction. No tick is claimed twice, even
+//! if a daemon restarts, two daemons overlap or the clock is set back. A durable store that is in memory
+//! neither lasts nor is shared, so there a tick is claimed in the status first.
 
+mod call;
+mod conditions;
+mod routes;
 #[cfg(test)]
 mod tests;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use fissile_invoke::{Invocation, InvokeError, Invoker};
-use fissile_resources::{Condition, Error, Resource, Schedule, Store, TimeTrigger};
+use bytes::Bytes;
+use fissile_durable::Write;
+use fissile_resources::{Resource, Schedule, TimeTrigger};
+use fissile_work::Work;
 use jiff::{SignedDuration, Timestamp};
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    retry::{self, Stopped},
-    status::{StatusReporter, Trigger},
-    supervise::supervise,
-};
+use self::call::TimerCall;
+use self::conditions::TimerConditions;
+pub use self::routes::timer_routes;
+use crate::lane::{self, LaneError, LogWakeups, TriggerLane};
+use crate::retry::{self, Stopped};
+use crate::{status::StatusReporter, supervise::supervise};
 
-/// The condition whose time is when the current spec took effect.
-const SCHEDULED: &str = TimeTrigger::READY_ALIAS;
-/// The condition whose time is the last tick claimed. Fission's CRDs would prune a new field.
-const FIRED: &str = "Fired";
-/// How late a tick may still fire. It covers a restart or a failover.
+/// How late a tick may still be claimed. It covers a restart or a failover.
 const MAX_LATENESS: SignedDuration = SignedDuration::from_secs(60);
-/// Ticks this long before a spec took effect still fire, so that an edit right on a tick doesn't lose it.
-const EDIT_OVERLAP: SignedDuration = SignedDuration::from_secs(1);
-/// Sleeps run on the monotonic clock, so a step of the wall clock is noticed only between them.
-const MAX_SLEEP: Duration = Duration::from_secs(10);
+/// How often a timer looks at a busy lane, in case a call has left it without an entry in the history.
+const BUSY_RECHECK: Duration = Duration::from_secs(5);
+/// With more dead letters than this, a timer deletes its oldest tenth.
+const MAX_DEAD_LETTERS: u64 = 1000;
 
-type WallClock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
-
-/// Fires the store's time triggers until `stop` is cancelled.
-pub async fn run_timers(store: Store, invoker: Arc<dyn Invoker>, stop: CancellationToken) {
-    run_timers_with_clock(Arc::new(Timestamp::now), store, invoker, stop).await;
+/// Queues the ticks of the time triggers until `stop` is cancelled.
+pub async fn run_timers(work: Work, stop: CancellationToken) {
+    let wakeups = LogWakeups::default();
+    let timers = supervise(work.resources(), &stop, |trigger, stop| {
+        serve_trigger(work.clone(), trigger, wakeups.clone(), stop)
+    });
+    tokio::select! {
+        () = wakeups.forward_forever(work.store().subscribe()) => {}
+        () = lane::erase_deleted_forever::<TimeTrigger>(&work, &wakeups) => {}
+        () = timers => {}
+    }
 }
 
-/// The API of timers.
-pub fn timer_routes(_work: fissile_work::Work) -> axum::Router {
-    axum::Router::new()
-}
+async fn serve_trigger(work: Work, trigger: TimeTrigger, wakeups: LogWakeups, stop: CancellationToken) {
+    let reporter = StatusReporter::start(work.resources(), &trigger, &stop);
+    let lane = TriggerLane::of(&work, &trigger);
 
-async fn run_timers_with_clock(
-    clock: WallClock,
-    store: Store,
-    invoker: Arc<dyn Invoker>,
-    stop: CancellationToken,
-) {
-    supervise(&store, &stop, |trigger, stop| {
-        let timer =
-            Timer { trigger, store: store.clone(), invoker: invoker.clone(), clock: clock.clone(), stop };
-        async move { _ = timer.run().await }
-    })
-    .await;
+    let fire = async {
+        let schedule = match trigger.spec.cron.parse::<Schedule>() {
+            Ok(schedule) => schedule,
+            Err(error) => return reporter.not_ready("InvalidCron", &error.to_string()),
+        };
+        let call = match TimerCall::of(&trigger) {
+            Ok(call) => call,
+            Err(message) => return reporter.not_ready("InvalidMethod", &message),
+        };
+        if trigger.spec.paused {
+            return reporter.paused();
+        }
+
+        let timer = Timer {
+            trigger: &trigger,
+            schedule,
+            call,
+            lane: &lane,
+            conditions: TimerConditions { store: work.resources(), trigger: &trigger, stop: &stop },
+            claim_id: format!("claim {:016x}", fastrand::u64(..)),
+            reporter: &reporter,
+            stop: &stop,
+        };
+        _ = timer.run(&wakeups).await;
+    };
+    // A timer that has no ticks can still be run by hand, so its history is followed all the same.
+    let follow = stop.run_until_cancelled(lane.follow_history(trigger.uid(), &wakeups, &reporter));
+    tokio::join!(fire, follow);
 }
 
 /// Fires one spec of one trigger.
-struct Timer {
-    trigger: TimeTrigger,
-    store: Store,
-    invoker: Arc<dyn Invoker>,
-    clock: WallClock,
-    stop: CancellationToken,
+struct Timer<'a> {
+    trigger: &'a TimeTrigger,
+    schedule: Schedule,
+    call: TimerCall,
+    lane: &'a TriggerLane,
+    conditions: TimerConditions<'a>,
+    /// Marks this task's claims in the status.
+    claim_id: String,
+    reporter: &'a StatusReporter,
+    stop: &'a CancellationToken,
 }
 
-impl Timer {
-    async fn run(&self) -> Result<(), Stopped> {
-        let spec = &self.trigger.spec;
-        let reporter = StatusReporter::start(&self.store, &self.trigger, &self.stop);
-        let schedule: Schedule = match spec.cron.parse() {
-            Ok(schedule) => schedule,
-            Err(error) => {
-                reporter.not_ready("InvalidCron", &error.to_string());
-                return Ok(());
-            }
-        };
-        let Ok(method) = spec.effective_method().parse() else {
-            reporter.not_ready("InvalidMethod", &format!("{:?} is not an HTTP method", spec.method));
-            return Ok(());
-        };
+/// What a timer waits for before its next step.
+enum Wait {
+    Nothing,
+    EndOfCall,
+    Tick(Timestamp),
+    /// The schedule has no further tick.
+    Forever,
+}
 
-        let mut invocation = Invocation::new(self.trigger.namespace(), &spec.function_ref.qualified_name());
-        invocation.method = method;
-        invocation.subpath = spec.effective_subpath().to_owned();
-        invocation.set_header("x-fission-timer-name", self.trigger.name());
+impl Timer<'_> {
+    async fn run(&self, wakeups: &LogWakeups) -> Result<(), Stopped> {
+        let clock = self.lane.store().clock();
+        let mut call_ended = wakeups.subscribe(self.lane.name());
+        let mut handled_until = self.conditions.register(clock.now()).await?;
+        let mut backoff = retry::fast_backoff();
 
-        let mut handled_until = self.register().await?;
-        reporter.ready("CronRegistered");
-        loop {
-            let tick = self.wait_for_tick(&schedule, handled_until).await?;
-            handled_until = tick;
-            if !self.claim_tick(tick).await? {
-                continue;
-            }
-
-            invocation.set_header("x-fission-timer-scheduled", &tick.to_string());
-            // A tick runs at most once, so an attempt that may have run is not repeated.
-            let never_ran =
-                |error: &InvokeError| matches!(error, InvokeError::NotFound(_) | InvokeError::NotRun(_));
-            let result = retry::invoke_with_retries(&*self.invoker, &invocation, never_ran, &self.stop).await;
-            reporter.invocation_ended(&result);
-        }
-    }
-
-    /// Records when this spec took effect. Only ticks after the returned time are to be fired.
-    async fn register(&self) -> Result<Timestamp, Stopped> {
-        let now = (self.clock)();
-        let generation = self.trigger.generation();
-        let mark_scheduled = |conditions: &mut Vec<Condition>| {
-            // After a restart the first time stands, so that a tick missed meanwhile is made up.
-            let is_registered = Condition::find(conditions, SCHEDULED)
-                .is_some_and(|old| old.is_true() && old.observed_generation == generation);
-            if !is_registered {
-                let scheduled = Condition::new(SCHEDULED, true, "CronRegistered", "", generation);
-                set_condition_at(conditions, scheduled, now);
-            }
-        };
-        let stored = self.update_conditions(mark_scheduled).await?;
-        let conditions = &stored.status.conditions;
-
-        let registered = condition_time(conditions, SCHEDULED).unwrap_or(now);
-        let mut handled_until = registered.saturating_sub(EDIT_OVERLAP).unwrap_or(registered);
-        if let Some(created) = self.trigger.created() {
-            handled_until = handled_until.max(created);
-        }
-        if let Some(last_fired) = condition_time(conditions, FIRED) {
-            handled_until = handled_until.max(last_fired);
-        }
-        Ok(handled_until)
-    }
-
-    /// Waits until a tick later than `handled_until` is due. If several are, it gives the latest.
-    async fn wait_for_tick(
-        &self,
-        schedule: &Schedule,
-        handled_until: Timestamp,
-    ) -> Result<Timestamp, Stopped> {
-        let created = self.trigger.created().unwrap_or_default();
         while !self.stop.is_cancelled() {
-            let now = (self.clock)();
-            let too_late_until = now.saturating_sub(MAX_LATENESS).unwrap_or(now);
-            // A schedule that has no further tick ends the timer.
-            let mut tick = schedule.next_after(handled_until.max(too_late_until), created).ok_or(Stopped)?;
-
-            if tick <= now {
-                while let Some(later) = schedule.next_after(tick, created)
-                    && later <= now
-                {
-                    tick = later;
+            call_ended.mark_unchanged();
+            let wait = match self.step(&mut handled_until).await {
+                Ok(wait) => wait,
+                Err(error) => {
+                    error.report(self.reporter);
+                    retry::pause(&mut backoff, self.stop).await?;
+                    continue;
                 }
-                return Ok(tick);
-            }
+            };
+            backoff = retry::fast_backoff();
+            self.reporter.ready("CronRegistered");
 
-            let delay = tick.duration_since(now).unsigned_abs().min(MAX_SLEEP);
-            self.stop.run_until_cancelled(tokio::time::sleep(delay)).await;
+            let waiting = async {
+                match wait {
+                    Wait::Nothing => {}
+                    Wait::EndOfCall => _ = tokio::time::timeout(BUSY_RECHECK, call_ended.changed()).await,
+                    Wait::Tick(tick) => clock.sleep_until(tick).await,
+                    Wait::Forever => std::future::pending().await,
+                }
+            };
+            self.stop.run_until_cancelled(waiting).await;
         }
         Err(Stopped)
     }
 
-    /// Tries to claim a tick, and says whether this daemon is the one to fire it.
-    async fn claim_tick(&self, tick: Timestamp) -> Result<bool, Stopped> {
-        // A write can be stored although its reply is lost. The next attempt tells our own claim
-        // from another daemon's by this random text.
-        let claim_id = format!("claim {:016x}", fastrand::u64(..));
-        let mut is_ours = false;
-        let claim = |conditions: &mut Vec<Condition>| {
-            let is_in_time = (self.clock)().duration_since(tick) <= MAX_LATENESS;
-            let is_unclaimed = condition_time(conditions, FIRED).is_none_or(|fired| fired < tick);
-            let is_own_claim =
-                Condition::find(conditions, FIRED).is_some_and(|fired| fired.message == claim_id);
-
-            is_ours = is_in_time && (is_unclaimed || is_own_claim);
-            if is_ours {
-                let fired = Condition::new(FIRED, true, "Tick", &claim_id, self.trigger.generation());
-                set_condition_at(conditions, fired, tick);
-            }
-        };
-        self.update_conditions(claim).await?;
-        Ok(is_ours)
-    }
-
-    /// Edits the stored conditions, and retries while the store is away, so `edit` may run more than
-    /// once. Fails if the trigger has been edited or deleted.
-    async fn update_conditions(
-        &self,
-        mut edit: impl FnMut(&mut Vec<Condition>) + Send,
-    ) -> Result<TimeTrigger, Stopped> {
-        let trigger = &self.trigger;
-        let mut backoff = retry::fast_backoff();
-        loop {
-            let update = self.store.update_status(trigger.namespace(), trigger.name(), |stored| {
-                if trigger.is_same_spec(stored) {
-                    edit(&mut stored.status.conditions);
-                }
-            });
-            match update.await {
-                Ok(stored) if trigger.is_same_spec(&stored) => return Ok(stored),
-                Ok(_) | Err(Error::NotFound { .. }) => return Err(Stopped),
-                Err(error) => tracing::warn!("timer {:?} waits for the store: {error}", trigger.name()),
-            }
-            retry::pause(&mut backoff, &self.stop).await?;
+    /// Claims a tick if one is due and the lane is empty.
+    ///
+    /// A commit that fails may have taken effect. The next step reads the record again, and so finds the
+    /// tick either claimed and queued, or neither.
+    async fn step(&self, handled_until: &mut Timestamp) -> Result<Wait, LaneError> {
+        let mut record = self.lane.open(self.trigger).await?;
+        if let Some(last_tick) = record.last_tick {
+            self.reporter.fired(last_tick);
+            *handled_until = last_tick.max(*handled_until);
         }
+
+        let now = self.lane.store().clock().now();
+        let Some(tick) = self.next_tick(*handled_until, now) else { return Ok(Wait::Forever) };
+        if tick > now {
+            return Ok(Wait::Tick(tick));
+        }
+
+        // Whoever queues a call after this count changes the record, which fails the claim.
+        let queue = self.lane.counters().await?;
+        if queue.pending() + queue.running > 0 {
+            return Ok(Wait::EndOfCall);
+        }
+        if queue.dead > MAX_DEAD_LETTERS {
+            self.lane.drop_dead_letters(queue.dead / 10).await?;
+        }
+
+        if self.lane.store().is_in_memory() && !self.claim_in_status(tick).await? {
+            *handled_until = tick;
+            return Ok(Wait::Nothing);
+        }
+        record.last_tick = Some(tick);
+        let envelope = self.call.tick(tick, self.tick_after(tick));
+        let enqueue = self.lane.enqueue(envelope, Bytes::new());
+        self.lane.commit(&mut record, vec![Write::Enqueue(enqueue)]).await?;
+        self.reporter.fired(tick);
+        Ok(Wait::Nothing)
     }
-}
 
-/// Replaces a condition, with `time` in whole seconds as its transition time.
-fn set_condition_at(conditions: &mut Vec<Condition>, mut condition: Condition, time: Timestamp) {
-    condition.last_transition_time = format!("{time:.0}");
-    conditions.retain(|old| old.type_ != condition.type_);
-    conditions.push(condition);
-}
+    /// Says whether the tick is ours, and still in time after any wait for the resource store.
+    async fn claim_in_status(&self, tick: Timestamp) -> Result<bool, LaneError> {
+        let claim = self.conditions.claim(tick, &self.claim_id).await;
+        let is_ours = claim.map_err(|Stopped| LaneError::Superseded)?;
+        Ok(is_ours && self.lane.store().clock().now().duration_since(tick) <= MAX_LATENESS)
+    }
 
-fn condition_time(conditions: &[Condition], type_: &str) -> Option<Timestamp> {
-    Condition::find(conditions, type_)?.last_transition_time.parse().ok()
+    /// The first tick after `handled_until` that is not too late. If several are due, it is the latest.
+    fn next_tick(&self, handled_until: Timestamp, now: Timestamp) -> Option<Timestamp> {
+        let too_late_until = now.saturating_sub(MAX_LATENESS).unwrap_or(now);
+        let mut tick = self.tick_after(handled_until.max(too_late_until))?;
+        while let Some(later) = self.tick_after(tick)
+            && later <= now
+        {
+            tick = later;
+        }
+        Some(tick)
+    }
+
+    fn tick_after(&self, time: Timestamp) -> Option<Timestamp> {
+        self.schedule.next_after(time, self.trigger.created().unwrap_or_default())
+    }
 }

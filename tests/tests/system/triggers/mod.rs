@@ -7,6 +7,7 @@ mod faults;
 mod queue;
 mod queue_faults;
 mod timer;
+mod timer_faults;
 mod watch;
 
 use fissile_tests::{Platform, until};

@@ -45,3 +45,32 @@ async fn no_tick_fires_twice_across_kills() {
     let fired = fired();
     assert_eq!(fired.lines().collect::<BTreeSet<_>>().len(), fired.lines().count(), "{fired}");
 }
+
+#[tokio::test]
+async fn a_timer_is_paused_run_by_hand_and_resumed() {
+    let platform = Platform::start().await;
+    platform.write("tick.sh", "echo \"manual=$HTTP_X_FISSILE_TIMER_MANUAL of $HTTP_X_FISSION_TIMER_NAME\"");
+    platform.ok("env create --name sh --image fission/binary-env --poolsize 1").await;
+    platform.ok("fn create --name tick --env sh --code tick.sh").await;
+    platform.ok("timer create --name report --function tick --cron @yearly --max-attempts 4").await;
+    assert_eq!(platform.json("timer get --name report").await["spec"]["retry"]["maxAttempts"], 4);
+
+    assert_has(&platform.ok("timer pause --name report").await, &["trigger 'report' paused"]);
+    platform.ok("timer update --name report --cron '@every 1s' --max-attempts 0").await;
+    assert!(platform.json("timer get --name report").await["spec"]["retry"].is_null());
+    reaches(&platform, "timer get --name report", "Scheduled", "Paused").await;
+    assert_has(&platform.ok("timer list").await, &["(Paused)"]);
+
+    assert_has(&platform.ok("timer run --name report --wait").await, &["manual=true of report"]);
+    let history = platform.ok("timer history --name report").await;
+    assert_has(&history, &["manual", "succeeded", "200", "asyncinv/"]);
+    assert_eq!(history.lines().count(), 2, "{history}");
+    assert_has(&platform.fails("timer run --name other").await, &["no timer \"other\""]);
+
+    platform.ok("timer resume --name report").await;
+    until("a tick", async || {
+        let history = platform.json("timer history --name report").await;
+        (history[0]["manual"] == false).then_some(()).ok_or(history)
+    })
+    .await;
+}

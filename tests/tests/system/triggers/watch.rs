@@ -1,10 +1,12 @@
 use std::{process::Command, sync::Arc};
 
 use fissile_control::home::Home;
+use fissile_durable::Clock;
 use fissile_invoke::RouterInvoker;
 use fissile_resources::{KubernetesWatchTrigger, Resource, Store};
 use fissile_tests::{Output, Platform, assert_has, until};
-use fissile_triggers::run_watches;
+use fissile_triggers::{PlatformBrokers, PlatformPublisher, TriggerGate, run_watches};
+use fissile_work::{Settings, Work, calls};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::watch,
@@ -76,7 +78,12 @@ async fn the_example_follows_a_cluster_through_a_disconnect() {
     let secret = Home::at(platform.home()).credentials().unwrap().internal_secret;
     let invoker =
         RouterInvoker::new(&format!("http://{}", platform.address("internal")), secret.as_bytes()).unwrap();
-    tokio::spawn(run_watches(store.clone(), Some(cluster), Arc::new(invoker), CancellationToken::new()));
+    let durable = fissile_durable::Store::in_memory(Clock::system()).unwrap();
+    let work = Work::new(durable, store.clone(), Settings::default());
+    let gate = Arc::new(TriggerGate::new(&work, Arc::new(invoker)));
+    let brokers = Arc::new(PlatformPublisher::new(store.clone(), PlatformBrokers::default()));
+    tokio::spawn(calls::dispatch(work.clone(), gate, brokers, CancellationToken::new()));
+    tokio::spawn(run_watches(work, Some(cluster), CancellationToken::new()));
     let announced = async |expected: &[&str]| {
         until("events", async || {
             Some(logged(&platform, "announce").await).filter(|it| it.len() >= expected.len()).ok_or("too few")

@@ -1,25 +1,35 @@
 //! Timers on a paused clock, through restarts, edits and lost replies.
 
+mod crashes;
+mod manual;
+
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use async_trait::async_trait;
+use fissile_durable::Clock;
+use fissile_invoke::{FunctionResponse, Invocation, InvokeError, Invoker};
 use fissile_resources::{
-    FunctionReference, Kind, Query,
+    Condition, Error, FunctionReference, Kind, Query, RetrySpec, Store,
     store::{Backend, Changes, Deletion, Listing, Mode},
 };
+use fissile_work::Settings;
 use serde_json::Value;
+use tempfile::TempDir;
 use tokio::{task::JoinHandle, time::Instant};
 
 use super::*;
-use crate::testing::{RecordingInvoker, condition, sleep_seconds};
+use crate::testing::{RecordingInvoker, condition, dispatcher, sleep_seconds, stored_items, work_on_disk};
 
-/// One trigger, and a wall clock that starts half a second after its creation.
+/// One trigger, a dispatcher, and a wall clock that starts half a second after its creation.
 struct TimerFixture {
     store: Store,
     recorder: Arc<RecordingInvoker>,
     created: Timestamp,
-    clock: WallClock,
+    work: Work,
+    dispatcher: JoinHandle<()>,
     skew_seconds: Arc<AtomicI64>,
+    _folder: TempDir,
 }
 
 impl TimerFixture {
@@ -32,19 +42,37 @@ impl TimerFixture {
         let start = Instant::now();
         let skew_seconds = Arc::new(AtomicI64::new(0));
         let skew = skew_seconds.clone();
-        let clock = Arc::new(move || {
+        let clock = Clock::new(move || {
             created + start.elapsed() + SignedDuration::from_millis(500 + 1000 * skew.load(Ordering::SeqCst))
         });
-        Self { store, recorder, created, clock, skew_seconds }
+        let (work, _folder) = work_on_disk(&store, clock, Settings::default());
+        let dispatcher = dispatcher(&work, recorder.clone());
+        Self { store, recorder, created, work, dispatcher, skew_seconds, _folder }
     }
 
     fn daemon(&self) -> JoinHandle<()> {
-        tokio::spawn(run_timers_with_clock(
-            self.clock.clone(),
-            self.store.clone(),
-            self.recorder.clone(),
-            CancellationToken::new(),
-        ))
+        tokio::spawn(run_timers(self.work.clone(), CancellationToken::new()))
+    }
+
+    /// Runs a daemon that has a durable store of its own, in memory.
+    async fn run_in_memory(&self, resources: &Store, seconds: f64) {
+        let durable = fissile_durable::Store::in_memory(self.work.store().clock().clone()).unwrap();
+        let work = Work::new(durable, resources.clone(), Settings::default());
+        let dispatcher = dispatcher(&work, self.recorder.clone());
+        tokio::select! {
+            () = run_timers(work, CancellationToken::new()) => {}
+            () = sleep_seconds(seconds) => dispatcher.abort(),
+        }
+    }
+
+    /// Has the function take this long to answer, from now on.
+    fn slow_down(&mut self, seconds: f64) {
+        self.dispatcher.abort();
+        self.dispatcher = dispatcher(&self.work, Arc::new(Slow(self.recorder.clone(), seconds)));
+    }
+
+    async fn condition(&self, type_: &str) -> Condition {
+        condition::<TimeTrigger>(&self.store, type_).await
     }
 
     async fn run_and_kill(&self, seconds: f64) {
@@ -67,6 +95,17 @@ impl TimerFixture {
             .iter()
             .map(|call| scheduled(call).unwrap().duration_since(self.created).as_secs())
             .collect()
+    }
+}
+
+struct Slow(Arc<RecordingInvoker>, f64);
+
+#[async_trait]
+impl Invoker for Slow {
+    async fn invoke(&self, call: &Invocation) -> Result<FunctionResponse, InvokeError> {
+        let result = self.0.invoke(call).await;
+        sleep_seconds(self.1).await;
+        result
     }
 }
 
@@ -114,10 +153,11 @@ impl Backend for LosesReplies {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_claim_whose_reply_is_lost_fires_once() {
-    let mut fixture = TimerFixture::new("@every 10s", RecordingInvoker::new()).await;
-    fixture.store = Store::new(Arc::new(LosesReplies(fixture.store.clone())));
-    tokio::join!(fixture.run_and_kill(35.0), fixture.run_and_kill(35.0));
+async fn with_stores_in_memory_a_claim_whose_reply_is_lost_fires_once() {
+    let fixture = TimerFixture::new("@every 10s", RecordingInvoker::new()).await;
+    let store = Store::new(Arc::new(LosesReplies(fixture.store.clone())));
+    tokio::join!(fixture.run_in_memory(&store, 35.0), fixture.run_in_memory(&store, 35.0));
+    fixture.run_in_memory(&store, 1.0).await;
     assert_eq!(fixture.ticks(), [10, 20, 30]);
 }
 
@@ -222,4 +262,84 @@ async fn a_timer_calls_the_alias_that_it_names() {
     fixture.run_and_kill(15.0).await;
     let called: Vec<_> = fixture.recorder.calls().into_iter().map(|call| call.function).collect();
     assert_eq!(called, ["f:prod"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_do_not_overlap_and_only_the_latest_tick_follows_one() {
+    let mut fixture = TimerFixture::new("@every 10s", RecordingInvoker::new()).await;
+    fixture.slow_down(24.0);
+    fixture.run_and_kill(60.0).await;
+    assert_eq!(fixture.ticks(), [10, 30, 50]);
+    assert_eq!(fixture.recorder.calls()[0].headers.get("x-fissile-trigger-uid"), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tick_that_only_the_status_records_is_not_claimed_again() {
+    let fixture = TimerFixture::new("@every 10s", RecordingInvoker::new()).await;
+    fixture.run_in_memory(&fixture.store, 11.0).await;
+    fixture.run_and_kill(10.0).await;
+    assert_eq!(fixture.ticks(), [10, 20]);
+    let fired: Timestamp = fixture.condition("Fired").await.last_transition_time.parse().unwrap();
+    assert_eq!(fired.duration_since(fixture.created).as_secs(), 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_is_reported_and_none_of_its_ticks_is_made_up() {
+    let fixture = TimerFixture::new("@every 10s", RecordingInvoker::new()).await;
+    let daemon = fixture.daemon();
+    sleep_seconds(15.0).await;
+    fixture.edit(|trigger| trigger.spec.paused = true).await;
+    sleep_seconds(25.0).await;
+    let scheduled = fixture.condition("Scheduled").await;
+    assert_eq!((&*scheduled.status, &*scheduled.reason), ("False", "Paused"));
+    assert!(fixture.condition("Ready").await.is_true());
+
+    // This is half a second after a tick.
+    fixture.edit(|trigger| trigger.spec.paused = false).await;
+    sleep_seconds(1.0).await;
+    daemon.abort();
+    fixture.run_and_kill(10.0).await;
+    assert_eq!(fixture.ticks(), [10, 50]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_timer_with_retries_repeats_a_failure_and_leaves_a_dead_letter() {
+    let recorder = RecordingInvoker::scripted(|_, _| Err(InvokeError::failed("answered 500")));
+    let fixture = TimerFixture::new("@every 1m", recorder).await;
+    let _daemon = fixture.daemon();
+    sleep_seconds(90.0).await;
+    fixture.edit(|trigger| trigger.spec.retry = Some(RetrySpec::default())).await;
+    sleep_seconds(60.0).await;
+    assert_eq!(fixture.ticks(), [60, 120, 120, 120]);
+    assert_eq!(fixture.work.store().dead_jobs(None, None, None, 10).await.unwrap().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tick_waits_for_a_missing_function_and_the_status_says_so_meanwhile() {
+    let recorder = RecordingInvoker::scripted(|_, number| match number {
+        1..12 => Err(InvokeError::NotFound("no such function".into())),
+        _ => Ok(()),
+    });
+    let fixture = TimerFixture::new("@every 5m", recorder).await;
+    let _daemon = fixture.daemon();
+    sleep_seconds(625.0).await;
+    assert_eq!(fixture.condition("Delivering").await.reason, "FunctionUnavailable");
+    sleep_seconds(60.0).await;
+    assert_eq!(fixture.ticks(), [vec![300], vec![600; 12]].concat());
+    assert_eq!(fixture.condition("Delivering").await.reason, "Delivered");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tick_that_waits_for_the_former_function_holds_up_nothing() {
+    let recorder = RecordingInvoker::scripted(|call, _| match &*call.function {
+        "f" => Err(InvokeError::NotFound("no such function".into())),
+        _ => Ok(()),
+    });
+    let fixture = TimerFixture::new("@every 30s", recorder).await;
+    let _daemon = fixture.daemon();
+    sleep_seconds(35.0).await;
+    fixture.edit(|trigger| trigger.spec.function_ref.name = "g".into()).await;
+    sleep_seconds(30.0).await;
+    assert_eq!(fixture.recorder.calls().last().unwrap().function, "g");
+    assert_eq!(fixture.ticks().last(), Some(&60));
 }

@@ -1,4 +1,6 @@
-//! `fissile timetrigger`.
+//! `fissile timetrigger`. `calls.rs` has the commands that ask the daemon.
+
+mod calls;
 
 use anyhow::{Context as _, Result};
 use clap::{Args, Command, Subcommand};
@@ -11,7 +13,7 @@ use super::{
 };
 use crate::{
     arguments::{
-        flags::{MetadataFlags, set_if_given},
+        flags::{GetFlags, MetadataFlags, set_if_given},
         values,
     },
     objects::{self, conditions},
@@ -21,7 +23,8 @@ use crate::{
 const EXAMPLES: &str = "\
 Examples:
   fissile timer create --name poll --function poll --cron '@every 30s'
-  fissile timer create --name report --function report --cron 'CRON_TZ=Europe/Paris 0 9 * * mon-fri'";
+  fissile timer create --name report --function report --cron 'CRON_TZ=Europe/Paris 0 9 * * mon-fri'
+  fissile timer run --name report --wait";
 
 /// The display order of `list`. clap breaks ties by name, so `showschedule` comes right after it.
 const LIST_DISPLAY_ORDER: usize = 4;
@@ -44,6 +47,27 @@ pub(crate) enum TimerCommand {
         #[arg(value_parser = clap::value_parser!(u16).range(1..))]
         count: u16,
     },
+    /// Call a timer's function now, even if the timer is paused
+    Run {
+        #[command(flatten)]
+        timer: NameFlag,
+        /// Wait until the call has ended, and print the function's reply
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Skip a timer's ticks until it is resumed
+    Pause(NameFlag),
+    /// Let a paused timer fire again, from its next tick
+    Resume(NameFlag),
+    /// Show a timer's last calls, newest first
+    History(GetFlags),
+}
+
+#[derive(Args)]
+pub(crate) struct NameFlag {
+    /// The timer's name
+    #[arg(long)]
+    name: String,
 }
 
 impl TimerCommand {
@@ -56,6 +80,10 @@ impl TimerCommand {
                 print_next_invocations(&schedule, Timestamp::now(), count);
                 Ok(())
             }
+            Self::Run { timer, wait } => calls::run_now(context, &timer.name, wait).await,
+            Self::Pause(timer) => set_paused(context, &timer.name, true).await,
+            Self::Resume(timer) => set_paused(context, &timer.name, false).await,
+            Self::History(flags) => calls::print_history(context, &flags).await,
         }
     }
 }
@@ -76,6 +104,9 @@ pub(crate) struct TimerFlags {
     /// The path that the function sees [default: /]
     #[arg(long, value_name = "PATH")]
     subpath: Option<String>,
+    /// Try a tick that fails or is interrupted up to this often; with 0, it runs at most once [default: 0]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(0..=100))]
+    max_attempts: Option<i64>,
     #[command(flatten)]
     metadata: MetadataFlags,
 }
@@ -112,6 +143,11 @@ impl ObjectEdit for TimerFlags {
         set_if_given(&mut spec.cron, &self.cron);
         set_if_given(&mut spec.method, &self.method);
         set_if_given(&mut spec.subpath, &self.subpath);
+        match self.max_attempts {
+            None => {}
+            Some(0) => spec.retry = None,
+            Some(attempts) => spec.retry.get_or_insert_default().max_attempts = Some(attempts),
+        }
         Ok(())
     }
 
@@ -132,15 +168,30 @@ impl TableRow for TimeTrigger {
         let spec = &self.spec;
         let fired = Condition::find(&self.status.conditions, "Fired");
         let last_fired = fired.map(|fired| fired.last_transition_time.clone()).unwrap_or_default();
+        let readiness = if spec.paused {
+            format!("{} (Paused)", conditions::readiness(&self.status.conditions))
+        } else {
+            conditions::readiness_with_reason(&self.status.conditions)
+        };
         vec![
             spec.cron.clone(),
             spec.function_ref.qualified_name(),
             spec.effective_method().into(),
             spec.effective_subpath().into(),
             last_fired,
-            conditions::readiness_with_reason(&self.status.conditions),
+            readiness,
         ]
     }
+}
+
+async fn set_paused(context: &Context, name: &str, is_paused: bool) -> Result<()> {
+    let edit = |timer: &mut TimeTrigger| {
+        timer.spec.paused = is_paused;
+        Ok(())
+    };
+    objects::update(context.platform_for_writing().await?, name, edit).await?;
+    say!("trigger '{name}' {}", if is_paused { "paused" } else { "resumed" });
+    if is_paused { Ok(()) } else { show_timer(context, name, 1).await }
 }
 
 fn parse_schedule(cron: &str) -> Result<Schedule> {
@@ -153,6 +204,9 @@ async fn show_timer(context: &Context, name: &str, count: u16) -> Result<()> {
     let daemon_zone = if context.platform().await?.is_local() { TimeZone::system() } else { TimeZone::UTC };
     let schedule = parse_schedule(&timer.spec.cron)?.or_in(daemon_zone);
     print_next_invocations(&schedule, timer.created().unwrap_or_default(), count);
+    if timer.spec.paused {
+        warn!("the timer is paused, so it skips its ticks until `fissile timer resume --name {name}`");
+    }
     Ok(())
 }
 
