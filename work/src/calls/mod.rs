@@ -13,7 +13,7 @@ mod outcome;
 mod publication;
 mod submit;
 
-pub use self::api::routes;
+pub use self::api::{cancel_jobs, routes};
 pub use self::dispatch::dispatch;
 pub use self::envelope::{CallRecord, Condition, Envelope, Ticket, retry_policy};
 pub use self::lane::Lane;

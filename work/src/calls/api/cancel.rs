@@ -1,7 +1,7 @@
 //! Cancels calls. No destination hears of a cancellation.
 
 use axum::response::Response;
-use fissile_durable::{CollectionKind, Ending, Job, JobState, Name, Write, Written};
+use fissile_durable::{CollectionKind, Ending, Error, Job, JobState, Name, Write, Written};
 use http::StatusCode;
 
 use super::lookup::{BATCH, no_such_call};
@@ -46,7 +46,8 @@ pub(super) async fn cancel_queue(work: &Work, queue: &Name) -> Result<usize, Ref
     Ok(count)
 }
 
-async fn cancel_jobs(work: &Work, jobs: &[Job]) -> Result<usize, Refusal> {
+/// Cancels those of the calls that have not ended, and says how many those were.
+pub async fn cancel_jobs(work: &Work, jobs: &[Job]) -> Result<usize, Error> {
     if jobs.is_empty() {
         return Ok(0);
     }

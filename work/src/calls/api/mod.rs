@@ -10,6 +10,7 @@ mod status;
 
 use axum::routing::{get, post};
 
+pub use self::cancel::cancel_jobs;
 use crate::context::Work;
 
 /// The API of invocations and dead letters.
