@@ -66,7 +66,11 @@ async fn try_erase<T: QueuedTrigger>(work: &Work, namespace: &str, name: &str) {
     }
 }
 
-async fn erase_if_deleted<T: QueuedTrigger>(work: &Work, namespace: &str, name: &str) -> Result<(), LaneError> {
+async fn erase_if_deleted<T: QueuedTrigger>(
+    work: &Work,
+    namespace: &str,
+    name: &str,
+) -> Result<(), LaneError> {
     // The record is read first. A trigger that is made after the lookup rewrites it, which fails our writes.
     let lane = TriggerLane::new(work, namespace, T::lane(name));
     let mut record = lane.record().await?;

@@ -110,7 +110,9 @@ impl TriggerGate {
                 condition.set_in(&mut stored.status_mut().conditions);
             }
         };
-        if let Err(error) = self.work.resources().update_status(trigger.namespace(), trigger.name(), report).await {
+        if let Err(error) =
+            self.work.resources().update_status(trigger.namespace(), trigger.name(), report).await
+        {
             tracing::warn!("can't write the status of {} {:?}: {error}", T::KIND, trigger.name());
         }
     }
@@ -130,7 +132,9 @@ impl Invoker for TriggerGate {
         // Any caller can send the header, so only the job's queue says whose call it is.
         match job.and_then(|job| Some((Lane::of(&job.queue)?, job))) {
             Some((Lane::Timer(name), job)) => self.attempt(&self.timers, &name, uid, &job, &invocation).await,
-            Some((Lane::Watch(name), job)) => self.attempt(&self.watches, &name, uid, &job, &invocation).await,
+            Some((Lane::Watch(name), job)) => {
+                self.attempt(&self.watches, &name, uid, &job, &invocation).await
+            }
             _ => self.invoker.invoke(&invocation).await,
         }
     }

@@ -11,12 +11,14 @@ mod gate;
 mod history;
 mod wakeups;
 
-use fissile_durable::{Collection, CollectionKind, Enqueue, Error, Job, JobId, JobState, Name, Put, Store, Write, Written};
+use fissile_durable::{
+    Collection, CollectionKind, Enqueue, Error, Job, JobId, JobState, Name, Put, Store, Write, Written,
+};
 use fissile_invoke::Invocation;
 use fissile_resources::{KubernetesWatchTrigger, TimeTrigger};
+use fissile_work::Work;
 use fissile_work::api::Refusal;
 use fissile_work::calls::{self, Envelope, Lane};
-use fissile_work::Work;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -204,8 +206,10 @@ impl TriggerLane {
     /// Stores the record and makes the writes, unless the record has been written since it was read.
     pub(crate) async fn commit(&self, record: &mut Record, writes: Vec<Write>) -> Result<(), Error> {
         let json = serde_json::to_vec(record).expect("a record has only text keys");
-        let put =
-            Put { expected_version: Some(record.version), ..Put::new(&self.records(), self.name.name(), json) };
+        let put = Put {
+            expected_version: Some(record.version),
+            ..Put::new(&self.records(), self.name.name(), json)
+        };
         let transaction = std::iter::once(Write::Put(put)).chain(writes).collect();
         if let Some(Written::Version(version)) = self.store().commit(transaction).await?.first() {
             record.version = *version;

@@ -25,8 +25,10 @@ impl TimerCall {
     pub(super) fn of(trigger: &TimeTrigger) -> Result<Self, String> {
         let spec = &trigger.spec;
         let mut invocation = lane::invocation_of(trigger);
-        invocation.method =
-            spec.effective_method().parse().map_err(|_| format!("{:?} is not an HTTP method", spec.method))?;
+        invocation.method = spec
+            .effective_method()
+            .parse()
+            .map_err(|_| format!("{:?} is not an HTTP method", spec.method))?;
         invocation.subpath = spec.effective_subpath().to_owned();
         invocation.set_header("x-fission-timer-name", trigger.name());
 

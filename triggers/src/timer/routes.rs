@@ -34,7 +34,12 @@ pub fn timer_routes(work: Work) -> Router {
         .with_state(work)
 }
 
-async fn find_timer(work: &Work, caller: &Caller, namespace: &str, name: &str) -> Result<TimeTrigger, Refusal> {
+async fn find_timer(
+    work: &Work,
+    caller: &Caller,
+    namespace: &str,
+    name: &str,
+) -> Result<TimeTrigger, Refusal> {
     caller.require_administrator()?;
     let namespace = caller.namespace(Some(namespace))?;
     if !name.split('.').all(is_dns_label) {

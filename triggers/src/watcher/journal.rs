@@ -126,7 +126,9 @@ impl<'a> Journal<'a> {
         let key = self.lane.object_key(&metadata_field(&object, "uid"));
         self.batch.writes.push(match event_type {
             EventType::Deleted => Write::Delete { keyspace, key, expected_version: None },
-            EventType::Added | EventType::Modified => Write::Put(Put::new(&keyspace, key, object.to_string())),
+            EventType::Added | EventType::Modified => {
+                Write::Put(Put::new(&keyspace, key, object.to_string()))
+            }
         });
         self.batch.writes.push(Write::Enqueue(enqueue));
         self.batch.events += 1;
@@ -159,8 +161,9 @@ impl<'a> Journal<'a> {
                 return Ok(sent_versions);
             }
             for entry in page {
-                let object: Value = serde_json::from_slice(&entry.value)
-                    .map_err(|error| Error::Invalid(format!("the record {} is damaged: {error}", entry.key)))?;
+                let object: Value = serde_json::from_slice(&entry.value).map_err(|error| {
+                    Error::Invalid(format!("the record {} is damaged: {error}", entry.key))
+                })?;
                 let uid = metadata_field(&object, "uid");
                 if listed_uids.contains(&uid) {
                     sent_versions.insert(uid, metadata_field(&object, "resourceVersion"));

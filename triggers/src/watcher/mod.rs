@@ -105,7 +105,8 @@ impl Watcher<'_> {
 
     async fn watch_until_disconnected(&self, must_start_afresh: &mut bool) -> Result<(), WatchError> {
         let mut journal =
-            Journal::open(self.work, self.trigger, self.target.kind, self.reporter, *must_start_afresh).await?;
+            Journal::open(self.work, self.trigger, self.target.kind, self.reporter, *must_start_afresh)
+                .await?;
         *must_start_afresh = false;
 
         let version = match journal.cursor() {

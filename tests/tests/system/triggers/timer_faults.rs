@@ -76,7 +76,8 @@ async fn a_call_that_had_begun_is_repeated_after_a_kill_only_with_retries() {
 async fn ticks_wait_while_the_database_is_away_and_none_runs_twice() {
     let ledger = Ledger::start();
     let mut database = Postgres::start();
-    let platform = Platform::start_in(Project::default(), &format!("--database-url {}", database.url())).await;
+    let platform =
+        Platform::start_in(Project::default(), &format!("--database-url {}", database.url())).await;
     deploy_ticker(&platform, &ledger).await;
     platform.ok("timer create --name pulse --function ticker --cron '@every 1s'").await;
     reaches(&platform, "timer get --name pulse", "Delivering", "Delivered").await;
@@ -89,7 +90,8 @@ async fn ticks_wait_while_the_database_is_away_and_none_runs_twice() {
     let before = ledger.counts("tick ").len();
     database.restart();
     reaches(&platform, "timer get --name pulse", "Ready", "CronRegistered").await;
-    until("more ticks", async || (ledger.counts("tick ").len() >= before + 3).then_some(()).ok_or(before)).await;
+    until("more ticks", async || (ledger.counts("tick ").len() >= before + 3).then_some(()).ok_or(before))
+        .await;
     let ticks = ledger.counts("tick ");
     assert!(ticks.values().all(|runs| *runs == 1), "{ticks:?}");
 }

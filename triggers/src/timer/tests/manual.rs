@@ -33,7 +33,8 @@ async fn a_paused_timer_runs_on_request_until_ten_calls_wait() {
     sleep_seconds(1.0).await;
 
     let answers = futures_util::future::join_all((0..12).map(|_| fixture.run_now())).await;
-    let refusals: Vec<_> = answers.into_iter().filter_map(Result::err).map(|refusal| refusal.status).collect();
+    let refusals: Vec<_> =
+        answers.into_iter().filter_map(Result::err).map(|refusal| refusal.status).collect();
     assert_eq!(refusals, [StatusCode::TOO_MANY_REQUESTS; 2]);
     assert_eq!(fixture.history().await, [vec!["pending true"; 10], vec!["running true"]].concat());
 
