@@ -1,6 +1,7 @@
 //! Calls functions through the router's internal listener, and works out from a failure whether
 //! the function ran.
 
+mod target;
 #[cfg(test)]
 mod tests;
 
@@ -9,15 +10,21 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 use bytes::{Bytes, BytesMut};
 use fissile_protocol::signing::{self, Key, Service};
-use http::StatusCode;
-use reqwest::Url;
+use http::uri::{Authority, Scheme};
+use http::{Request, StatusCode, Uri};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper_util::client::legacy::{self, Client, connect::HttpConnector};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
 
+use self::target::request_target;
 use crate::error_chain::error_chain;
 use crate::invoker::{DELIVERY_HEADER, Failure, FunctionResponse, Invocation, InvokeError, Invoker};
 
 const MAX_RESPONSE_BYTES: usize = 16 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const TCP_KEEPALIVE: Duration = Duration::from_secs(15);
+const TCP_KEEPALIVE_PROBES: u32 = 3;
 const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const ROUTE_MISS_HEADER: &str = "x-fission-route-miss";
 /// The router's answers to a request that is malformed or too large, which it would refuse every time.
@@ -27,8 +34,8 @@ const PERMANENT_REJECTIONS: [StatusCode; 3] =
 /// The [`Invoker`] that sends signed requests to a router.
 #[derive(Debug)]
 pub struct RouterInvoker {
-    client: reqwest::Client,
-    router_url: Url,
+    client: Client<HttpConnector, Full<Bytes>>,
+    router: Authority,
     signing_key: Key,
 }
 
@@ -39,54 +46,33 @@ pub enum RouterInvokerError {
     /// The address is not an `http://` URL.
     #[error("the router's internal URL {0:?} is not of the form http://HOST:PORT")]
     Url(String),
-    /// The HTTP client could not be set up.
-    #[error("can't set up an HTTP client")]
-    Client(#[from] reqwest::Error),
 }
 
 impl RouterInvoker {
     /// Takes the URL of the internal listener, and the master secret that it checks requests with.
     pub fn new(url: &str, secret: &[u8]) -> Result<Self, RouterInvokerError> {
-        let router_url = match Url::parse(url) {
-            Ok(parsed) if parsed.scheme() == "http" => parsed,
-            _ => return Err(RouterInvokerError::Url(url.to_owned())),
-        };
+        let parsed = url.parse::<Uri>().ok().filter(|url| url.scheme() == Some(&Scheme::HTTP));
+        let router = parsed.and_then(|url| url.authority().cloned());
+        let router = router.ok_or_else(|| RouterInvokerError::Url(url.to_owned()))?;
 
-        // reqwest needs a provider even without TLS. This fails only if one is installed already.
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
         // Requests have no timeout here, because the router enforces each function's own. TCP
         // keep-alive notices a router that is gone.
-        let client = reqwest::Client::builder()
-            .no_proxy()
-            .tls_certs_only([])
-            .redirect(reqwest::redirect::Policy::none())
-            .http1_title_case_headers()
-            .connect_timeout(CONNECT_TIMEOUT)
-            .tcp_keepalive(TCP_KEEPALIVE)
+        let mut connector = HttpConnector::new();
+        connector.set_nodelay(true);
+        connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        connector.set_keepalive(Some(TCP_KEEPALIVE));
+        connector.set_keepalive_interval(Some(TCP_KEEPALIVE));
+        connector.set_keepalive_retries(Some(TCP_KEEPALIVE_PROBES));
+        let client = Client::builder(TokioExecutor::new())
+            .http1_title_case_headers(true)
+            .pool_timer(TokioTimer::new())
             .pool_idle_timeout(POOL_IDLE_TIMEOUT)
-            .build()?;
-        Ok(Self { client, router_url, signing_key: Key::new(secret, Service::RouterInternal) })
+            .build(connector);
+        Ok(Self { client, router, signing_key: Key::new(secret, Service::RouterInternal) })
     }
 
-    fn function_url(&self, invocation: &Invocation) -> Result<Url, InvokeError> {
-        let Invocation { namespace, function, subpath, .. } = invocation;
-        let root = format!("/fission-function/{namespace}/{function}/");
-        let relative = subpath.strip_prefix('/').unwrap_or(subpath);
-
-        // Joining resolves `..`, which could otherwise lead to another namespace's function.
-        match self.router_url.join(&format!("{root}{relative}")) {
-            Ok(url) if url.path().starts_with(&root) => Ok(url),
-            _ => Err(InvokeError::failed(format!("{subpath:?} is not a path within function {function:?}"))),
-        }
-    }
-
-    fn signed_request(&self, invocation: &Invocation) -> Result<reqwest::RequestBuilder, InvokeError> {
-        let url = self.function_url(invocation)?;
-        let target = match url.query() {
-            Some(query) => format!("{}?{query}", url.path()),
-            None => url.path().to_owned(),
-        };
+    fn signed_request(&self, invocation: &Invocation) -> Result<Request<Full<Bytes>>, InvokeError> {
+        let target = request_target(invocation)?;
         let message = signing::SignedRequest {
             method: invocation.method.as_str(),
             target: &target,
@@ -94,12 +80,16 @@ impl RouterInvoker {
         };
         let signature = self.signing_key.sign(message, SystemTime::now());
 
-        let mut request =
-            self.client.request(invocation.method.clone(), url).headers(invocation.headers.clone());
+        let url = format!("http://{}{target}", self.router);
+        let mut request = Request::builder().method(invocation.method.clone()).uri(url);
+        if let Some(headers) = request.headers_mut() {
+            headers.clone_from(&invocation.headers);
+        }
         for (name, value) in signature.headers() {
             request = request.header(name, value);
         }
-        Ok(request.body(invocation.body.clone()))
+        let request = request.body(Full::new(invocation.body.clone()));
+        request.map_err(|error| InvokeError::failed(format!("the request can't be sent: {error}")))
     }
 }
 
@@ -107,18 +97,16 @@ impl RouterInvoker {
 impl Invoker for RouterInvoker {
     async fn invoke(&self, invocation: &Invocation) -> Result<FunctionResponse, InvokeError> {
         let request = self.signed_request(invocation)?;
-        let mut response = request.send().await.map_err(classify_send_error)?;
-        let status = response.status();
-        let headers = std::mem::take(response.headers_mut());
+        let (head, body) = self.client.request(request).await.map_err(classify_send_error)?.into_parts();
 
         // A function that dies part-way looks the same as a router that does. Blaming the function
         // keeps one message from being retried for ever.
-        let Ok(body) = read_body(response).await else {
+        let Ok(body) = read_body(body).await else {
             return Err(InvokeError::failed("the response was cut short"));
         };
 
-        let response = FunctionResponse { status, headers, body };
-        if !status.is_success() {
+        let response = FunctionResponse { status: head.status, headers: head.headers, body };
+        if !response.status.is_success() {
             return Err(classify_response(invocation, response));
         }
         Ok(response)
@@ -126,13 +114,14 @@ impl Invoker for RouterInvoker {
 }
 
 /// Reads a body to its end. Gives `None` if it is longer than [`MAX_RESPONSE_BYTES`].
-async fn read_body(mut response: reqwest::Response) -> reqwest::Result<Option<Bytes>> {
+async fn read_body(mut incoming: Incoming) -> hyper::Result<Option<Bytes>> {
     let mut body = BytesMut::new();
-    while let Some(chunk) = response.chunk().await? {
+    while let Some(frame) = incoming.frame().await {
+        let chunk = frame?.into_data().unwrap_or_default();
         if body.len() + chunk.len() > MAX_RESPONSE_BYTES {
             drop(body);
             // The rest is read too, so that the function finishes and a cut-off response is noticed.
-            while response.chunk().await?.is_some() {}
+            while incoming.frame().await.transpose()?.is_some() {}
             return Ok(None);
         }
         body.extend_from_slice(&chunk);
@@ -140,9 +129,9 @@ async fn read_body(mut response: reqwest::Response) -> reqwest::Result<Option<By
     Ok(Some(body.freeze()))
 }
 
-fn classify_send_error(error: reqwest::Error) -> InvokeError {
+fn classify_send_error(error: legacy::Error) -> InvokeError {
     let never_connected = error.is_connect();
-    let cause = format!("can't reach the router: {}", error_chain(&error.without_url()));
+    let cause = format!("can't reach the router: {}", error_chain(&error));
     if never_connected { InvokeError::NotRun(cause) } else { InvokeError::Interrupted(cause) }
 }
 

@@ -4,18 +4,31 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::*;
 
+fn sent_target(function: &str, subpath: &str) -> Option<String> {
+    let invoker = RouterInvoker::new("http://127.0.0.1:1", b"secret").unwrap();
+    let call = Invocation { subpath: subpath.into(), ..Invocation::new("shop", function) };
+    Some(invoker.signed_request(&call).ok()?.uri().path_and_query()?.to_string())
+}
+
 #[test]
 fn a_subpath_cannot_lead_to_another_function() {
-    let invoker = RouterInvoker::new("http://127.0.0.1:1", b"secret").unwrap();
-    let path = |function, subpath: &str| {
-        let call = Invocation { subpath: subpath.into(), ..Invocation::new("shop", function) };
-        invoker.function_url(&call).ok().map(|url| url.path().to_owned())
-    };
-    assert_eq!(path("f", "a/b?c").as_deref(), Some("/fission-function/shop/f/a/b"));
-    assert_eq!(path("f:prod", "/a").as_deref(), Some("/fission-function/shop/f:prod/a"));
-    for (function, subpath) in [("f", "/../g"), ("f", "/%2e%2E/g"), ("f", "..\\g"), ("../bank/g", "/")] {
-        assert_eq!(path(function, subpath), None, "{function} {subpath}");
+    assert_eq!(sent_target("f", "a/b?c").unwrap(), "/fission-function/shop/f/a/b?c");
+    assert_eq!(sent_target("f:prod", "/a").unwrap(), "/fission-function/shop/f:prod/a");
+    for subpath in ["/../g", "/%2e%2E/g", "..\\g", "/a//../../g", "/./../g", "/..%2fg"] {
+        assert_eq!(sent_target("f", subpath), None, "{subpath}");
     }
+    assert_eq!(sent_target("../bank/g", "/"), None);
+}
+
+#[test]
+fn a_target_is_sent_as_it_is_unless_no_request_could_hold_it() {
+    for subpath in
+        ["//a//b/", "/a%2Fb%2f%41%zz", "/it's?q='x'&r=../..", "/a/./b/../c", "/{a}|\\?", "/?a=%20+b"]
+    {
+        assert_eq!(sent_target("f", subpath).unwrap(), format!("/fission-function/shop/f{subpath}"));
+    }
+    let encoded = sent_target("f", "/a b/é?q=\"x\"\r\n#part").unwrap();
+    assert_eq!(encoded, "/fission-function/shop/f/a%20b/%C3%A9?q=%22x%22%0D%0A");
 }
 
 #[test]
