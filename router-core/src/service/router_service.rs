@@ -123,10 +123,21 @@ impl RouterService {
     /// The first half of [`handle`](Self::handle), for a proxy that acts on the match.
     pub fn route(&self, request: &Parts) -> Result<Match, Miss> {
         if self.internal {
-            Ok(self.router.route_internal(request.uri.path())?.with_sticky_key(request))
+            Ok(self.route_internal(request)?.with_sticky_key(request))
         } else {
             self.router.route_request(request)
         }
+    }
+
+    /// A delivery always names its namespace. If its function is gone, the namespace must not be read as a
+    /// function of `default`, which would then get another's call.
+    fn route_internal(&self, request: &Parts) -> Result<Match, Miss> {
+        let path = request.uri.path();
+        if !request.headers.contains_key("x-fission-invocation-id") {
+            return self.router.route_internal(path);
+        }
+        let namespace = path.split('/').nth(2).unwrap_or_default();
+        self.router.route_in_namespace(namespace, path).map_err(|_| Miss::NotFound)
     }
 
     /// The second half of [`handle`](Self::handle). It may take the request's headers and extensions.
