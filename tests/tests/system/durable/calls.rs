@@ -36,14 +36,22 @@ async fn a_function_sees_the_same_request_whether_or_not_it_was_queued() {
     create(&platform, "f", r#"printf '%s' "$REQUEST_METHOD $REQUEST_URI $HTTP_X_NOTE $(wc -c)""#, "").await;
     platform.ok("route create --name f --function f --prefix /f/ --method PUT").await;
 
-    let request = || platform.request(Method::PUT, "/f/a%2Fb/it's/%41?q=%27+x&r=../..").header("X-Note", "hi").body(vec![b'x'; 10 << 20]);
+    let request = || {
+        platform
+            .request(Method::PUT, "/f/a%2Fb/it's/%41?q=%27+x&r=../..")
+            .header("X-Note", "hi")
+            .body(vec![b'x'; 10 << 20])
+    };
     let location = enqueue(request()).await;
     let queued = result(&platform, &location).await;
     let direct = Reply::of(request()).await;
     assert_has(&direct.body, &["PUT /a%2Fb/it's/", "?q=%27+x&r=../.. hi 10485760"]);
     assert_eq!(queued.body, direct.body);
     assert_eq!(queued.headers["x-fissile-status"], "200");
-    assert_has(&platform.metrics().await, &["fissile_async_accepted_total{", "fissile_async_wait_seconds_count{"]);
+    assert_has(
+        &platform.metrics().await,
+        &["fissile_async_accepted_total{", "fissile_async_wait_seconds_count{"],
+    );
 }
 
 #[tokio::test]
@@ -53,17 +61,23 @@ async fn a_call_that_keeps_failing_reaches_its_destination_and_can_be_redriven()
     let report = platform.path("report");
     create(&platform, "report", &format!("cat > {report:?}"), "").await;
     let script = format!("test -e {mended:?} && printf \"attempt $HTTP_X_FISSION_INVOCATION_ATTEMPT\"");
-    create(&platform, "f", &script, "--url /f --async-retry-backoff-base 10ms --async-on-failure report").await;
+    create(&platform, "f", &script, "--url /f --async-retry-backoff-base 10ms --async-on-failure report")
+        .await;
 
     let location = enqueue(platform.request(Method::GET, "/f")).await;
     assert_eq!(result(&platform, &location).await.headers["x-fissile-status"], "500");
-    let document: serde_json::Value = until("the destination", async || serde_json::from_slice(&std::fs::read(&report).unwrap_or_default())).await;
+    let document: serde_json::Value = until("the destination", async || {
+        serde_json::from_slice(&std::fs::read(&report).unwrap_or_default())
+    })
+    .await;
     assert_eq!(document["requestContext"]["condition"], "RetriesExhausted");
     assert_eq!(document["requestContext"]["attempts"], 3);
     let counted = r#"condition="RetriesExhausted""#;
     until("the metrics", async || {
         let metrics = platform.metrics().await;
-        let is_one = |part| metrics.lines().any(|line| line.contains(part) && line.contains(r#""f""#) && line.ends_with(" 1"));
+        let is_one = |part| {
+            metrics.lines().any(|line| line.contains(part) && line.contains(r#""f""#) && line.ends_with(" 1"))
+        };
         if is_one("fissile_async_dead{") && is_one(counted) { Ok(()) } else { Err(metrics) }
     })
     .await;
@@ -77,7 +91,8 @@ async fn a_call_that_keeps_failing_reaches_its_destination_and_can_be_redriven()
 async fn a_delayed_call_and_its_ticket_outlast_a_kill() {
     let mut platform = with_shell().await;
     create(&platform, "f", "cat", "--url /f --method POST").await;
-    let location = enqueue(platform.request(Method::POST, "/f").header("X-Fissile-Delay", "3s").body("kept")).await;
+    let location =
+        enqueue(platform.request(Method::POST, "/f").header("X-Fissile-Delay", "3s").body("kept")).await;
     assert_eq!(platform.get(&location).await.json()["state"], "pending");
     platform.restart().await;
     assert_eq!(result(&platform, &location).await.body, "kept");

@@ -1,3 +1,4 @@
 //! Asynchronous calls, topics and state.
 
+mod calls;
 mod topics;
