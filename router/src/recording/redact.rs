@@ -207,6 +207,15 @@ mod tests {
     }
 
     #[test]
+    fn an_asynchronous_calls_ticket_is_not_recorded() {
+        let headers =
+            vec![Header { name: "location".into(), value: "/_fissile/invocations/01/ticket".into() }];
+        let response = Some(Content { headers, ..Default::default() });
+        let recorded = redact_exchange(Exchange { response, ..Default::default() }).response.unwrap();
+        assert_eq!(recorded.headers[0].value, b"/_fissile/invocations/01/REDACTED");
+    }
+
+    #[test]
     fn knows_credentials_by_name() {
         for name in [
             "Authorization",

@@ -1,4 +1,5 @@
 //! Asynchronous calls, topics and state.
 
 mod calls;
+mod routing;
 mod topics;
