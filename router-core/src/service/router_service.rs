@@ -133,11 +133,13 @@ impl RouterService {
     /// function of `default`, which would then get another's call.
     fn route_internal(&self, request: &Parts) -> Result<Match, Miss> {
         let path = request.uri.path();
-        if !request.headers.contains_key("x-fission-invocation-id") {
-            return self.router.route_internal(path);
+        let names = path.strip_prefix("/fission-function/").and_then(|names| names.split_once('/'));
+        match names.filter(|_| request.headers.contains_key("x-fission-invocation-id")) {
+            Some((namespace, _)) => {
+                self.router.route_in_namespace(namespace, path).map_err(|_| Miss::NotFound)
+            }
+            None => self.router.route_internal(path),
         }
-        let namespace = path.split('/').nth(2).unwrap_or_default();
-        self.router.route_in_namespace(namespace, path).map_err(|_| Miss::NotFound)
     }
 
     /// The second half of [`handle`](Self::handle). It may take the request's headers and extensions.
