@@ -1,6 +1,6 @@
 //! Results that go on to functions and topics.
 
-use fissile_durable::{Append, Write};
+use fissile_durable::{Append, Name, Write};
 use fissile_invoke::{FunctionResponse, InvokeError};
 use fissile_work::{Settings, calls, topics};
 use serde_json::{Value, json};
@@ -84,8 +84,8 @@ async fn a_result_waits_for_a_full_topic_and_is_published_once() {
     let mut settings = Settings::default();
     settings.namespace_quota_bytes = 100_000;
     let fixture = Fixture::with_settings(json!({"onSuccess": to_topic("statestore")}), settings).await;
-    // Another topic has taken all of the namespace's room.
-    let other = topics::log_of("shop", "other");
+    // A log that topics may not trim has taken all of the namespace's room.
+    let other = Name::new("shop", "timer/other");
     let filler =
         Append { log: other.clone(), header: "{}".into(), body: vec![0; 100_000].into(), quota: None };
     fixture.work.store().write(Write::Append(filler)).await.unwrap();
