@@ -34,10 +34,14 @@ impl CallAccess {
         Self { listener, key: TokenKey::new(secret) }
     }
 
+    /// The listener's URL, with no slash at its end.
+    pub(crate) fn listener(&self) -> &str {
+        self.listener.as_str().trim_end_matches('/')
+    }
+
     /// The URL to which this function adds the name of the one that it calls.
     pub(crate) fn url(&self, function: &Function) -> String {
-        let listener = self.listener.as_str().trim_end_matches('/');
-        format!("{listener}/fission-function/{}", function.namespace())
+        format!("{}/fission-function/{}", self.listener(), function.namespace())
     }
 
     pub(crate) fn token(&self, function: &Function) -> String {

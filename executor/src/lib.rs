@@ -33,6 +33,7 @@ mod quantity;
 mod revision;
 mod runtime_client;
 mod sandbox;
+mod state;
 mod status;
 mod strategy;
 #[cfg(test)]

@@ -36,6 +36,7 @@ impl Revision {
         let comparable_spec = |function: &Function| {
             let mut spec = function.spec.clone();
             spec.versioning = None;
+            spec.state = None;
             spec.package.package_ref.resource_version.clear();
             spec
         };

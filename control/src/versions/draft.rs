@@ -69,6 +69,8 @@ impl Draft {
             spec.idle_timeout = None;
             spec.retain_pods = 0;
             spec.provisioned_concurrency = None;
+            spec.invocation = None;
+            spec.state = None;
             spec.extra.remove("tool");
             spec
         })

@@ -11,7 +11,7 @@ use crate::calls::container_makes_calls;
 use crate::plan::{ScalingPolicy, SlotSharing};
 use crate::pods::{annotations_from, inherited_annotations, inherited_labels};
 use crate::variables::Variables;
-use crate::{Files, Fingerprint, Sandbox};
+use crate::{Files, Fingerprint, Sandbox, state};
 
 pub(super) fn of_environment(environment: &Environment, sandboxed: bool) -> Fingerprint {
     let spec = &environment.spec;
@@ -124,6 +124,9 @@ pub(super) fn of_instance(instance: &InstanceInputs<'_>) -> Fingerprint {
     }
     if container_makes_calls(instance.function) {
         inputs.push(json!({"calls": true}));
+    }
+    if let Some(keyspace) = state::keyspace(instance.function).filter(|_| instance.sandbox.is_none()) {
+        inputs.push(json!({"keyspace": keyspace}));
     }
     of_json(inputs.into())
 }

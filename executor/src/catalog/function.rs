@@ -96,7 +96,9 @@ fn plan_revision(
 
 /// The live function, with the spec and settings of a revision.
 fn with_settings_of(live: &Function, revision: &Revision) -> Function {
-    let spec = revision.function.spec.clone();
+    let mut spec = revision.function.spec.clone();
+    // The state API lets every revision reach only the keyspace that the live function names.
+    spec.state.clone_from(&live.spec.state);
     let mut function = Function { metadata: live.metadata.clone(), spec, ..Function::default() };
     function.set_setting_annotations(&revision.function.setting_annotations());
     function

@@ -139,3 +139,16 @@ fn functions_keep_their_fingerprints() {
         ]
     );
 }
+
+#[test]
+fn of_state_and_invocation_only_the_keyspace_is_in_a_fingerprint() {
+    let of = |spec: Value| resolve(plain_environment(), literal(), json!({"spec": spec})).fingerprint;
+    let with_state = of(json!({"state": {}}));
+    assert_ne!(with_state, of(json!({})));
+    assert_ne!(with_state, of(json!({"state": {"keyspace": "other"}})));
+
+    let sticky = json!({"source": "header", "name": "X-User"});
+    let tuned = json!({"keyspace": "f", "maxKeys": 5, "defaultTTL": "1h", "sticky": sticky});
+    assert_eq!(of(json!({"state": tuned})), with_state);
+    assert_eq!(of(json!({"invocation": {"retry": {"maxAttempts": 2}}})), of(json!({})));
+}

@@ -126,17 +126,10 @@ fn as_function(version: &FunctionVersion, live: &Function) -> Function {
     }
 
     function.spec = version.spec.snapshot.clone();
-    // A change to this makes no version, so versions follow the function.
+    // A change to these makes no version, so versions follow the function.
     function.spec.provisioned_concurrency.clone_from(&live.spec.provisioned_concurrency);
-    // An alias draws a version by the sticky key, so all versions must find that key in the same place.
-    match live.spec.state.as_ref().and_then(|state| state.sticky.clone()) {
-        Some(sticky) => function.spec.state.get_or_insert_default().sticky = Some(sticky),
-        None => {
-            if let Some(state) = &mut function.spec.state {
-                state.sticky = None;
-            }
-        }
-    }
+    function.spec.invocation.clone_from(&live.spec.invocation);
+    function.spec.state.clone_from(&live.spec.state);
     function
 }
 

@@ -10,9 +10,12 @@ use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use k8s_openapi::api::core::v1::Service;
 use serde_json::{Value, json};
 
+use super::config::Config;
 use super::desired::{detach_patch, restrict_deployment};
+use super::template::runtime_pod_spec;
 use super::tests::desired_group_of;
-use crate::{Dedicated, EnvironmentPlan, Fingerprint, Name};
+use crate::fetcher::FetcherConnector;
+use crate::{CallAccess, Dedicated, EnvironmentPlan, Fingerprint, Name};
 
 fn plain_environment() -> Value {
     json!({
@@ -165,4 +168,25 @@ async fn plans_call_for_the_same_objects_as_before() {
     for (case, actual) in actual.as_object().unwrap() {
         assert_eq!(actual, &expected[case], "{case}");
     }
+}
+
+#[tokio::test]
+async fn only_a_pod_of_another_image_that_may_have_state_starts_with_its_variables() {
+    let mut config =
+        Config::new(kube::Client::new(axum::Router::new(), "fission"), Default::default(), "s", "i");
+    config.calls = Some(CallAccess::new("http://calls:8892".parse().unwrap(), b"s"));
+    let fetchers = FetcherConnector::new(&config.secret, Default::default()).unwrap();
+    let variables = |plan: &EnvironmentPlan, function: Option<&Function>| {
+        runtime_pod_spec(plan, function, &config, &fetchers).unwrap()["containers"][0]["env"].clone()
+    };
+
+    let stock = plan(&plain_environment(), None);
+    let expected = json!([
+        {"name": "FISSION_STATE_URL", "value": "http://calls:8892"},
+        {"name": "FISSION_STATE_TOKEN_PATH", "value": "/secrets/.fissile/.state-token"},
+    ]);
+    assert_eq!(variables(&stock, None), expected);
+    assert_eq!(variables(&stock, Some(&function(json!({"state": {}})))), expected);
+    assert_eq!(variables(&stock, Some(&function(json!({})))), json!([]));
+    assert_eq!(variables(&EnvironmentPlan { bundled: true, ..stock }, None), json!([]));
 }

@@ -64,7 +64,7 @@ pub(super) async fn load(cluster: &Cluster, host: HostId, workload: &Workload) -
         schedule_detach(cluster, &pod, note.detach_patch.clone());
     }
 
-    let extras = LoadExtras::new(workload, cluster.config.calls.as_ref());
+    let extras = LoadExtras::new(workload, cluster.config.calls.as_ref(), Path::new(SECRETS_FOLDER));
     match fetcher.load(load_request(workload, extras, selector, &note)).await {
         Ok(()) => Ok(endpoint),
         Err(error) => Err(load_fault(workload, error)),

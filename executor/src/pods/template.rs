@@ -3,6 +3,8 @@
 //! Our own parts are built as `k8s-openapi` structs. They become JSON where users' containers and
 //! podspecs are merged in, since those must keep the fields that our version of `k8s-openapi` doesn't know.
 
+use std::path::Path;
+
 use fissile_resources::{Environment, Function, Mount, Resource};
 use k8s_openapi::api::core::v1::{
     ConfigMapEnvSource, ConfigMapVolumeSource, Container, ContainerPort, DownwardAPIVolumeFile,
@@ -17,7 +19,7 @@ use super::config::Config;
 use super::merge::merge;
 use super::security::{mounts_token, unprivileged_context};
 use crate::fetcher::{self, CONFIGS_FOLDER, FetcherConnector, RUNTIME_PORT, SECRETS_FOLDER};
-use crate::{EnvironmentPlan, Fault, Reason};
+use crate::{EnvironmentPlan, Fault, Reason, state};
 
 /// The name of the fetcher's container, in function pods and builder pods.
 pub const FETCHER_CONTAINER: &str = "fetcher";
@@ -48,6 +50,21 @@ pub(super) fn runtime_pod_spec(
     let environment = &*plan.resource;
     let runtime_name = runtime_container_name(environment);
     let mut pod_spec = json!(base_runtime_pod_spec(plan, &runtime_name));
+
+    // Another image than ours ignores the variables that come with a load, so its pod starts with these.
+    // A pool's pod may come to run any function.
+    let may_have_state = !plan.shared && function.is_none_or(|function| state::keyspace(function).is_some());
+    if let Some(calls) = &config.calls
+        && may_have_state
+        && !plan.bundled
+    {
+        let variables = state::variables(calls, Path::new(SECRETS_FOLDER)).map(|(name, value)| EnvVar {
+            name: name.into(),
+            value: Some(value),
+            value_from: None,
+        });
+        merge(&mut pod_spec["containers"][MAIN_INDEX], &json!({"env": variables}));
+    }
 
     // Each layer overrides those before it: the chart's, the environment's, and the function's.
     merge(&mut pod_spec, &config.runtime_podspec);

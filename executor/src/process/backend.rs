@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::build_sandbox::BuildSandbox;
 use super::code::{CodeCache, UnpackedCode, save_bytecode};
 use super::config::Config;
-use super::folders::RunFolder;
+use super::folders::{RunFolder, Volume};
 use super::host::Host;
 use super::launch::{HostStarter, ImageSubstitute, Isolation, Launcher, RuntimeProgram, RuntimeResolver};
 use super::load::{FunctionLoad, remove_function_files, unload};
@@ -74,8 +74,10 @@ impl Processes {
 
         let code_cache = CodeCache::new(run_folder.code_folder(), config.loader);
         let runtimes = RuntimeResolver::new(config.installer, config.images);
+        let calls = config.calls.clone();
         let launcher =
-            Arc::new(Launcher::new(&home, helper, run_folder, isolation, runtimes, config.router_address));
+            Launcher::new(&home, helper, run_folder, isolation, runtimes, config.router_address, calls);
+        let launcher = Arc::new(launcher);
         let templates = Arc::new(TemplateCache::new());
         let registry = Arc::new(Mutex::new(HostRegistry::default()));
         Ok(Self {
@@ -240,7 +242,8 @@ impl Processes {
         selector: &str,
     ) -> Result<Arc<UnpackedCode>, Fault> {
         let began = Instant::now();
-        let extras = LoadExtras::new(workload, self.calls.as_ref());
+        let secrets_folder = host.process().folders.inside(Volume::Secrets);
+        let extras = LoadExtras::new(workload, self.calls.as_ref(), &secrets_folder);
         FunctionLoad { launcher: &self.launcher, host, workload, extras, code: &code, selector }
             .run()
             .await?;

@@ -22,7 +22,7 @@ use crate::process::supervisor::{Invocation, SupervisorCommand, SupervisorSetup}
 use crate::process::templates::{PreloadedCode, Template};
 use crate::runtime_client::RuntimeAddress;
 use crate::variables::Variables;
-use crate::{EnvironmentPlan, Fault, Reason};
+use crate::{CallAccess, EnvironmentPlan, Fault, Reason, state};
 
 pub(crate) struct Launcher {
     /// The program that acts as a supervisor.
@@ -35,6 +35,7 @@ pub(crate) struct Launcher {
     ports: Mutex<PortAllocator>,
     /// The router's public listener.
     router_address: Option<SocketAddr>,
+    calls: Option<CallAccess>,
 }
 
 /// The function whose dependencies a template imports.
@@ -64,6 +65,7 @@ impl Launcher {
         isolation: Isolation,
         runtimes: RuntimeResolver,
         router_address: Option<SocketAddr>,
+        calls: Option<CallAccess>,
     ) -> Self {
         let ports = Mutex::new(PortAllocator::new(home.join("next-port")));
         Self {
@@ -74,6 +76,7 @@ impl Launcher {
             compile_cache: home.join("compiled"),
             ports,
             router_address,
+            calls,
         }
     }
 
@@ -239,6 +242,14 @@ impl Launcher {
         }
         if let Some(router) = self.router_address {
             invocation.variables.push(("FISSILE_ROUTER_ADDRESS".into(), router.to_string().into()));
+        }
+        // A local command may ignore the variables that come with a load, so it starts with these.
+        if let Some(calls) = &self.calls
+            && !environment.bundled
+            && !environment.shared
+        {
+            let variables = state::variables(calls, &folders.inside(Volume::Secrets));
+            invocation.variables.extend(variables.map(|(name, value)| (name.into(), value.into())));
         }
         for (name, value) in folders.variables(&environment.name.name, variables) {
             invocation.variables.push((name.into(), value));

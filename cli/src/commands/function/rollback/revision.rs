@@ -104,11 +104,12 @@ async fn restore(platform: &Platform, stored: &Function, revision: &FunctionRevi
     Ok(())
 }
 
-/// How the function's versions are kept, and which spec directory owns it, stay as they are.
+/// The function's state, how its versions are kept, and which spec directory owns it, stay as they are.
 fn restore_spec(function: &mut Function, target: &FunctionRevisionSpec) {
     let present = function.clone();
     function.spec = target.snapshot.clone();
     function.set_setting_annotations(&target.annotations);
     live::copy_ownership(&present, function);
     function.spec.versioning = present.spec.versioning;
+    function.spec.state = present.spec.state;
 }
