@@ -1,10 +1,9 @@
 // The module `fissile`, which functions can require or import.
 "use strict";
 
-const { currentRequest, trackRequests } = require("../request-context");
-
-const CARRIED_HEADERS = ["x-fission-request-id", "traceparent", "tracestate"];
-const TARGET = /^[a-z0-9][\w.:-]*(?:[/?]|$)/i;
+const { FissileError, VersionConflict } = require("../client/errors");
+const { carriedHeaders, credential, functionUrl } = require("../client/request");
+const { trackRequests } = require("../request-context");
 
 trackRequests();
 
@@ -15,24 +14,39 @@ trackRequests();
  * @returns {Promise<Response>}
  */
 async function call(target, options = {}) {
-  if (typeof target !== "string" || !TARGET.test(target) || /^https?:\/\//i.test(target)) {
-    throw new TypeError(`${JSON.stringify(target)} must start with a function's name, as in "orders/items?page=2"`);
-  }
-  const { FISSILE_CALL_URL: address, FISSILE_CALL_TOKEN: token } = process.env;
-  if (!address || !token) {
-    throw new Error("this function can't call others by name: it has no FISSILE_CALL_URL or FISSILE_CALL_TOKEN");
-  }
-
+  const url = functionUrl(target);
   const headers = new Headers(options.headers);
-  const served = currentRequest();
-  for (const name of CARRIED_HEADERS) {
-    const value = served?.headers[name];
-    if (typeof value === "string" && !headers.has(name)) headers.set(name, value);
+  for (const [name, value] of Object.entries(carriedHeaders())) {
+    if (!headers.has(name)) headers.set(name, value);
   }
-  headers.set("x-fissile-token", token);
+  headers.set("x-fissile-token", credential().token);
   // `fetch` would send the token to wherever a redirect leads.
   const init = { duplex: "half", ...options, headers, redirect: /** @type {const} */ ("manual") };
-  return fetch(`${address}/${target}`, init);
+  return fetch(url, init);
 }
 
-module.exports = { call };
+/**
+ * Stands in for a file's functions, and loads it at the first call, so that a start doesn't pay for it.
+ * @template {Record<string, (...args: any[]) => unknown>} Functions
+ * @param {() => Functions} load
+ * @param {(keyof Functions)[]} names
+ * @returns {Functions}
+ */
+function lazily(load, names) {
+  /** @type {Functions | undefined} */
+  let loaded;
+  const standIns = names.map((name) => [name, (/** @type {any[]} */ ...args) => (loaded ??= load())[name](...args)]);
+  return Object.fromEntries(standIns);
+}
+
+const { cancel, enqueue, publish, result, status } = lazily(
+  () => require("../client/work"),
+  ["cancel", "enqueue", "publish", "result", "status"],
+);
+const state = lazily(
+  () => require("../client/state"),
+  ["delete", "entry", "get", "increment", "keys", "set", "setBytes", "update"],
+);
+
+// An ES module can import only the names that Node.js finds in this one literal.
+module.exports = { call, cancel, enqueue, publish, result, state, status, VersionConflict, Error: FissileError };

@@ -11,5 +11,6 @@ pub(crate) const NODE: Bundle = bundle!("node":
     "fetch-application.js", "listen-capture.js", "listen-wait.js", "load-error.js", "mount.js", "outbound.js",
     "private-folder.js", "request-context.js", "typescript.js", "virtual-listener.js", "public/fissile.js",
     "build-hint.js", "cluster-refusal.js", "main-module.js",
+    "client/api.js", "client/errors.js", "client/request.js", "client/state.js", "client/work.js",
     "hooks.mjs", "node-loader.cjs", "sample/module.mjs", "sample/sample.js",
 );

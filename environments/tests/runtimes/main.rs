@@ -4,6 +4,7 @@
 mod binary;
 mod builds;
 mod children;
+mod fissile_module;
 mod go;
 mod http;
 mod install;
