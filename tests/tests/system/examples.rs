@@ -2,18 +2,25 @@
 
 use std::{path::Path, process::Command};
 
-use fissile_tests::{Output, Platform, assert_has};
+use fissile_tests::{Output, Platform, Reply, assert_has, until};
+use reqwest::Method;
 
-async fn deploy(language: &str) -> Platform {
+async fn apply(folder: &str) -> Platform {
     let platform = Platform::start().await;
     let mut copy = Command::new("cp");
-    let project = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../examples/{language}/."));
+    let project = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../examples/{folder}/."));
     copy.arg("-R").arg(project).arg(platform.path(""));
     assert!(Output::of(copy).await.status.success());
     let applied = platform.run("spec apply --wait").await;
     assert!(applied.status.success() && !applied.stderr.contains("arning"), "{applied:#?}");
-    assert_has(&platform.ok("pkg list").await, &["succeeded"]);
     assert_eq!(platform.ok("spec apply --wait").await, "Everything up to date.\n");
+    platform
+}
+
+/// For a project that is built from source.
+async fn deploy(language: &str) -> Platform {
+    let platform = apply(language).await;
+    assert_has(&platform.ok("pkg list").await, &["succeeded"]);
     platform
 }
 
@@ -42,4 +49,24 @@ async fn go() {
 #[tokio::test]
 async fn binary() {
     deploy("binary").await.serves("/binary/port/https", "443\n").await;
+}
+
+#[tokio::test]
+async fn uploads() {
+    let platform = apply("uploads").await;
+    until("an upload to be accepted", async || {
+        let upload =
+            platform.request(Method::POST, "/uploads/poem").body("one two three four five six seven eight");
+        let reply = Reply::of(upload).await;
+        if reply.status == 202 { Ok(()) } else { Err(reply) }
+    })
+    .await;
+    platform.serves("/uploads/poem", "one two three four five six...\n").await;
+    assert_eq!(platform.get("/uploads/other").await.status, 404);
+    assert_eq!(platform.ok("fn state get --name upload --key uploads").await.trim(), "1");
+    until("the event", async || {
+        let events = platform.ok("topic peek --topic thumbnails").await;
+        if events.contains("poem") { Ok(()) } else { Err(events) }
+    })
+    .await;
 }

@@ -2,4 +2,5 @@
 
 mod calls;
 mod routing;
+mod state;
 mod topics;
