@@ -64,6 +64,11 @@ def note(line):
         )
     }
 
+    /// How many different lines have come.
+    pub fn lines(&self) -> usize {
+        self.counts.lock().len()
+    }
+
     /// How often each line that starts with `prefix` has come, by the rest of the line.
     pub fn counts(&self, prefix: &str) -> HashMap<String, usize> {
         let counts = self.counts.lock();

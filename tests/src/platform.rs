@@ -76,6 +76,17 @@ impl Platform {
         (self.process, self.listeners) = launch(&self.project, &self.flags).await;
     }
 
+    /// As [`restart`](Self::restart), with these flags in place of its earlier ones.
+    pub async fn restart_with(&mut self, flags: &str) {
+        flags.clone_into(&mut self.flags);
+        self.restart().await;
+    }
+
+    /// The command line that starts a platform with these flags, on free ports.
+    pub fn up_command(&self, flags: &str) -> String {
+        format!("{UP} {flags}")
+    }
+
     /// The address of `router`, `internal`, `api` or `metrics`.
     pub fn address(&self, listener: &str) -> SocketAddr {
         self.listeners[listener].as_str().unwrap().parse().unwrap()

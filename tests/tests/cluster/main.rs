@@ -6,6 +6,7 @@ mod builds;
 mod calls;
 mod chart;
 mod cli;
+mod durable;
 mod executors;
 mod ingress;
 mod observability;

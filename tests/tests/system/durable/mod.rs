@@ -4,3 +4,5 @@ mod calls;
 mod routing;
 mod state;
 mod topics;
+mod faults;
+mod stores;
