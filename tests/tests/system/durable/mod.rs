@@ -1,8 +1,8 @@
 //! Asynchronous calls, topics and state.
 
 mod calls;
+mod faults;
 mod routing;
 mod state;
-mod topics;
-mod faults;
 mod stores;
+mod topics;
