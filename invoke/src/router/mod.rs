@@ -26,6 +26,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const TCP_KEEPALIVE: Duration = Duration::from_secs(15);
 const TCP_KEEPALIVE_PROBES: u32 = 3;
 const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+const NAMESPACE_HEADER: &str = "x-fission-function-namespace";
 const ROUTE_MISS_HEADER: &str = "x-fission-route-miss";
 /// The router's answers to a request that is malformed or too large, which it would refuse every time.
 const PERMANENT_REJECTIONS: [StatusCode; 3] =
@@ -84,7 +85,10 @@ impl RouterInvoker {
         let mut request = Request::builder().method(invocation.method.clone()).uri(url);
         if let Some(headers) = request.headers_mut() {
             headers.clone_from(&invocation.headers);
+            headers.remove(NAMESPACE_HEADER);
         }
+        // Without this, the router may read the namespace in the path as a function of `default`.
+        request = request.header(NAMESPACE_HEADER, &invocation.namespace);
         for (name, value) in signature.headers() {
             request = request.header(name, value);
         }

@@ -129,17 +129,15 @@ impl RouterService {
         }
     }
 
-    /// A delivery always names its namespace. If its function is gone, the namespace must not be read as a
-    /// function of `default`, which would then get another's call.
+    /// `/fission-function/shop/f` can also be read as the function `shop` of `default`, which would get the
+    /// call if `shop/f` were missing. A sender rules that out by naming the namespace in a header too.
     fn route_internal(&self, request: &Parts) -> Result<Match, Miss> {
         let path = request.uri.path();
-        let names = path.strip_prefix("/fission-function/").and_then(|names| names.split_once('/'));
-        match names.filter(|_| request.headers.contains_key("x-fission-invocation-id")) {
-            Some((namespace, _)) => {
-                self.router.route_in_namespace(namespace, path).map_err(|_| Miss::NotFound)
-            }
-            None => self.router.route_internal(path),
-        }
+        let Some(namespace) = request.headers.get("x-fission-function-namespace") else {
+            return self.router.route_internal(path);
+        };
+        let namespace = namespace.to_str().map_err(|_| Miss::NotFound)?;
+        self.router.route_in_namespace(namespace, path).map_err(|_| Miss::NotFound)
     }
 
     /// The second half of [`handle`](Self::handle). It may take the request's headers and extensions.
