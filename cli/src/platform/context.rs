@@ -43,6 +43,11 @@ impl Context {
         from_flag.or_else(|| variable("FISSION_DEFAULT_NAMESPACE"))
     }
 
+    /// Whether the user has asked for one namespace. `-n ''` counts, and means the default one.
+    pub(crate) fn names_namespace(&self) -> bool {
+        self.globals.namespace.is_some() || self.requested_namespace().is_some()
+    }
+
     /// Whether the user has asked for a cluster by name.
     pub(crate) fn names_cluster(&self) -> bool {
         self.globals.kube_context.is_some()

@@ -124,7 +124,7 @@ impl DeadLetterCommand {
 
 impl Scope {
     fn new(context: &Context, platform: &Platform, filter: FilterFlags) -> Self {
-        let is_narrowed = filter.function.is_some() || context.requested_namespace().is_some();
+        let is_narrowed = filter.function.is_some() || context.names_namespace();
         Self { namespace: is_narrowed.then(|| platform.namespace.clone()), filter }
     }
 

@@ -71,6 +71,7 @@ async fn dead_letters_are_listed_redriven_and_purged() {
     }
     assert_eq!(count(&platform, "fn dlq list").await, 3);
     assert_eq!(count(&platform, "fn dlq list -n default").await, 2);
+    assert_eq!(count(&platform, "fn dlq list -n ''").await, 2);
     let letters = platform.json("fn dlq list --function g").await;
     let id = letters[0]["id"].as_str().unwrap();
     assert_has(&platform.ok("fn dlq list").await, &["REASON", id, "retries exhausted"]);
