@@ -1,6 +1,10 @@
 //! The commands for asynchronous calls, dead letters, topics, state and the database.
 
-use std::fs;
+use std::{
+    fs,
+    io::{BufRead, BufReader, Write},
+    net::TcpListener,
+};
 
 use fissile_test_postgres::Postgres;
 use fissile_tests::{Output, Platform, Program, Project, assert_has, until_true};
@@ -177,9 +181,23 @@ async fn check_says_whether_the_durable_store_is_on() {
     unsigned.env("FISSION_INTERNAL_AUTH_SECRET", "wrong");
     assert_has(&Output::of(unsigned).await.stderr, &["401", "FISSION_INTERNAL_AUTH_SECRET"]);
 
-    let platform = Platform::start_in(Project::default(), "--no-durable-store").await;
-    assert_has(&platform.ok("check").await, &["√ the durable store answers (it is turned off)"]);
-    assert_has(&platform.fails("topic list").await, &["501"]);
+    // Only a cluster's daemon can run without the store, so a server stands in for its router.
+    for (status, passes, line) in [
+        ("501 Not Implemented", true, "√ the durable store answers (it is turned off)"),
+        ("503 Service Unavailable", false, "× the durable store answers: cause (503"),
+    ] {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut check = platform.command(Program::Cli, "check");
+        check.env("FISSION_ROUTER_INTERNAL_URL", listener.local_addr().unwrap().to_string());
+        std::thread::spawn(move || {
+            let (mut stream, _) = listener.accept().unwrap();
+            let _end_of_head = BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+            write!(stream, "HTTP/1.1 {status}\r\nContent-Length: 5\r\n\r\ncause").unwrap();
+        });
+        let output = Output::of(check).await;
+        assert_has(&output.stdout, &[line]);
+        assert_eq!(output.status.success(), passes);
+    }
 }
 
 #[tokio::test]
@@ -189,7 +207,7 @@ async fn import_needs_a_stopped_platform_and_never_prints_the_url() {
     assert_has(&platform.fails(import).await, &["is running; stop it first"]);
     platform.process.kill();
     let error = platform.fails(import).await;
-    assert!(error.contains("URL") && !error.contains("hunter2"), "{error}");
+    assert!(error.contains("--database-url") && !error.contains("hunter2"), "{error}");
 }
 
 #[tokio::test]
