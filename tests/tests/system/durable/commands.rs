@@ -214,8 +214,9 @@ async fn import_needs_a_stopped_platform_and_never_prints_the_url() {
 #[ignore = "needs PostgreSQL"]
 async fn import_moves_the_work_to_postgres() {
     let postgres = Postgres::start();
-    let mut platform = Platform::start().await;
-    platform.ok("fn state set --keyspace k --key a --value kept").await;
+    let mut platform = with_shell().await;
+    create(&platform, "k", "echo", "--state").await;
+    platform.ok("fn state set --name k --key a --value kept").await;
     platform.ok("topic publish --topic t --data kept").await;
     platform.process.kill();
 

@@ -46,7 +46,7 @@ async fn flags_become_fields_or_are_refused() {
 }
 
 #[tokio::test]
-async fn updates_merge_and_rollbacks_restore() {
+async fn updates_merge_and_a_rollback_restores_the_policy_but_keeps_the_state() {
     let platform = with_shell().await;
     platform.write("f.sh", "echo");
     let created = platform.run(&format!("{CREATE} --wait --state --async-on-success next")).await;
@@ -60,7 +60,9 @@ async fn updates_merge_and_rollbacks_restore() {
         &["3 attempts, waits from 1s to 5m; max age 1h", "function next", "5 keys", "keys last 1h30m"],
     );
     platform.ok("fn rollback --name f --wait").await;
-    assert_eq!(spec_of(&platform, "f").await["state"], json!({}));
+    let spec = spec_of(&platform, "f").await;
+    assert_eq!(spec["invocation"], json!({"onSuccess": {"function": {"type": "name", "name": "next"}}}));
+    assert_eq!(spec["state"], json!({"defaultTTL": "90m", "maxKeys": 5}));
 
     platform.ok("fn update --name f --state=false --async-on-success ''").await;
     let spec = spec_of(&platform, "f").await;
