@@ -1,11 +1,14 @@
 //! What becomes of a keyspace when its functions go.
 
-use fissile_durable::Name;
+use fissile_durable::{Clock, Name, Store};
+use fissile_test_postgres::Postgres;
+use fissile_test_wait::until;
 use fissile_work::state::erase_forever;
+use fissile_work::{Settings, Work};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::support::{Daemon, HOUR, settle};
+use crate::support::{Daemon, HOUR};
 
 fn retained(name: &str) -> Value {
     json!({"name": name, "namespace": "shop", "annotations": {"fission.io/state-retain": "true"}})
@@ -81,7 +84,28 @@ async fn a_keyspace_whose_function_is_lost_waits_a_week_for_a_restore() {
     daemon.delete("restored").await;
     assert!(daemon.stored_keys("restored").await.is_empty());
     sleep(HOUR * 24 * 8).await;
-    settle().await;
     let records = daemon.work.store().keys(&Name::new("shop", "state-owners"), "", None, 10).await;
     assert!(records.unwrap().is_empty());
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_deletion_while_the_store_is_away_is_made_up_for_before_any_request() {
+    let mut postgres = Postgres::start();
+    let store = Store::connect(&postgres.url().parse().unwrap(), Clock::system()).await.unwrap();
+    let daemon = Daemon::on(Work::new(store, fissile_resources::Store::in_memory(), Settings::default()));
+    daemon.function("cart", json!({})).await.put("old%00", "x").await.version();
+
+    postgres.kill();
+    daemon.delete("cart").await;
+    let cart = daemon.function("cart", json!({})).await;
+    cart.put("refused", "x").await.refused(503, "capability_unavailable");
+
+    postgres.restart();
+    until("a write", async || {
+        let reply = cart.put("new", "x").await;
+        if reply.status == 204 { Ok(()) } else { Err(reply) }
+    })
+    .await;
+    assert_eq!(daemon.stored_keys("cart").await, ["new"]);
 }
