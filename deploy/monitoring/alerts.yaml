@@ -34,6 +34,20 @@ groups:
         annotations:
           summary: Routers are refusing requests with 429
           description: A queue is full. `fissile top -A` shows whose.
+      - alert: FissileDeadLetters
+        expr: max by (function_namespace, function_name) (fissile_async_dead{kind="function"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.function_namespace }}/{{ $labels.function_name }} has {{ $value }} dead letters"
+          description: "`fissile function dlq list` shows their causes. Redrive or purge them."
+      - alert: FissileDurableStoreFailing
+        expr: sum(rate(fissile_durable_commit_failures_total[5m])) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The durable store fails its writes
+          description: Asynchronous calls, topics and state get 503. The daemon's log has the cause.
       - alert: FissileNoRouterFed
         expr: absent(fissile_feed_routers > 0)
         for: 2m

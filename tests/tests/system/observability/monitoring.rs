@@ -52,7 +52,13 @@ async fn every_panel_has_data_and_every_alert_is_raised_by_its_fault() {
     python(&platform, "broken", "raise ValueError", "").await;
     alerts(port, |_| false).await;
 
+    python(&platform, "refusing", "def main():\n    return 'no', 400", "").await;
+    platform.run("fn test --name refusing --async --wait").await;
+    alerts(port, |name| name == "FissileDeadLetters").await;
+    std::fs::remove_file(platform.home().join("durable.sqlite")).unwrap();
+
     let trouble = until("the checks to end", async || {
+        platform.fails("fn test --name refusing --async").await;
         join_all(["/broken", "/slow", "/slow", "/slow", "/slow"].map(|path| platform.get(path))).await;
         Err::<(), _>("they have not")
     });
