@@ -10,6 +10,9 @@ use super::settlement::{Finding, Settlement};
 pub(super) const LEASE_TIME: Duration = Duration::from_secs(15);
 /// One transaction takes settlements until their results are this large.
 const BATCH_RESULT_BYTES: usize = 4 << 20;
+/// A lane with at least this many calls in flight waits for this long for more outcomes to share a commit.
+const BUSY_LANE_CALLS: usize = 8;
+const GATHER_TIME: Duration = Duration::from_millis(3);
 
 #[derive(Default)]
 pub(super) struct Leases {
@@ -66,6 +69,28 @@ impl Leases {
         }
     }
 
+    /// Once an attempt of a busy lane is over, waits briefly until half of them are. The others keep the
+    /// function at work meanwhile, and a commit costs far more than one more outcome in it.
+    pub(super) async fn gather(&mut self) {
+        self.record_finished_attempts();
+        let held = self.held.len();
+        if held < BUSY_LANE_CALLS || self.attempts.len() >= held {
+            return;
+        }
+        let until_half_are_over = async {
+            while self.attempts.len() > held / 2 {
+                self.attempt_over().await;
+            }
+        };
+        _ = tokio::time::timeout(GATHER_TIME, until_half_are_over).await;
+    }
+
+    fn record_finished_attempts(&mut self) {
+        while let Some(joined) = self.attempts.try_join_next_with_id() {
+            self.record(joined);
+        }
+    }
+
     fn record(&mut self, joined: Result<(Id, (JobId, Settlement)), JoinError>) {
         match joined {
             Ok((task, (id, settlement))) => {
@@ -85,9 +110,7 @@ impl Leases {
 
     /// The jobs to settle in the next transaction.
     pub(super) fn next_batch(&mut self) -> Vec<JobId> {
-        while let Some(joined) = self.attempts.try_join_next_with_id() {
-            self.record(joined);
-        }
+        self.record_finished_attempts();
         let mut batch = Vec::new();
         let mut bytes = 0;
         for (id, held) in &self.held {

@@ -132,6 +132,7 @@ impl Worker {
 
     /// Commits one transaction, and says whether there was anything to put in it.
     async fn commit_next(&mut self) -> Result<bool, Error> {
+        self.leases.gather().await;
         let max_running = self.max_running().await;
         let settled = self.leases.next_batch();
         let mut writes = Vec::new();
