@@ -32,7 +32,7 @@ const LIST_DISPLAY_ORDER: usize = 4;
 #[derive(Subcommand)]
 pub(crate) enum TimerCommand {
     #[command(flatten)]
-    Standard(StandardCommand<TimerFlags>),
+    Standard(Box<StandardCommand<TimerFlags>>),
     /// Show when a schedule fires next
     #[command(name = "showschedule", visible_alias = "show", display_order = LIST_DISPLAY_ORDER)]
     ShowSchedule {
