@@ -11,7 +11,7 @@ import applications
 import bursts
 import cold
 import deploys
-import durable
+import durable_work
 import fleet
 import held
 import local_trace
@@ -41,8 +41,8 @@ def main() -> None:
         "bursts": lambda stage: bursts.run(stage, args.rounds),
         "deploys": lambda stage: deploys.run(stage, args.rounds),
         "applications": lambda stage: applications.run(stage, args.rounds),
-        "durable": lambda stage: durable.run(stage, args.rounds),
-        "backlog": durable.backlog,
+        "durable": lambda stage: durable_work.run(stage, args.rounds),
+        "backlog": durable_work.backlog,
         "trace": lambda stage: local_trace.run(stage, schedule, args.waits_chart),
         "fleet": fleet.run,
     }

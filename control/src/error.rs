@@ -22,6 +22,9 @@ pub enum Error {
     /// The database's URL can't be read.
     #[error("can't read --database-url: {0}")]
     DatabaseUrl(String),
+    /// The id by which a database knows this platform can't be read.
+    #[error("can't read the platform's id: {0}")]
+    Identity(fissile_resources::Error),
     /// A database is named, and work that was accepted earlier is still in this file.
     #[error("{0} still holds durable work; move it to the database first, with `fissile database import`")]
     UnmovedWork(PathBuf),

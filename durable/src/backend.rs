@@ -58,11 +58,12 @@ pub(crate) trait Backend: Send + Sync {
 
     async fn collection(&self, kind: CollectionKind, name: &Name) -> Result<Option<Collection>, Error>;
 
-    /// In the order of their names, with the namespaces' totals.
+    /// Those whose names begin with `prefix`, in order. An empty prefix includes the namespaces' totals.
     async fn collections(
         &self,
         kind: CollectionKind,
         namespace: Option<&str>,
+        prefix: &str,
     ) -> Result<Vec<Collection>, Error>;
 
     async fn job(&self, id: JobId) -> Result<Option<Job>, Error>;
@@ -107,4 +108,9 @@ pub(crate) trait Backend: Send + Sync {
 /// Both databases have only signed integers.
 pub(crate) fn signed(number: impl TryInto<i64>) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
+}
+
+/// The first and the last namespace to list. A range lets one plan use the index for one namespace or all.
+pub(crate) fn namespace_range(namespace: Option<&str>) -> (&str, &str) {
+    namespace.map_or(("", "\u{10ffff}"), |namespace| (namespace, namespace))
 }

@@ -88,6 +88,12 @@ pub enum OpenError {
     /// The server has refused the login or the schema, or its TLS settings can't be used.
     #[error("can't use the database: {0}")]
     Database(String),
+    /// The platform with this id has used the database.
+    #[error(
+        "the database belongs to another platform; give this one a database of its own, or if it replaces \
+         that one, restore its functions first and then add --adopt-database {0}"
+    )]
+    OtherPlatform(String),
     /// A move would mix two platforms' data.
     #[error("the database already holds durable work; move into an empty one")]
     TargetNotEmpty,

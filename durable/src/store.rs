@@ -165,14 +165,31 @@ impl Store {
         Ok(stored.unwrap_or_else(|| Collection::empty(kind, name.clone())))
     }
 
+    /// What a namespace's collections of one kind count against its quota together.
+    pub async fn namespace_bytes(&self, kind: CollectionKind, namespace: &str) -> Result<u64, Error> {
+        validate_name(namespace)?;
+        let total = self.backend.collection(kind, &Name::new(namespace, "")).await?;
+        Ok(total.map_or(0, |total| total.bytes))
+    }
+
     /// The collections of one kind, in one namespace or in all, in the order of their names.
     pub async fn collections(
         &self,
         kind: CollectionKind,
         namespace: Option<&str>,
     ) -> Result<Vec<Collection>, Error> {
+        self.collections_with_prefix(kind, namespace, "").await
+    }
+
+    /// As [`collections`](Self::collections), but only those whose names begin with `prefix`.
+    pub async fn collections_with_prefix(
+        &self,
+        kind: CollectionKind,
+        namespace: Option<&str>,
+        prefix: &str,
+    ) -> Result<Vec<Collection>, Error> {
         namespace.map(validate_name).transpose()?;
-        let mut collections = self.backend.collections(kind, namespace).await?;
+        let mut collections = self.backend.collections(kind, namespace, prefix).await?;
         collections.retain(|collection| collection.name != collection.name.namespace_total());
         Ok(collections)
     }

@@ -16,6 +16,8 @@ pub struct FinishedLimit {
     pub jobs: u64,
     /// The most bytes of them.
     pub bytes: u64,
+    /// The most bytes of them in all of a namespace's queues. The largest queues give way first.
+    pub namespace_bytes: u64,
 }
 
 impl Store {
@@ -37,14 +39,18 @@ impl Store {
     pub async fn sweep(&self, limit: FinishedLimit) -> Result<(), Error> {
         while self.delete_expired_keys(None).await? == DELETE_BATCH {}
 
-        for queue in self.collections(CollectionKind::Queue, None).await? {
-            if queue.finished > 0 {
-                let excess_jobs = queue.finished.saturating_sub(limit.jobs);
-                let excess_bytes = queue.finished_bytes.saturating_sub(limit.bytes);
-                self.sweep_jobs(&queue, JobState::Finished, excess_jobs, excess_bytes).await?;
-            }
-            if queue.dead > 0 {
-                self.sweep_jobs(&queue, JobState::Dead, 0, 0).await?;
+        let queues = self.collections(CollectionKind::Queue, None).await?;
+        for queues in queues.chunk_by(|one, next| one.name.namespace() == next.name.namespace()) {
+            let max_bytes = bytes_per_queue(queues, limit);
+            for queue in queues {
+                if queue.finished > 0 {
+                    let excess_jobs = queue.finished.saturating_sub(limit.jobs);
+                    let excess_bytes = queue.finished_bytes.saturating_sub(max_bytes);
+                    self.sweep_jobs(queue, JobState::Finished, excess_jobs, excess_bytes).await?;
+                }
+                if queue.dead > 0 {
+                    self.sweep_jobs(queue, JobState::Dead, 0, 0).await?;
+                }
             }
         }
         Ok(())
@@ -83,4 +89,20 @@ impl Store {
             page_size = DELETE_BATCH;
         }
     }
+}
+
+/// The most finished bytes that each of a namespace's queues may keep. What the smaller ones don't need
+/// is shared equally among the others.
+fn bytes_per_queue(queues: &[Collection], limit: FinishedLimit) -> u64 {
+    let mut sizes: Vec<u64> = queues.iter().map(|queue| queue.finished_bytes.min(limit.bytes)).collect();
+    sizes.sort_unstable();
+    let mut left = limit.namespace_bytes;
+    for (index, size) in sizes.iter().enumerate() {
+        let equal_share = left / (sizes.len() - index) as u64;
+        if *size > equal_share {
+            return equal_share;
+        }
+        left -= size;
+    }
+    limit.bytes
 }

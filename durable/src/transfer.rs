@@ -48,7 +48,7 @@ pub async fn move_to_postgres(path: &Path, url: &DatabaseUrl) -> Result<Option<M
     let mut moved = Moved::default();
     for kind in CollectionKind::ALL {
         let mut counters = Changes::default();
-        for collection in source.collections(kind, None).await? {
+        for collection in source.collections(kind, None, "").await? {
             let name = &collection.name;
             match kind {
                 CollectionKind::Queue => moved.jobs += copy_queue(&source, &import, name).await?,
@@ -73,7 +73,7 @@ async fn open_unmoved(path: &Path) -> Result<Option<Embedded>, OpenError> {
         return Ok(None);
     }
     for kind in CollectionKind::ALL {
-        if !store.collections(kind, None).await?.is_empty() {
+        if !store.collections(kind, None, "").await?.is_empty() {
             return Ok(Some(store));
         }
     }

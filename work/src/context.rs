@@ -8,6 +8,7 @@ use fissile_resources::{Function, MessageQueueTrigger};
 use crate::mirror::Mirror;
 
 const MAX_FINISHED_CALLS: u64 = 100_000;
+const IN_MEMORY_QUOTA_BYTES: u64 = 1 << 20;
 const MAX_COLLECTIONS: u64 = 100_000;
 
 /// The operator's choices.
@@ -46,7 +47,9 @@ impl Settings {
 
     /// How much of its finished calls each queue keeps.
     pub fn finished_limit(&self) -> FinishedLimit {
-        FinishedLimit { jobs: MAX_FINISHED_CALLS, bytes: self.namespace_quota_bytes / 8 }
+        // Such a store is in memory, and nobody can ask it for a result.
+        let quota_bytes = if self.refuses_work { IN_MEMORY_QUOTA_BYTES } else { self.namespace_quota_bytes };
+        FinishedLimit { jobs: MAX_FINISHED_CALLS, bytes: quota_bytes / 8, namespace_bytes: quota_bytes / 2 }
     }
 }
 

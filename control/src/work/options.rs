@@ -18,6 +18,9 @@ pub struct WorkOptions {
     // clap would repeat a value that it can't parse, password and all, so this is parsed later.
     #[arg(long, value_name = "URL", env = "FISSILE_DATABASE_URL", hide_env_values = true)]
     pub database_url: Option<String>,
+    /// Take the database over from the platform with this id, which this one replaces
+    #[arg(long, value_name = "ID", env = "FISSILE_ADOPT_DATABASE")]
+    pub adopt_database: Option<String>,
     /// What each namespace may keep in queues, and again in topics, and again in state [default: 2048]
     #[arg(long, value_name = "MIB", env = "FISSILE_DURABLE_QUOTA")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
@@ -39,7 +42,11 @@ impl WorkOptions {
             Some(_) if fissile_durable::holds_unmoved_data(&file).await? => {
                 return Err(Error::UnmovedWork(file));
             }
-            Some(url) => Store::connect(&url, Clock::system()).await?,
+            Some(url) => {
+                let platform = resources.raw().identity().await.map_err(Error::Identity)?;
+                Store::connect(&url.owned_by(&platform, self.adopt_database.as_deref()), Clock::system())
+                    .await?
+            }
             None => Store::open(&file, Clock::system())?,
         };
         Ok(Work::new(store, resources.clone(), self.settings()))

@@ -8,7 +8,7 @@ use rusqlite::params;
 use super::commit::{COLLECTION, JOB, commit};
 use super::database::Embedded;
 use super::query::{all, one, scan};
-use crate::backend::{Backend, Committed, KeyRange, signed};
+use crate::backend::{Backend, Committed, KeyRange, namespace_range, signed};
 use crate::clock::Clock;
 use crate::columns::{self, collection_columns, entry_columns, event_columns, job_columns};
 use crate::error::Error;
@@ -20,7 +20,7 @@ const COLLECTIONS: &str = concat!(
     "SELECT ",
     collection_columns!(),
     " FROM collections
-     WHERE kind = ?1 AND (?2 IS NULL OR namespace = ?2) ORDER BY namespace, name"
+     WHERE kind = ?1 AND namespace BETWEEN ?2 AND ?3 AND substr(name, 1, length(?4)) = ?4 ORDER BY namespace, name"
 );
 const BLOB: &str = "SELECT content FROM blobs WHERE job_id = ? AND part = ?";
 const JOBS: &str = concat!(
@@ -83,10 +83,13 @@ impl Backend for Embedded {
         &self,
         kind: CollectionKind,
         namespace: Option<&str>,
+        prefix: &str,
     ) -> Result<Vec<Collection>, Error> {
         let namespace = namespace.map(str::to_owned);
+        let prefix = prefix.to_owned();
         self.read(move |connection| {
-            all(connection, COLLECTIONS, params![kind as i64, namespace], columns::collection)
+            let (first, last) = namespace_range(namespace.as_deref());
+            all(connection, COLLECTIONS, params![kind as i64, first, last, prefix], columns::collection)
         })
         .await
     }

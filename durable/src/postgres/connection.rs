@@ -82,6 +82,9 @@ impl Connector {
 
         connection.client.batch_execute(SESSION_SETTINGS).await.map_err(classify)?;
         schema::migrate(&connection.client, MIGRATIONS).await?;
+        if let Some(owner) = &self.url.owner {
+            schema::check_owner(&connection.client, owner).await?;
+        }
         Ok(connection)
     }
 }

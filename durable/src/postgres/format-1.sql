@@ -1,9 +1,11 @@
 CREATE TABLE fissile.store (
     format bigint NOT NULL,
     -- The id of the embedded store whose data was moved here.
-    moved_from text
+    moved_from text,
+    -- The id of the platform whose work this is.
+    platform text
 );
-INSERT INTO fissile.store VALUES (0, NULL);
+INSERT INTO fissile.store VALUES (0, NULL, NULL);
 
 CREATE TABLE fissile.collections (
     kind bigint NOT NULL CHECK (kind BETWEEN 1 AND 3),

@@ -7,6 +7,7 @@ use std::{
 };
 
 use tokio::sync::{Mutex, broadcast};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::connection::{Connection, Connector};
@@ -20,6 +21,7 @@ use crate::model::Wakeup;
 const READERS: usize = 3;
 /// A connection that takes longer is given up, since its server may have vanished without a word.
 const OPERATION_TIMEOUT: Duration = Duration::from_secs(10);
+const RECONNECT_DELAY: Duration = Duration::from_millis(200);
 
 pub(crate) struct Postgres {
     connector: Connector,
@@ -34,15 +36,41 @@ pub(crate) struct Postgres {
 
 /// A connection that is made when it is first needed, and again after it has failed.
 #[derive(Default)]
-struct Slot(Mutex<Option<Arc<Connection>>>);
+struct Slot(Mutex<SlotState>);
+
+#[derive(Default)]
+enum SlotState {
+    #[default]
+    Empty,
+    Connected(Arc<Connection>),
+    /// Until `retry_at`, every use fails with this error, so that a server in trouble isn't flooded.
+    Refused {
+        error: Error,
+        retry_at: Instant,
+    },
+}
 
 impl Slot {
-    async fn get(&self, connector: &Connector) -> Result<Arc<Connection>, OpenError> {
-        let mut slot = self.0.lock().await;
-        if let Some(connection) = slot.as_ref().filter(|connection| !connection.client.is_closed()) {
-            return Ok(connection.clone());
+    async fn get(&self, connector: &Connector) -> Result<Arc<Connection>, Error> {
+        let mut state = self.0.lock().await;
+        match &*state {
+            SlotState::Connected(connection) if !connection.client.is_closed() => {
+                return Ok(connection.clone());
+            }
+            SlotState::Refused { error, retry_at } if Instant::now() < *retry_at => return Err(error.clone()),
+            _ => {}
         }
-        Ok(slot.insert(Arc::new(connector.connect(None).await?)).clone())
+
+        let error = match connector.connect(None).await.map(Arc::new) {
+            Ok(connection) => {
+                *state = SlotState::Connected(connection.clone());
+                return Ok(connection);
+            }
+            Err(OpenError::Store(error)) => error,
+            Err(refusal) => Error::Unavailable(refusal.to_string()),
+        };
+        *state = SlotState::Refused { error: error.clone(), retry_at: Instant::now() + RECONNECT_DELAY };
+        Err(error)
     }
 
     /// Closes the connection if `operation` fails, since it may have been left in a transaction.
@@ -55,18 +83,17 @@ impl Slot {
         F: Future<Output = Result<T, Error>>,
     {
         let too_slow = || Error::Unavailable(format!("PostgreSQL has not answered in {OPERATION_TIMEOUT:?}"));
-        let connection = match tokio::time::timeout(OPERATION_TIMEOUT, self.get(connector)).await {
-            Ok(Ok(connection)) => connection,
-            Ok(Err(OpenError::Store(error))) => return Err(error),
-            Ok(Err(refusal)) => return Err(Error::Unavailable(refusal.to_string())),
-            Err(_) => return Err(too_slow()),
-        };
+        let connecting = tokio::time::timeout(OPERATION_TIMEOUT, self.get(connector));
+        let connection = connecting.await.map_err(|_| too_slow())??;
 
         let timed = tokio::time::timeout(OPERATION_TIMEOUT, operation(connection.clone())).await;
         let outcome = timed.unwrap_or_else(|_| Err(too_slow()));
         if outcome.is_err() {
             connection.close();
-            self.0.lock().await.take_if(|current| Arc::ptr_eq(current, &connection));
+            let mut state = self.0.lock().await;
+            if matches!(&*state, SlotState::Connected(current) if Arc::ptr_eq(current, &connection)) {
+                *state = SlotState::Empty;
+            }
         }
         outcome
     }
@@ -79,12 +106,14 @@ impl Postgres {
         wakeups: broadcast::Sender<Wakeup>,
     ) -> Result<Self, OpenError> {
         let connector = Connector::new(url)?;
-        let writer = Slot::default();
-        match writer.get(&connector).await {
-            Ok(_) => {}
-            Err(OpenError::Store(error)) => tracing::warn!("{error}"),
+        let writer = match connector.connect(None).await {
+            Ok(connection) => Slot(Mutex::new(SlotState::Connected(Arc::new(connection)))),
+            Err(OpenError::Store(error)) => {
+                tracing::warn!("{error}");
+                Slot::default()
+            }
             Err(refusal) => return Err(refusal),
-        }
+        };
 
         let origin = uuid::Uuid::new_v4().simple().to_string();
         let listener = tokio::spawn(notifications::listen(connector.clone(), origin.clone(), wakeups));

@@ -8,7 +8,7 @@ use super::pool::Postgres;
 use super::statement::Statement;
 use super::{load, notifications, save};
 use crate::apply::apply;
-use crate::backend::{Backend, Committed, KeyRange, signed};
+use crate::backend::{Backend, Committed, KeyRange, namespace_range, signed};
 use crate::clock::Clock;
 use crate::columns::{self, collection_columns, entry_columns, event_columns, job_columns};
 use crate::error::Error;
@@ -26,7 +26,7 @@ const COLLECTIONS: &str = concat!(
     "SELECT ",
     collection_columns!(),
     " FROM fissile.collections
-     WHERE kind = $1 AND ($2::text IS NULL OR namespace = $2) ORDER BY namespace, name"
+     WHERE kind = $1 AND namespace BETWEEN $2 AND $3 AND starts_with(name, $4) ORDER BY namespace, name"
 );
 const JOB: &str = concat!("SELECT ", job_columns!(), " FROM fissile.jobs WHERE id = $1");
 const BLOB: &str = "SELECT content FROM fissile.blobs WHERE job_id = $1 AND part = $2";
@@ -97,8 +97,11 @@ impl Backend for Postgres {
         &self,
         kind: CollectionKind,
         namespace: Option<&str>,
+        prefix: &str,
     ) -> Result<Vec<Collection>, Error> {
-        self.read(Statement::new(COLLECTIONS).value(kind as i64).value(namespace), columns::collection).await
+        let (first, last) = namespace_range(namespace);
+        let statement = Statement::new(COLLECTIONS).value(kind as i64).value(first).value(last).value(prefix);
+        self.read(statement, columns::collection).await
     }
 
     async fn job(&self, id: JobId) -> Result<Option<Job>, Error> {

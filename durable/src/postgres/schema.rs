@@ -1,8 +1,9 @@
-//! Makes and migrates the schema `fissile`.
+//! Makes and migrates the schema `fissile`, and checks whose it is.
 
 use tokio_postgres::Client;
 
 use super::statement::{describe, failed};
+use super::url::Owner;
 use crate::error::OpenError;
 use crate::format::pending_migrations;
 
@@ -35,6 +36,19 @@ pub(super) async fn migrate(client: &Client, migrations: &[&str]) -> Result<(), 
     }
     let finish = format!("UPDATE fissile.store SET format = {}; COMMIT", migrations.len());
     client.batch_execute(&finish).await.map_err(classify)
+}
+
+/// Records the platform in a database that has none, and refuses one that has another.
+pub(super) async fn check_owner(client: &Client, owner: &Owner) -> Result<(), OpenError> {
+    let claim = "UPDATE fissile.store SET platform = $1 WHERE platform IS NULL OR platform = $2";
+    client.execute(claim, &[&owner.platform, &owner.predecessor]).await.map_err(classify)?;
+
+    let row = client.query_one("SELECT platform FROM fissile.store", &[]).await.map_err(classify)?;
+    let found: String = row.try_get(0).map_err(classify)?;
+    if found != owner.platform {
+        return Err(OpenError::OtherPlatform(found));
+    }
+    Ok(())
 }
 
 async fn stored_format(client: &Client) -> Result<usize, OpenError> {

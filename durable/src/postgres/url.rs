@@ -17,6 +17,24 @@ pub struct DatabaseUrl {
     pub(super) verifies_server: bool,
     /// The authorities to trust in place of the system's.
     pub(super) root_certificates: Option<PathBuf>,
+    pub(super) owner: Option<Owner>,
+}
+
+/// The platform that expects the database to be its own.
+#[derive(Clone)]
+pub(super) struct Owner {
+    pub(super) platform: String,
+    pub(super) predecessor: Option<String>,
+}
+
+impl DatabaseUrl {
+    /// Makes the store refuse a database that another platform has used, unless that is the `predecessor`,
+    /// from which this one then takes it over. Two platforms would run, or give up, each other's jobs.
+    #[must_use]
+    pub fn owned_by(self, platform: &str, predecessor: Option<&str>) -> Self {
+        let owner = Owner { platform: platform.to_owned(), predecessor: predecessor.map(str::to_owned) };
+        Self { owner: Some(owner), ..self }
+    }
 }
 
 impl FromStr for DatabaseUrl {
@@ -60,7 +78,7 @@ impl FromStr for DatabaseUrl {
         }
         // A connection that only listens would otherwise not notice a server that has vanished.
         config.keepalives_idle(TCP_KEEPALIVE).keepalives_interval(TCP_KEEPALIVE).keepalives_retries(2);
-        Ok(Self { config: Box::new(config), verifies_server, root_certificates })
+        Ok(Self { config: Box::new(config), verifies_server, root_certificates, owner: None })
     }
 }
 

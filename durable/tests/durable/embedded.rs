@@ -63,7 +63,7 @@ async fn the_file_shrinks_after_a_backlog() {
         fixture.write(Write::Finish(claimed.job.lease(), success())).await;
     }
     fixture.advance(HOUR);
-    fixture.store.sweep(FinishedLimit { jobs: 0, bytes: 0 }).await.unwrap();
+    fixture.store.sweep(FinishedLimit { jobs: 0, bytes: 0, namespace_bytes: 0 }).await.unwrap();
     fixture.reopen().await;
     assert!(mebibytes(&fixture) < 20, "{}", mebibytes(&fixture));
 }

@@ -2,7 +2,9 @@
 
 use std::{collections::HashSet, fs};
 
-use fissile_durable::{Clock, Enqueue, Error, Increment, Name, OpenError, Put, Store, Wakeup, Write};
+use fissile_durable::{
+    Clock, DatabaseUrl, Enqueue, Error, Increment, Name, OpenError, Put, Store, Wakeup, Write,
+};
 use fissile_test_postgres::Postgres;
 use fissile_test_wait::{soon, until};
 use futures_util::future::join_all;
@@ -69,7 +71,7 @@ async fn an_outage_refuses_writes_and_afterwards_other_daemons_are_woken_again()
     assert_eq!(soon(wakeups.next()).await, Wakeup::All);
     assert_eq!(other.get(&name("k"), "k").await.unwrap().unwrap().version, 1);
 
-    fixture.write(append(&name("a\nb"), "")).await;
+    until("a write", async || fixture.store.write(append(&name("a\nb"), "")).await).await;
     assert_eq!(soon(wakeups.next()).await, Wakeup::Log(name("a\nb")));
 }
 
@@ -103,6 +105,31 @@ async fn mistakes_in_the_settings_and_a_newer_format_are_refused_at_the_start() 
 
     server.sql("UPDATE fissile.store SET format = 2");
     assert!(refusal(limited).await.contains("format 2"));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_database_serves_one_platform_until_another_adopts_it() {
+    let mut server = Postgres::start();
+    let url: DatabaseUrl = server.url().parse().unwrap();
+    let connect_as = async |platform, predecessor| {
+        Store::connect(&url.clone().owned_by(platform, predecessor), Clock::system()).await
+    };
+    connect_as("first", None).await.unwrap().write(put()).await.unwrap();
+    for predecessor in [None, Some("third")] {
+        let refusal = connect_as("second", predecessor).await;
+        assert!(matches!(refusal, Err(OpenError::OtherPlatform(owner)) if owner == "first"));
+    }
+
+    // One that starts during an outage is refused when it connects.
+    server.kill();
+    let stranger = connect_as("second", None).await.unwrap();
+    server.restart();
+    assert!(stranger.write(put()).await.unwrap_err().to_string().contains("another platform"));
+
+    let successor = connect_as("second", Some("first")).await.unwrap();
+    assert!(successor.get(&name("k"), "k").await.unwrap().is_some());
+    assert!(connect_as("first", None).await.is_err());
 }
 
 #[tokio::test]

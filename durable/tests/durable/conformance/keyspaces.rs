@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 
 use crate::fixture::{Fixture, HOUR, name};
 
-const KEEP_ALL: FinishedLimit = FinishedLimit { jobs: u64::MAX, bytes: u64::MAX };
+const KEEP_ALL: FinishedLimit = FinishedLimit { jobs: u64::MAX, bytes: u64::MAX, namespace_bytes: u64::MAX };
 
 pub(super) async fn versions_rise_by_one_and_never_repeat(fixture: Fixture) {
     let keyspace = name("carts");

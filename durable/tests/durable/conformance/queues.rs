@@ -189,7 +189,7 @@ pub(super) async fn sweeping_leaves_nothing_behind(fixture: Fixture) {
     jobs.push(ended(death()));
     fixture.store.commit(jobs.iter().cloned().map(Write::Enqueue).collect()).await.unwrap();
     let sweep = async |jobs, bytes| {
-        fixture.store.sweep(FinishedLimit { jobs, bytes }).await.unwrap();
+        fixture.store.sweep(FinishedLimit { jobs, bytes, namespace_bytes: u64::MAX }).await.unwrap();
         let counters = fixture.counters(Queue, &queue).await;
         (counters.finished, counters.dead)
     };
@@ -208,4 +208,19 @@ pub(super) async fn sweeping_leaves_nothing_behind(fixture: Fixture) {
     assert_eq!(fixture.store.collections(Queue, None).await, Ok(vec![]));
     assert_eq!(fixture.store.job_result(jobs[1199].id).await, Ok(None));
     assert_eq!(fixture.store.job_body(jobs[1200].id).await, Ok(None));
+}
+
+pub(super) async fn a_namespaces_largest_queues_give_up_their_results_first(fixture: Fixture) {
+    let queues = [(name("a"), 2), (name("b"), 30), (name("c"), 50), (Name::new("bank", "d"), 20)];
+    for (queue, count) in &queues {
+        let finished = |_| Write::Enqueue(Enqueue { ending: Some(success()), ..Enqueue::new(queue, "", "") });
+        fixture.store.commit((0..*count).map(finished).collect()).await.unwrap();
+    }
+    let one_job = fixture.counters(Queue, &name("a")).await.finished_bytes / 2;
+    let limit = FinishedLimit { jobs: u64::MAX, bytes: u64::MAX, namespace_bytes: 22 * one_job };
+    fixture.store.sweep(limit).await.unwrap();
+
+    let left = fixture.store.collections(Queue, None).await.unwrap();
+    assert_eq!(left.iter().map(|queue| queue.finished).collect::<Vec<_>>(), [20, 2, 10, 10]);
+    assert_eq!(fixture.store.collections_with_prefix(Queue, None, "b").await.unwrap(), left[2..3]);
 }

@@ -53,6 +53,8 @@ pub(super) async fn quotas_name_their_limit(fixture: Fixture) {
     assert_eq!(enqueue(name("b"), 0).await, Some((QuotaKind::Items, 3)));
     assert_eq!(enqueue(name("d"), 0).await, Some((QuotaKind::NamespaceCollections, 3)));
 
+    assert_eq!(fixture.store.namespace_bytes(Queue, "bank").await, Ok(6128));
+
     // Finished jobs count against nothing.
     let lease = fixture.claim(&name("a"), 1).await.jobs[0].job.lease();
     fixture.write(Write::Finish(lease, success())).await;
