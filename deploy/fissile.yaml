@@ -1317,6 +1317,12 @@ spec:
                         minimum: 1
                     description: Has versions published and collected.
                     x-kubernetes-preserve-unknown-fields: true
+                  invocation:
+                    x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
+                  state:
+                    x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
                 description: The function's spec.
                 x-kubernetes-preserve-unknown-fields: true
               annotations:
@@ -2040,6 +2046,261 @@ spec:
                     minimum: 1
                 description: Has versions published and collected.
                 x-kubernetes-preserve-unknown-fields: true
+              invocation:
+                type: object
+                properties:
+                  retry:
+                    type: object
+                    properties:
+                      maxAttempts:
+                        type: integer
+                        format: int64
+                        description: How many attempts there are, the first included. 3 if absent.
+                        minimum: 1
+                        maximum: 100
+                      backoffBase:
+                        type: string
+                        description: >-
+                          The wait after the first failure, which doubles with each further one. `1s` if
+                          empty or 0.
+                        maxLength: 256
+                        x-kubernetes-validations:
+                        - rule: >-
+                            (self.matches(r'^(\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+))?$')) || (oldSelf.hasValue() && self == oldSelf.value())
+                          optionalOldSelf: true
+                          message: must be a duration such as 30s or 2m
+                      backoffCap:
+                        type: string
+                        description: The longest wait. `5m` if empty or 0.
+                        maxLength: 256
+                        x-kubernetes-validations:
+                        - rule: >-
+                            (self.matches(r'^(\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+))?$')) || (oldSelf.hasValue() && self == oldSelf.value())
+                          optionalOldSelf: true
+                          message: must be a duration such as 30s or 2m
+                      jitter:
+                        type: boolean
+                        description: Draws each wait at random, between nothing and its full length. True if absent.
+                    description: When a failed call is tried again.
+                    x-kubernetes-preserve-unknown-fields: true
+                  maxAge:
+                    type: string
+                    description: >-
+                      How long a call may wait to be delivered, such as `30m`. 6 hours if empty, and
+                      at most 168.
+                    maxLength: 256
+                    x-kubernetes-validations:
+                    - rule: >-
+                        (self.matches(r'^(\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+))?$')) || (oldSelf.hasValue() && self == oldSelf.value())
+                      optionalOldSelf: true
+                      message: must be a duration such as 30s or 2m
+                    - rule: >-
+                        (self == '' ||
+                        !self.matches(r'^(\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+))?$') || (duration(self) > duration('0s') && duration(self) <=
+                        duration('168h'))) || (oldSelf.hasValue() && self == oldSelf.value())
+                      optionalOldSelf: true
+                      message: must be above 0, and at most 168h
+                  maxConcurrency:
+                    type: integer
+                    format: int64
+                    description: How many of the calls run at once. 0 means 32.
+                    minimum: 0
+                    maximum: 1000
+                  onSuccess:
+                    type: object
+                    properties:
+                      function:
+                        type: object
+                        properties:
+                          type:
+                            type: string
+                            description: "`name` or `function-weights`."
+                            enum:
+                            - ""
+                            - name
+                          name:
+                            type: string
+                            description: The function, for type `name`.
+                            maxLength: 63
+                            pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                          functionweights:
+                            type: object
+                            description: Each function's share of the requests, for type `function-weights`.
+                            additionalProperties:
+                              type: integer
+                              format: int64
+                          alias:
+                            type: string
+                            description: An alias of the function, to call in place of its present code.
+                          version:
+                            type: string
+                            description: A version of the function, to call in place of its present code.
+                        description: A function of the same namespace.
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - rule: >-
+                            (self.?type.orValue('') == 'function-weights' || self.?name.orValue('') != '')
+                            || (oldSelf.hasValue() && !(oldSelf.value().?type.orValue('') ==
+                            'function-weights' || oldSelf.value().?name.orValue('') != ''))
+                          optionalOldSelf: true
+                          message: is required
+                          fieldPath: .name
+                        - rule: "((self.?alias.orValue('') != '' ? 1 : 0) + (self.?version.orValue('') != '' ? 1 : 0) <= (self.?type.orValue('') == 'function-weights' ? 0 : 1)) || (oldSelf.hasValue() && !((oldSelf.value().?alias.orValue('') != '' ? 1 : 0) + (oldSelf.value().?version.orValue('') != '' ? 1 : 0) <= (oldSelf.value().?type.orValue('') == 'function-weights' ? 0 : 1)))"
+                          optionalOldSelf: true
+                          message: may have alias or version, not both, and only with type name
+                      topic:
+                        type: object
+                        properties:
+                          messageQueueType:
+                            type: string
+                            description: "`statestore` for one of the namespace's own topics, or `kafka` for one on the platform's broker."
+                            enum:
+                            - ""
+                            - statestore
+                            - kafka
+                          topic:
+                            type: string
+                            description: The topic's name.
+                            pattern: ^[-a-zA-Z0-9._]{0,249}$
+                        description: A topic.
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - rule: >-
+                            (self.?topic.orValue('') != '') || (oldSelf.hasValue() &&
+                            !(oldSelf.value().?topic.orValue('') != ''))
+                          optionalOldSelf: true
+                          message: is required
+                          fieldPath: .topic
+                    description: Where the result of a call that succeeds goes.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 1
+                  onFailure:
+                    type: object
+                    properties:
+                      function:
+                        type: object
+                        properties:
+                          type:
+                            type: string
+                            description: "`name` or `function-weights`."
+                            enum:
+                            - ""
+                            - name
+                          name:
+                            type: string
+                            description: The function, for type `name`.
+                            maxLength: 63
+                            pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                          functionweights:
+                            type: object
+                            description: Each function's share of the requests, for type `function-weights`.
+                            additionalProperties:
+                              type: integer
+                              format: int64
+                          alias:
+                            type: string
+                            description: An alias of the function, to call in place of its present code.
+                          version:
+                            type: string
+                            description: A version of the function, to call in place of its present code.
+                        description: A function of the same namespace.
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - rule: >-
+                            (self.?type.orValue('') == 'function-weights' || self.?name.orValue('') != '')
+                            || (oldSelf.hasValue() && !(oldSelf.value().?type.orValue('') ==
+                            'function-weights' || oldSelf.value().?name.orValue('') != ''))
+                          optionalOldSelf: true
+                          message: is required
+                          fieldPath: .name
+                        - rule: "((self.?alias.orValue('') != '' ? 1 : 0) + (self.?version.orValue('') != '' ? 1 : 0) <= (self.?type.orValue('') == 'function-weights' ? 0 : 1)) || (oldSelf.hasValue() && !((oldSelf.value().?alias.orValue('') != '' ? 1 : 0) + (oldSelf.value().?version.orValue('') != '' ? 1 : 0) <= (oldSelf.value().?type.orValue('') == 'function-weights' ? 0 : 1)))"
+                          optionalOldSelf: true
+                          message: may have alias or version, not both, and only with type name
+                      topic:
+                        type: object
+                        properties:
+                          messageQueueType:
+                            type: string
+                            description: "`statestore` for one of the namespace's own topics, or `kafka` for one on the platform's broker."
+                            enum:
+                            - ""
+                            - statestore
+                            - kafka
+                          topic:
+                            type: string
+                            description: The topic's name.
+                            pattern: ^[-a-zA-Z0-9._]{0,249}$
+                        description: A topic.
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - rule: >-
+                            (self.?topic.orValue('') != '') || (oldSelf.hasValue() &&
+                            !(oldSelf.value().?topic.orValue('') != ''))
+                          optionalOldSelf: true
+                          message: is required
+                          fieldPath: .topic
+                    description: Where the result of a call that is given up goes.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 1
+                description: What happens to its asynchronous calls. It can take those without this.
+                x-kubernetes-preserve-unknown-fields: true
+              state:
+                type: object
+                properties:
+                  keyspace:
+                    type: string
+                    description: >-
+                      Functions of a namespace that name the same one share it. The function's name
+                      if empty.
+                    maxLength: 63
+                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                  defaultTTL:
+                    type: string
+                    description: >-
+                      How long a key lasts unless its write says otherwise, such as `1h`. For ever if
+                      empty or 0.
+                    maxLength: 256
+                    x-kubernetes-validations:
+                    - rule: >-
+                        (self.matches(r'^(\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+))?$')) || (oldSelf.hasValue() && self == oldSelf.value())
+                      optionalOldSelf: true
+                      message: must be a duration such as 30s or 2m
+                  maxValueBytes:
+                    type: integer
+                    format: int64
+                    description: The longest value. 0 means 262144.
+                    minimum: 0
+                    maximum: 10485760
+                  maxKeys:
+                    type: integer
+                    format: int64
+                    description: The most keys. 0 means 10000.
+                    minimum: 0
+                  backend:
+                    type: string
+                    description: Kept, but not acted on.
+                  sticky:
+                    type: object
+                    properties:
+                      source:
+                        type: string
+                        description: "`header` or `queryparam`."
+                        enum:
+                        - header
+                        - queryparam
+                      name:
+                        type: string
+                        description: The header's or the parameter's name.
+                        minLength: 1
+                    description: Sends requests that have the same key to the same instance, when it is free.
+                    required:
+                    - source
+                    - name
+                    x-kubernetes-preserve-unknown-fields: true
+                description: Gives it a keyspace, even if this is empty.
+                x-kubernetes-preserve-unknown-fields: true
             description: What the user asks for.
             x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-validations:
@@ -2497,6 +2758,12 @@ spec:
                         minimum: 1
                     description: Has versions published and collected.
                     x-kubernetes-preserve-unknown-fields: true
+                  invocation:
+                    x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
+                  state:
+                    x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
                 description: The function's spec, without `versioning`.
                 x-kubernetes-preserve-unknown-fields: true
               annotations:
@@ -2849,7 +3116,7 @@ spec:
                   fieldPath: .allowOrigins
               invocationMode:
                 type: string
-                description: Empty or `async`. Kept, but not acted on.
+                description: "`async` queues every request, and answers 202. Empty leaves that to each caller."
                 enum:
                 - ""
                 - async
@@ -3448,6 +3715,18 @@ spec:
               optionalOldSelf: true
               message: must differ from the topic, or messages loop
               fieldPath: .errorTopic
+            - rule: "(self.?messageQueueType.orValue('') != 'statestore' || !has(self.topic) || self.topic.matches(r'^[-a-zA-Z0-9._]{0,249}$')) || (oldSelf.hasValue() && (has(self.messageQueueType) ? has(oldSelf.value().messageQueueType) && self.messageQueueType == oldSelf.value().messageQueueType : !has(oldSelf.value().messageQueueType)) && (has(self.topic) ? has(oldSelf.value().topic) && self.topic == oldSelf.value().topic : !has(oldSelf.value().topic)))"
+              optionalOldSelf: true
+              message: must be at most 249 letters, digits, '.', '_' and '-'
+              fieldPath: .topic
+            - rule: "(self.?messageQueueType.orValue('') != 'statestore' || !has(self.respTopic) || self.respTopic.matches(r'^[-a-zA-Z0-9._]{0,249}$')) || (oldSelf.hasValue() && (has(self.messageQueueType) ? has(oldSelf.value().messageQueueType) && self.messageQueueType == oldSelf.value().messageQueueType : !has(oldSelf.value().messageQueueType)) && (has(self.respTopic) ? has(oldSelf.value().respTopic) && self.respTopic == oldSelf.value().respTopic : !has(oldSelf.value().respTopic)))"
+              optionalOldSelf: true
+              message: must be at most 249 letters, digits, '.', '_' and '-'
+              fieldPath: .respTopic
+            - rule: "(self.?messageQueueType.orValue('') != 'statestore' || !has(self.errorTopic) || self.errorTopic.matches(r'^[-a-zA-Z0-9._]{0,249}$')) || (oldSelf.hasValue() && (has(self.errorTopic) ? has(oldSelf.value().errorTopic) && self.errorTopic == oldSelf.value().errorTopic : !has(oldSelf.value().errorTopic)) && (has(self.messageQueueType) ? has(oldSelf.value().messageQueueType) && self.messageQueueType == oldSelf.value().messageQueueType : !has(oldSelf.value().messageQueueType)))"
+              optionalOldSelf: true
+              message: must be at most 249 letters, digits, '.', '_' and '-'
+              fieldPath: .errorTopic
           status:
             type: object
             properties:
@@ -3994,6 +4273,45 @@ spec:
                     oldSelf.value())
                   optionalOldSelf: true
                   message: must not hold a '..' segment
+              paused:
+                type: boolean
+                description: Skips every tick, until it is unset.
+              retry:
+                type: object
+                properties:
+                  maxAttempts:
+                    type: integer
+                    format: int64
+                    description: How many attempts there are, the first included. 3 if absent.
+                    minimum: 1
+                    maximum: 100
+                  backoffBase:
+                    type: string
+                    description: >-
+                      The wait after the first failure, which doubles with each further one. `1s` if
+                      empty or 0.
+                    maxLength: 256
+                    x-kubernetes-validations:
+                    - rule: >-
+                        (self.matches(r'^(\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+))?$')) || (oldSelf.hasValue() && self == oldSelf.value())
+                      optionalOldSelf: true
+                      message: must be a duration such as 30s or 2m
+                  backoffCap:
+                    type: string
+                    description: The longest wait. `5m` if empty or 0.
+                    maxLength: 256
+                    x-kubernetes-validations:
+                    - rule: >-
+                        (self.matches(r'^(\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+))?$')) || (oldSelf.hasValue() && self == oldSelf.value())
+                      optionalOldSelf: true
+                      message: must be a duration such as 30s or 2m
+                  jitter:
+                    type: boolean
+                    description: Draws each wait at random, between nothing and its full length. True if absent.
+                description: >-
+                  Has a tick that fails or is interrupted tried again. Without it, a tick runs at
+                  most once.
+                x-kubernetes-preserve-unknown-fields: true
             description: What the user asks for.
             required:
             - cron

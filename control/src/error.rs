@@ -20,8 +20,19 @@ pub enum Error {
     #[error(transparent)]
     Durable(#[from] fissile_durable::OpenError),
     /// The database's URL can't be read.
-    #[error("can't read --database-url: {0}")]
+    #[error("can't read --database-url or FISSILE_DATABASE_URL: {0}")]
     DatabaseUrl(String),
+    /// No database is named, although the platform has used one.
+    #[error(
+        "this platform's durable work is in PostgreSQL at {location}; give --database-url, or delete {note} to \
+         go on without that work"
+    )]
+    WorkIsInDatabase {
+        /// The server and the database.
+        location: String,
+        /// The file that says so.
+        note: PathBuf,
+    },
     /// The id by which a database knows this platform can't be read.
     #[error("can't read the platform's id: {0}")]
     Identity(fissile_resources::Error),

@@ -22,6 +22,7 @@ const FEED_TOKEN_FILE: &str = "feed-token";
 const INTERNAL_SECRET_FILE: &str = "internal-secret";
 const CA_KEY_FILE: &str = "ca.key";
 const CA_CERTIFICATE_FILE: &str = "ca.crt";
+const DATABASE_FILE: &str = "database";
 const KUBECONFIG_FILE: &str = "kubeconfig";
 
 /// What precedes the API's address in the kubeconfig.
@@ -92,6 +93,23 @@ impl Home {
     /// The file of the embedded durable store.
     pub fn durable_store(&self) -> PathBuf {
         self.0.join("durable.sqlite")
+    }
+
+    /// The file that says where the durable work is, once that is in a database.
+    pub(crate) fn database_note(&self) -> PathBuf {
+        self.0.join(DATABASE_FILE)
+    }
+
+    pub(crate) fn noted_database(&self) -> Result<Option<String>, Error> {
+        match fs::read_to_string(self.database_note()) {
+            Ok(location) => Ok(Some(location.trim().to_owned())),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(Error::File(self.database_note(), error)),
+        }
+    }
+
+    pub(crate) fn note_database(&self, location: &str) -> Result<(), Error> {
+        self.write(DATABASE_FILE, &format!("{location}\n"), IfExists::Replace)
     }
 
     /// The kubeconfig that points clients at the API.

@@ -11,7 +11,8 @@ use crate::model::{Collection, CollectionKind, Entry, Event, Job, JobId, JobStat
 /// The columns that [`collection`] reads.
 macro_rules! collection_columns {
     () => {
-        "kind, namespace, name, items, bytes, last_number, running, dead, finished, finished_bytes, version_floor"
+        "kind, namespace, name, items, bytes, last_number, running, dead, finished, finished_bytes, \
+         version_floor, result_bytes"
     };
 }
 
@@ -86,6 +87,7 @@ pub(crate) fn collection(row: &dyn Row) -> Result<Collection, Error> {
         finished: row.count(8)?,
         finished_bytes: row.count(9)?,
         version_floor: row.count(10)?,
+        result_bytes: row.count(11)?,
     })
 }
 

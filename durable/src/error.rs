@@ -70,11 +70,6 @@ pub enum OpenError {
     /// The file can't be read or written, or is damaged.
     #[error("can't open the durable store {0}: {1}")]
     File(PathBuf, String),
-    /// The file's data now lives in PostgreSQL.
-    #[error(
-        "the data in {0} has been moved to PostgreSQL; give --database-url, or delete the file to start with none"
-    )]
-    Moved(PathBuf),
     /// A later release has written the store.
     #[error(
         "the durable store has format {found}, and this release knows formats up to {known}; upgrade Fissile"
@@ -94,6 +89,12 @@ pub enum OpenError {
          that one, restore its functions first and then add --adopt-database {0}"
     )]
     OtherPlatform(String),
+    /// The database lacks the schema, although it should have had it.
+    #[error(
+        "the database is empty, although this platform has kept work in one; correct the URL, or restore the \
+         database with the platform stopped, or add --adopt-database empty to start afresh"
+    )]
+    Emptied,
     /// A move would mix two platforms' data.
     #[error("the database already holds durable work; move into an empty one")]
     TargetNotEmpty,

@@ -49,7 +49,7 @@ pub use model::{Collection, CollectionKind, Entry, Event, Job, JobId, JobState, 
 pub use postgres::DatabaseUrl;
 pub use store::{Store, Wakeups};
 pub use sweep::FinishedLimit;
-pub use transfer::{Moved, holds_unmoved_data, move_to_postgres};
+pub use transfer::{Copied, copy_to_postgres, holds_data};
 pub use write::{
     Append, Claim, Claimed, ClaimedJob, Dedup, Ending, Enqueue, Increment, Put, Quota, Retry, Write, Written,
 };

@@ -82,8 +82,10 @@ pub struct Collection {
     pub dead: u64,
     /// A queue's finished jobs, which count against no quota.
     pub finished: u64,
-    /// The bytes of those.
+    /// The bytes of those, without their results.
     pub finished_bytes: u64,
+    /// The bytes of their results.
+    pub result_bytes: u64,
     /// The highest version of any key that a keyspace has lost. A new key starts above it.
     pub version_floor: u64,
 }
@@ -101,6 +103,7 @@ impl Collection {
             dead: 0,
             finished: 0,
             finished_bytes: 0,
+            result_bytes: 0,
             version_floor: 0,
         }
     }
@@ -188,7 +191,7 @@ pub struct Job {
     pub outcome: Bytes,
     /// The length of its body.
     pub body_bytes: u64,
-    /// The length of its result. It is 0 if the disk had no room for that.
+    /// The length of its result. It is 0 if the disk had no room for that, or it has been deleted.
     pub result_bytes: u64,
     /// The key by which it absorbs later jobs.
     pub dedup_key: Option<Bytes>,

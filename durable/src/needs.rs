@@ -64,7 +64,10 @@ impl Needs {
             Write::Renew(lease, _) | Write::Retry(Retry { lease, .. }) | Write::Finish(lease, _) => {
                 self.jobs.insert(lease.id);
             }
-            Write::Cancel(_, id, _) | Write::Redrive(_, id) | Write::DeleteJob(_, id) => {
+            Write::Cancel(_, id, _)
+            | Write::Redrive(_, id)
+            | Write::DeleteJob(_, id)
+            | Write::DeleteResult(_, id) => {
                 self.jobs.insert(*id);
             }
             Write::Trim(_, through) => {

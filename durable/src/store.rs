@@ -43,9 +43,7 @@ impl Store {
     /// Opens or creates the embedded store in this file, which no other process may then open.
     pub fn open(path: &Path, clock: Clock) -> Result<Self, OpenError> {
         let embedded = Embedded::open(path)?;
-        if embedded.is_moved()? {
-            return Err(OpenError::Moved(path.to_owned()));
-        }
+        embedded.begin_work();
         Ok(Self::new(Arc::new(embedded), clock, broadcast::Sender::new(MAX_WAITING_WAKEUPS)))
     }
 

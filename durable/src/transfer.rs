@@ -1,7 +1,7 @@
-//! Moves an embedded store's data into PostgreSQL.
+//! Copies an embedded store's data into PostgreSQL.
 //!
-//! The copy is one transaction, which also records the embedded store's id. The file is marked as moved
-//! only afterwards, so a move that is cut short at any point can be run again.
+//! The copy is one transaction, which also records the embedded store's id. So one that is cut short at any
+//! point can be run again.
 
 use std::path::Path;
 
@@ -19,10 +19,10 @@ const PAGE_ROWS: usize = 1000;
 const PAGE_ENTRIES: usize = 100;
 const PAGE_BYTES: u64 = 8 << 20;
 
-/// What a move has copied.
+/// What has been copied.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Moved {
+pub struct Copied {
     /// Jobs in every state.
     pub jobs: u64,
     /// Events.
@@ -31,47 +31,40 @@ pub struct Moved {
     pub keys: u64,
 }
 
-/// Whether this file exists, and has data that has not been moved to PostgreSQL.
-pub async fn holds_unmoved_data(path: &Path) -> Result<bool, OpenError> {
-    Ok(open_unmoved(path).await?.is_some())
+/// Whether this file exists, and has any data.
+pub async fn holds_data(path: &Path) -> Result<bool, OpenError> {
+    Ok(open_unless_empty(path).await?.is_some())
 }
 
-/// Copies the embedded store at `path` into an empty database, and marks the file so that no platform
-/// uses it again. Gives `None` if there was nothing left to move.
-pub async fn move_to_postgres(path: &Path, url: &DatabaseUrl) -> Result<Option<Moved>, OpenError> {
-    let Some(source) = open_unmoved(path).await? else { return Ok(None) };
-    let Some(import) = Import::begin(url, &source.id()?).await? else {
-        source.mark_as_moved()?;
-        return Ok(None);
-    };
+/// Copies the embedded store at `path` into an empty database, unless this very content is there already.
+/// Gives what it has copied.
+pub async fn copy_to_postgres(path: &Path, url: &DatabaseUrl) -> Result<Copied, OpenError> {
+    let Some(source) = open_unless_empty(path).await? else { return Ok(Copied::default()) };
+    let Some(import) = Import::begin(url, &source.id()?).await? else { return Ok(Copied::default()) };
 
-    let mut moved = Moved::default();
+    let mut copied = Copied::default();
     for kind in CollectionKind::ALL {
         let mut counters = Changes::default();
         for collection in source.collections(kind, None, "").await? {
             let name = &collection.name;
             match kind {
-                CollectionKind::Queue => moved.jobs += copy_queue(&source, &import, name).await?,
-                CollectionKind::Log => moved.events += copy_log(&source, &import, name).await?,
-                CollectionKind::Keyspace => moved.keys += copy_keyspace(&source, &import, name).await?,
+                CollectionKind::Queue => copied.jobs += copy_queue(&source, &import, name).await?,
+                CollectionKind::Log => copied.events += copy_log(&source, &import, name).await?,
+                CollectionKind::Keyspace => copied.keys += copy_keyspace(&source, &import, name).await?,
             }
             counters.collections.put.push(((kind, name.clone()), collection));
         }
         import.save(counters).await?;
     }
     import.commit().await?;
-    source.mark_as_moved()?;
-    Ok(Some(moved))
+    Ok(copied)
 }
 
-async fn open_unmoved(path: &Path) -> Result<Option<Embedded>, OpenError> {
+async fn open_unless_empty(path: &Path) -> Result<Option<Embedded>, OpenError> {
     if !path.exists() {
         return Ok(None);
     }
     let store = Embedded::open(path)?;
-    if store.is_moved()? {
-        return Ok(None);
-    }
     for kind in CollectionKind::ALL {
         if !store.collections(kind, None, "").await?.is_empty() {
             return Ok(Some(store));

@@ -31,6 +31,8 @@ pub enum Write {
     Redrive(Name, JobId),
     /// Deletes a job that is finished or dead. Gives [`Written::Unchanged`] for any other.
     DeleteJob(Name, JobId),
+    /// Deletes the result of a finished job. Gives [`Written::Unchanged`] if there is no such result.
+    DeleteResult(Name, JobId),
 
     /// Adds an event to a log. Gives [`Written::Appended`].
     Append(Append),
@@ -295,7 +297,8 @@ impl Write {
             | Self::Claim(Claim { queue, .. })
             | Self::Cancel(queue, ..)
             | Self::Redrive(queue, _)
-            | Self::DeleteJob(queue, _) => (Queue, queue),
+            | Self::DeleteJob(queue, _)
+            | Self::DeleteResult(queue, _) => (Queue, queue),
             Self::Renew(lease, _) | Self::Retry(Retry { lease, .. }) | Self::Finish(lease, _) => {
                 (Queue, &lease.queue)
             }

@@ -1,10 +1,15 @@
 //! What the parts of the HTTP API share: who is calling, and how a refusal is worded.
 
+use std::time::{Duration, Instant};
+
 use axum::extract::FromRequestParts;
 use axum::response::{IntoResponse, Response};
 use fissile_durable::{Error, QuotaKind};
 use fissile_resources::is_dns_label;
 use http::{HeaderValue, StatusCode, header, request::Parts};
+use parking_lot::Mutex;
+
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Who has sent a request, as the router has established. It is in the request's extensions, and a
 /// handler takes it as an argument.
@@ -114,6 +119,7 @@ impl From<Error> for Refusal {
         let status = match error {
             // The cause can name the database's user or a path, so it stays in the daemon's log.
             Error::Unavailable(_) => {
+                log_now_and_then(&error);
                 let cause = "the durable store is unavailable; the daemon's log has the cause";
                 return Self::new(StatusCode::SERVICE_UNAVAILABLE, cause);
             }
@@ -124,6 +130,16 @@ impl From<Error> for Refusal {
             Error::Invalid(_) => StatusCode::BAD_REQUEST,
         };
         Self::new(status, error.to_string())
+    }
+}
+
+/// During an outage every request fails in the same way.
+fn log_now_and_then(error: &Error) {
+    static LAST_LOGGED: Mutex<Option<Instant>> = Mutex::new(None);
+    let mut last_logged = LAST_LOGGED.lock();
+    if last_logged.is_none_or(|time| time.elapsed() >= LOG_INTERVAL) {
+        *last_logged = Some(Instant::now());
+        tracing::warn!("requests are refused, because {error}");
     }
 }
 

@@ -8,7 +8,9 @@ use fissile_resources::{Function, MessageQueueTrigger};
 use crate::mirror::Mirror;
 
 const MAX_FINISHED_CALLS: u64 = 100_000;
-const IN_MEMORY_QUOTA_BYTES: u64 = 1 << 20;
+/// However small the quota is, a function can keep a few of the largest results.
+const MIN_FINISHED_BYTES: u64 = 32 << 20;
+const IN_MEMORY_BYTES: u64 = 256 << 10;
 const MAX_COLLECTIONS: u64 = 100_000;
 
 /// The operator's choices.
@@ -48,8 +50,15 @@ impl Settings {
     /// How much of its finished calls each queue keeps.
     pub fn finished_limit(&self) -> FinishedLimit {
         // Such a store is in memory, and nobody can ask it for a result.
-        let quota_bytes = if self.refuses_work { IN_MEMORY_QUOTA_BYTES } else { self.namespace_quota_bytes };
-        FinishedLimit { jobs: MAX_FINISHED_CALLS, bytes: quota_bytes / 8, namespace_bytes: quota_bytes / 2 }
+        if self.refuses_work {
+            return FinishedLimit {
+                jobs: MAX_FINISHED_CALLS,
+                bytes: IN_MEMORY_BYTES,
+                namespace_bytes: IN_MEMORY_BYTES,
+            };
+        }
+        let bytes = (self.namespace_quota_bytes / 8).max(MIN_FINISHED_BYTES);
+        FinishedLimit { jobs: MAX_FINISHED_CALLS, bytes, namespace_bytes: 2 * bytes }
     }
 }
 

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use fissile_durable::{Clock, DatabaseUrl, Store};
+use fissile_durable::{Clock, Store};
 use fissile_work::{Settings, Work};
 
+use super::location::{open_database, open_file};
 use crate::error::Error;
 use crate::flag_values::positive_duration;
 use crate::home::Home;
@@ -18,7 +19,8 @@ pub struct WorkOptions {
     // clap would repeat a value that it can't parse, password and all, so this is parsed later.
     #[arg(long, value_name = "URL", env = "FISSILE_DATABASE_URL", hide_env_values = true)]
     pub database_url: Option<String>,
-    /// Take the database over from the platform with this id, which this one replaces
+    /// Take the database over from the platform with this id, which this one replaces; or with `empty`, use
+    /// an empty database in place of the earlier one
     #[arg(long, value_name = "ID", env = "FISSILE_ADOPT_DATABASE")]
     pub adopt_database: Option<String>,
     /// What each namespace may keep in queues, and again in topics, and again in state [default: 2048]
@@ -37,17 +39,9 @@ impl WorkOptions {
         home: &Home,
         resources: &fissile_resources::Store,
     ) -> Result<Work, Error> {
-        let file = home.durable_store();
-        let store = match self.database()? {
-            Some(_) if fissile_durable::holds_unmoved_data(&file).await? => {
-                return Err(Error::UnmovedWork(file));
-            }
-            Some(url) => {
-                let platform = resources.raw().identity().await.map_err(Error::Identity)?;
-                Store::connect(&url.owned_by(&platform, self.adopt_database.as_deref()), Clock::system())
-                    .await?
-            }
-            None => Store::open(&file, Clock::system())?,
+        let store = match &self.database_url {
+            Some(url) => open_database(home, url, self.adopt_database.as_deref(), resources).await?,
+            None => open_file(home)?,
         };
         Ok(Work::new(store, resources.clone(), self.settings()))
     }
@@ -59,10 +53,6 @@ impl WorkOptions {
         Ok(Work::new(Store::in_memory(Clock::system())?, resources.clone(), settings))
     }
 
-    fn database(&self) -> Result<Option<DatabaseUrl>, Error> {
-        self.database_url.as_deref().map(str::parse).transpose().map_err(Error::DatabaseUrl)
-    }
-
     fn settings(&self) -> Settings {
         let mut settings = Settings::default();
         if let Some(mebibytes) = self.durable_quota {
@@ -71,18 +61,4 @@ impl WorkOptions {
         settings.result_retention = self.result_retention.unwrap_or(settings.result_retention);
         settings
     }
-}
-
-/// Moves the durable work of a platform that is stopped into an empty PostgreSQL database, and returns a
-/// sentence that says what was moved. It may be run again.
-pub async fn move_durable_work(home: &Home, database_url: &str) -> Result<String, Error> {
-    let url = database_url.parse().map_err(Error::DatabaseUrl)?;
-    let file = home.durable_store();
-    Ok(match fissile_durable::move_to_postgres(&file, &url).await? {
-        Some(moved) => format!(
-            "Moved to the database: calls {}, events {}, keys {}. From now on, give the platform --database-url",
-            moved.jobs, moved.events, moved.keys
-        ),
-        None => format!("{} has nothing that is still to be moved", file.display()),
-    })
 }

@@ -40,6 +40,7 @@ fn apply_write(rows: &mut Rows, write: &Write, now: Timestamp) -> Result<Written
         Write::Cancel(name, id, ending) => Ok(queue::cancel(rows, name, *id, ending, now)),
         Write::Redrive(name, id) => Ok(queue::redrive(rows, name, *id, now)),
         Write::DeleteJob(name, id) => Ok(queue::delete(rows, name, *id)),
+        Write::DeleteResult(name, id) => Ok(queue::delete_result(rows, name, *id)),
 
         Write::Append(append) => log::append(rows, append, now),
         Write::Trim(name, through) => Ok(log::trim(rows, name, *through)),

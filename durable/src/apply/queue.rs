@@ -202,6 +202,14 @@ pub(super) fn delete(rows: &mut Rows, name: &Name, id: JobId) -> Written {
     Written::Done
 }
 
+pub(super) fn delete_result(rows: &mut Rows, queue: &Name, id: JobId) -> Written {
+    let finished = find(rows, queue, id, &[JobState::Finished]);
+    let Some(mut job) = finished.filter(|job| job.result_bytes > 0) else { return Written::Unchanged };
+    delete_blob(rows, id, BlobPart::Result, &mut job.result_bytes);
+    replace(rows, job);
+    Written::Done
+}
+
 fn end(rows: &mut Rows, mut job: Job, ending: &Ending, now: Timestamp) {
     job.state = if ending.is_dead { JobState::Dead } else { JobState::Finished };
     job.due_at = later(now, ending.keep_for);
@@ -263,7 +271,8 @@ fn count_out(queue: &mut Collection, job: &Job) {
 fn update_counters(queue: &mut Collection, job: &Job, operation: fn(u64, u64) -> u64) {
     if job.state == JobState::Finished {
         queue.finished = operation(queue.finished, 1);
-        queue.finished_bytes = operation(queue.finished_bytes, job.counted_bytes());
+        queue.finished_bytes = operation(queue.finished_bytes, job.counted_bytes() - job.result_bytes);
+        queue.result_bytes = operation(queue.result_bytes, job.result_bytes);
         return;
     }
     queue.items = operation(queue.items, 1);

@@ -9,7 +9,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, OpenFlags, config::DbConfig};
 use tokio::sync::Semaphore;
 
 use super::query::{self, failed};
@@ -86,11 +86,10 @@ impl Embedded {
     fn prepare(mut writer: Connection, file: Option<LockedFile>) -> Result<Self, OpenError> {
         writer.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
         writer.execute_batch(WRITER_SETTINGS).map_err(failed)?;
+        // SQLite would delete its log on closing. A backup of a stopped store would then have none, and if
+        // it were restored after a crash, the crashed run's log would be applied to it and ruin it.
+        writer.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(failed)?;
         migrate(&mut writer, MIGRATIONS)?;
-
-        // No other process can be working on a job, so every lease ends now. On a full disk this fails,
-        // and the leases run out in their own time.
-        _ = query::execute(&writer, "UPDATE jobs SET due_at = 0 WHERE state = 2", []);
 
         Ok(Self(Arc::new(Database {
             idle_readers: Mutex::default(),
@@ -100,20 +99,21 @@ impl Embedded {
         })))
     }
 
-    /// The random id that the store was given when it was made.
+    /// Ends every lease, since no other process can be working on a job, and draws a new id.
+    pub(crate) fn begin_work(&self) {
+        let sql =
+            "UPDATE store SET id = lower(hex(randomblob(16))); UPDATE jobs SET due_at = 0 WHERE state = 2";
+        // On a full disk the store still opens, and the leases run out in their own time.
+        if let Err(error) = self.0.writer.lock().execute_batch(sql) {
+            tracing::warn!("the durable store has opened, but can't be written to: {error}");
+        }
+    }
+
+    /// Two files have the same id only if they have the same content.
     pub(crate) fn id(&self) -> Result<String, Error> {
         let id =
             query::one(&self.0.writer.lock(), "SELECT id FROM store", [], |row| Ok(row.text(0)?.to_owned()));
         id?.ok_or_else(|| failed("the store has no id"))
-    }
-
-    pub(crate) fn is_moved(&self) -> Result<bool, Error> {
-        let flag = query::one(&self.0.writer.lock(), "SELECT is_moved FROM store", [], |row| row.integer(0))?;
-        Ok(flag == Some(1))
-    }
-
-    pub(crate) fn mark_as_moved(&self) -> Result<(), Error> {
-        query::execute(&self.0.writer.lock(), "UPDATE store SET is_moved = 1", [])
     }
 
     /// Runs a job on the one connection that writes, off the async threads.
@@ -146,6 +146,13 @@ impl Embedded {
             outcome
         };
         tokio::task::spawn_blocking(read).await.map_err(failed)?
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        // This leaves all the data in the main file, and the log empty.
+        _ = self.writer.get_mut().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
     }
 }
 

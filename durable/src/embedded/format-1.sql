@@ -1,8 +1,8 @@
 CREATE TABLE store (
-    id TEXT NOT NULL,
-    is_moved INTEGER NOT NULL
+    -- Drawn afresh each time that the store is opened for work, so it tells copies of the file apart.
+    id TEXT NOT NULL
 ) STRICT;
-INSERT INTO store VALUES (lower(hex(randomblob(16))), 0);
+INSERT INTO store VALUES ('');
 
 CREATE TABLE collections (
     kind INTEGER NOT NULL CHECK (kind BETWEEN 1 AND 3),
@@ -16,6 +16,7 @@ CREATE TABLE collections (
     finished INTEGER NOT NULL,
     finished_bytes INTEGER NOT NULL,
     version_floor INTEGER NOT NULL,
+    result_bytes INTEGER NOT NULL,
     PRIMARY KEY (kind, namespace, name)
 ) STRICT, WITHOUT ROWID;
 

@@ -1,6 +1,7 @@
 //! One connection to PostgreSQL, with its prepared statements.
 
-use std::{collections::HashMap, future::poll_fn, time::Duration};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{collections::HashMap, future::poll_fn, sync::Arc, time::Duration};
 
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
@@ -40,6 +41,8 @@ const SESSION_SETTINGS: &str = "
 pub(super) struct Connector {
     url: DatabaseUrl,
     tls: MakeRustlsConnect,
+    /// A schema that vanishes is not made again. That would serve empty state, and spoil a restore.
+    may_be_empty: Arc<AtomicBool>,
 }
 
 pub(super) struct Connection {
@@ -52,7 +55,7 @@ pub(super) struct Connection {
 impl Connector {
     pub(super) fn new(url: &DatabaseUrl) -> Result<Self, OpenError> {
         let tls = tls::connector(url).map_err(|error| OpenError::Database(error.to_string()))?;
-        Ok(Self { url: url.clone(), tls })
+        Ok(Self { url: url.clone(), tls, may_be_empty: Arc::new(url.may_be_empty.into()) })
     }
 
     /// Returns once the schema is up to date. What the connection listens to goes to `notifications`.
@@ -81,7 +84,8 @@ impl Connector {
             Connection { client, prepared: Mutex::default(), driver: AbortOnDropHandle::new(driver) };
 
         connection.client.batch_execute(SESSION_SETTINGS).await.map_err(classify)?;
-        schema::migrate(&connection.client, MIGRATIONS).await?;
+        schema::migrate(&connection.client, MIGRATIONS, self.may_be_empty.load(Relaxed)).await?;
+        self.may_be_empty.store(false, Relaxed);
         if let Some(owner) = &self.url.owner {
             schema::check_owner(&connection.client, owner).await?;
         }

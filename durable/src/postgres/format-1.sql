@@ -19,6 +19,7 @@ CREATE TABLE fissile.collections (
     finished bigint NOT NULL,
     finished_bytes bigint NOT NULL,
     version_floor bigint NOT NULL,
+    result_bytes bigint NOT NULL,
     PRIMARY KEY (kind, namespace, name)
 );
 

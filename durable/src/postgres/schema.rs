@@ -14,8 +14,16 @@ pub(super) const NAMESPACE_LOCK_CLASS: i32 = 0x6673_6c01;
 const MIGRATION_LOCK_CLASS: i32 = 0x6673_6c02;
 
 /// Runs the missing migrations as one transaction.
-pub(super) async fn migrate(client: &Client, migrations: &[&str]) -> Result<(), OpenError> {
-    if pending_migrations(migrations, stored_format(client).await?)?.is_empty() {
+pub(super) async fn migrate(
+    client: &Client,
+    migrations: &[&str],
+    may_be_empty: bool,
+) -> Result<(), OpenError> {
+    let found = stored_format(client).await?;
+    if found == 0 && !may_be_empty {
+        return Err(OpenError::Emptied);
+    }
+    if pending_migrations(migrations, found)?.is_empty() {
         return Ok(());
     }
 

@@ -3,8 +3,9 @@
 use std::{fmt, path::PathBuf, str::FromStr, time::Duration};
 
 use percent_encoding::percent_decode_str;
-use tokio_postgres::Config;
+use tokio_postgres::{Config, config::Host};
 
+const DEFAULT_PORT: u16 = 5432;
 const TCP_KEEPALIVE: Duration = Duration::from_secs(10);
 
 /// A URL of the form `postgres://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=…`, as libpq takes it.
@@ -18,6 +19,7 @@ pub struct DatabaseUrl {
     /// The authorities to trust in place of the system's.
     pub(super) root_certificates: Option<PathBuf>,
     pub(super) owner: Option<Owner>,
+    pub(super) may_be_empty: bool,
 }
 
 /// The platform that expects the database to be its own.
@@ -34,6 +36,24 @@ impl DatabaseUrl {
     pub fn owned_by(self, platform: &str, predecessor: Option<&str>) -> Self {
         let owner = Owner { platform: platform.to_owned(), predecessor: predecessor.map(str::to_owned) };
         Self { owner: Some(owner), ..self }
+    }
+
+    /// Makes the store refuse an empty database, where it would otherwise make its schema.
+    #[must_use]
+    pub fn in_use(self) -> Self {
+        Self { may_be_empty: false, ..self }
+    }
+
+    /// Its first server and its database, for a message.
+    pub fn location(&self) -> String {
+        let host = match self.config.get_hosts().first() {
+            Some(Host::Tcp(name)) => name.clone(),
+            Some(Host::Unix(folder)) => folder.display().to_string(),
+            None => self.config.get_hostaddrs().first().map(ToString::to_string).unwrap_or_default(),
+        };
+        let port = self.config.get_ports().first().unwrap_or(&DEFAULT_PORT);
+        let database = self.config.get_dbname().or(self.config.get_user()).unwrap_or_default();
+        format!("{host}:{port}/{database}")
     }
 }
 
@@ -73,12 +93,22 @@ impl FromStr for DatabaseUrl {
         if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
             return Err("the URL names no host".into());
         }
+        // Messages show the database's name, which after such a slip would have a parameter or a password.
+        if config.get_dbname().is_some_and(|name| name.contains(['&', '=', '@'])) {
+            return Err("the database's name has `&`, `=` or `@`; parameters follow a `?`".into());
+        }
         if config.get_application_name().is_none() {
             config.application_name("fissile");
         }
         // A connection that only listens would otherwise not notice a server that has vanished.
         config.keepalives_idle(TCP_KEEPALIVE).keepalives_interval(TCP_KEEPALIVE).keepalives_retries(2);
-        Ok(Self { config: Box::new(config), verifies_server, root_certificates, owner: None })
+        Ok(Self {
+            config: Box::new(config),
+            verifies_server,
+            root_certificates,
+            owner: None,
+            may_be_empty: true,
+        })
     }
 }
 
@@ -113,6 +143,7 @@ mod tests {
             ("mysql://u:hunter2@db/x", "postgres://"),
             ("postgres://u:hunter2@db/x?sslmod=disable", "sslmod"),
             ("postgres://u:hunter2@db:port/x", "port"),
+            ("postgres://u@db/x&password=hunter2", "parameters follow"),
             ("postgres://u:hunter2@/x", "no host"),
         ] {
             let error = text.parse::<DatabaseUrl>().unwrap_err();

@@ -1,8 +1,9 @@
 //! What is particular to the embedded store: its file.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
-use fissile_durable::{Clock, Enqueue, Error, FinishedLimit, OpenError, Store, Write};
+use fissile_durable::{Clock, Enqueue, Error, FinishedLimit, OpenError, Store, Write, holds_data};
+use fissile_test_wait::until;
 
 use crate::fixture::{Fixture, HOUR, ids, name, success};
 
@@ -66,4 +67,32 @@ async fn the_file_shrinks_after_a_backlog() {
     fixture.store.sweep(FinishedLimit { jobs: 0, bytes: 0, namespace_bytes: 0 }).await.unwrap();
     fixture.reopen().await;
     assert!(mebibytes(&fixture) < 20, "{}", mebibytes(&fixture));
+}
+
+#[tokio::test]
+async fn a_backup_that_is_copied_over_a_crashed_store_opens_as_it_was() {
+    let copy = |from: &Path, to: &Path| {
+        for file in fs::read_dir(from).unwrap().map(Result::unwrap) {
+            fs::copy(file.path(), to.join(file.file_name())).unwrap();
+        }
+    };
+    let mut fixture = Fixture::embedded().await;
+    let file = fixture.place.file();
+    let kept = fixture.enqueue(&name("q"), "").await;
+    fixture.close();
+    until("the file to be free", async || holds_data(&file).await).await;
+    let backup = tempfile::tempdir().unwrap();
+    copy(file.parent().unwrap(), backup.path());
+
+    // A copy of a store that is open is what a crash leaves.
+    fixture.reopen().await;
+    fixture.enqueue(&name("q"), "").await;
+    let crashed = Fixture::embedded().await.place;
+    let target = crashed.file();
+    until("the file to be free", async || holds_data(&target).await).await;
+    copy(file.parent().unwrap(), target.parent().unwrap());
+    copy(backup.path(), target.parent().unwrap());
+
+    fixture.store = crashed.open(fixture.store.clock().clone()).await.unwrap();
+    assert_eq!(ids(&fixture.claim(&name("q"), 9).await), [kept]);
 }

@@ -160,3 +160,16 @@ async fn tls_is_used_and_the_certificate_is_checked_when_the_url_asks() {
     assert!(write("sslmode=verify-full".into()).await.unwrap_err().contains("certificate"));
     assert!(write("sslmode=disable".into()).await.unwrap_err().contains("no encryption"));
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_schema_that_has_been_dropped_is_not_made_again() {
+    let mut fixture = Fixture::postgres().await;
+    fixture.write(put()).await;
+    fixture.place.server().sql("DROP SCHEMA fissile CASCADE");
+    assert!(fixture.store.write(put()).await.is_err());
+    assert!(fixture.store.write(put()).await.unwrap_err().to_string().contains("the database is empty"));
+
+    let url: DatabaseUrl = fixture.place.server().url().parse().unwrap();
+    assert!(matches!(Store::connect(&url.in_use(), Clock::system()).await, Err(OpenError::Emptied)));
+}

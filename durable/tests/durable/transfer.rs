@@ -1,8 +1,6 @@
 //! The move from the embedded store to PostgreSQL.
 
-use std::fs;
-
-use fissile_durable::{Enqueue, OpenError, Put, Store, Write, holds_unmoved_data, move_to_postgres};
+use fissile_durable::{Copied, Enqueue, OpenError, Put, Store, Write, copy_to_postgres, holds_data};
 use fissile_test_postgres::Postgres;
 use fissile_test_wait::until;
 use futures_util::future::join_all;
@@ -32,26 +30,27 @@ async fn everything_is_moved_once_and_never_into_a_database_in_use() {
     let server = Postgres::start();
     let url = server.url().parse().unwrap();
     let file = source.place.file();
-    assert!(matches!(move_to_postgres(&file, &url).await, Err(OpenError::InUse(_))));
+    assert!(matches!(copy_to_postgres(&file, &url).await, Err(OpenError::InUse(_))));
     source.close();
-    assert!(until("the file to be free", async || holds_unmoved_data(&file).await).await);
-    let unmarked = fs::read(&file).unwrap();
+    assert!(until("the file to be free", async || holds_data(&file).await).await);
 
     let mut occupied = Fixture::postgres().await;
     occupied.enqueue(&many, "").await;
-    let refusal = move_to_postgres(&file, &occupied.place.server().url().parse().unwrap()).await;
+    let refusal = copy_to_postgres(&file, &occupied.place.server().url().parse().unwrap()).await;
     assert!(matches!(refusal, Err(OpenError::TargetNotEmpty)));
 
-    let moved = move_to_postgres(&file, &url).await.unwrap().unwrap();
+    let moved = copy_to_postgres(&file, &url).await.unwrap();
     assert!(moved.jobs > 1100 && moved.events > 1100 && moved.keys >= 1100, "{moved:?}");
     let clock = source.store.clock().clone();
-    let target = Store::connect(&url, clock.clone()).await.unwrap();
+    let target = Store::connect(&url, clock).await.unwrap();
     assert_eq!(contents(&target).await.unwrap(), expected);
-    assert!(matches!(Store::open(&file, clock), Err(OpenError::Moved(_))));
 
-    // This is the file after a move that was killed between its commit and the mark.
-    fs::write(&file, unmarked).unwrap();
-    assert_eq!(move_to_postgres(&file, &url).await.unwrap(), None);
-    assert!(!holds_unmoved_data(&file).await.unwrap());
+    // It may be run again, but not once the file has been worked on.
+    assert_eq!(copy_to_postgres(&file, &url).await.unwrap(), Copied::default());
+    source.reopen().await;
+    source.enqueue(&many, "later").await;
+    source.close();
+    until("the file to be free", async || holds_data(&file).await).await;
+    assert!(matches!(copy_to_postgres(&file, &url).await, Err(OpenError::TargetNotEmpty)));
     assert_eq!(contents(&target).await.unwrap(), expected);
 }

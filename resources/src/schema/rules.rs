@@ -197,11 +197,8 @@ fn invocation(policy: &mut Node<'_>) {
     );
     for key in ["onSuccess", "onFailure"] {
         let destination = &mut policy.at(key);
-        destination.rule(
-            "",
-            "self.?__function__.hasValue() != has(self.topic)",
-            "must have exactly one of function and topic",
-        );
+        // As a CEL rule, this refused every update of a stored function that breaks it.
+        destination.set("minProperties", 1).set("maxProperties", 1);
         function_reference(&mut destination.at("function"), false);
         destination.at("topic").rule("topic", &is_set("topic"), REQUIRED);
         destination.at("topic.topic").set("pattern", TOPIC_OR_EMPTY);

@@ -1,6 +1,6 @@
 //! The rules of asynchronous calls, state, retries and topics.
 
-use super::{check::Check, names::is_keyspace, other_kinds::function_ref_at};
+use super::{check::Check, names::is_keyspace, reference::function_ref_at};
 use crate::{
     Destination, InvocationPolicy, MessageQueueTriggerSpec, RetrySpec, StateSpec, TopicReference,
     parse_duration,

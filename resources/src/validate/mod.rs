@@ -9,6 +9,7 @@ mod function;
 mod names;
 mod other_kinds;
 mod pod;
+mod reference;
 mod route;
 mod variables;
 mod versions;

@@ -1,10 +1,10 @@
 //! The rules of the kinds that have few.
 
-use super::{check::Check, durable, pod};
+use super::{check::Check, durable, pod, reference::function_ref};
 use crate::kinds::METHODS;
 use crate::{
-    Archive, CanaryConfig, ConfigMap, Environment, FunctionReference, KubernetesWatchTrigger,
-    MessageQueueTrigger, Package, Recorder, Secret, TimeTrigger, TopicReference,
+    Archive, CanaryConfig, ConfigMap, Environment, KubernetesWatchTrigger, MessageQueueTrigger, Package,
+    Recorder, Secret, TimeTrigger, TopicReference,
 };
 
 const MAX_DATA_BYTES: usize = 1 << 20;
@@ -59,37 +59,6 @@ fn archive(check: &mut Check<'_>, field: &str, archive: &Archive) {
     let is_sha256 = sum.len() == 64 && sum.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
     check.one_of(&at("checksum.type"), &archive.checksum.type_, &["sha256"]);
     check.that(sum.is_empty() || is_sha256, &at("checksum.sum"), "must be 64 lower-case hex digits");
-}
-
-pub(super) fn function_ref(check: &mut Check<'_>, reference: &FunctionReference, types: &[&str]) {
-    function_ref_at(check, "spec.functionref", reference, types);
-}
-
-pub(super) fn function_ref_at(
-    check: &mut Check<'_>,
-    field: &str,
-    reference: &FunctionReference,
-    types: &[&str],
-) {
-    let at = |key| format!("{field}.{key}");
-    check.one_of(&at("type"), &reference.type_, types);
-    let pins = [&reference.alias, &reference.version].iter().filter(|pin| !pin.is_empty()).count();
-    let holds = pins <= usize::from(!reference.is_weighted());
-    check.that(holds, field, "may have alias or version, not both, and only with type name");
-    for (key, pin) in [("alias", &reference.alias), ("version", &reference.version)] {
-        if !pin.is_empty() {
-            check.subdomain(&at(key), pin);
-        }
-    }
-    if !reference.is_weighted() {
-        return check.name(&at("name"), &reference.name);
-    }
-    let field = &at("functionweights");
-    for (name, weight) in &reference.weights {
-        check.name(field, name);
-        check.between(&format!("{field}.{name}"), *weight, 0, i32::MAX.into());
-    }
-    check.that(reference.weights.values().any(|weight| *weight > 0), field, "needs a weight above 0");
 }
 
 pub(super) fn time_trigger(check: &mut Check<'_>, trigger: &TimeTrigger) {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{check::Check, other_kinds::function_ref, pod};
+use super::{check::Check, pod, reference::function_ref};
 use crate::kinds::{METHODS, RESERVED_PATHS, ROOT_NEEDS_PREFIX};
 use crate::{CorsConfig, HttpTrigger};
 

@@ -700,12 +700,8 @@ spec:
                           fieldPath: .topic
                     description: Where the result of a call that succeeds goes.
                     x-kubernetes-preserve-unknown-fields: true
-                    x-kubernetes-validations:
-                    - rule: >-
-                        (self.?__function__.hasValue() != has(self.topic)) || (oldSelf.hasValue() &&
-                        !(oldSelf.value().?__function__.hasValue() != has(oldSelf.value().topic)))
-                      optionalOldSelf: true
-                      message: must have exactly one of function and topic
+                    minProperties: 1
+                    maxProperties: 1
                   onFailure:
                     type: object
                     properties:
@@ -773,12 +769,8 @@ spec:
                           fieldPath: .topic
                     description: Where the result of a call that is given up goes.
                     x-kubernetes-preserve-unknown-fields: true
-                    x-kubernetes-validations:
-                    - rule: >-
-                        (self.?__function__.hasValue() != has(self.topic)) || (oldSelf.hasValue() &&
-                        !(oldSelf.value().?__function__.hasValue() != has(oldSelf.value().topic)))
-                      optionalOldSelf: true
-                      message: must have exactly one of function and topic
+                    minProperties: 1
+                    maxProperties: 1
                 description: What happens to its asynchronous calls. It can take those without this.
                 x-kubernetes-preserve-unknown-fields: true
               state:

@@ -151,6 +151,7 @@ impl RandomWrites {
             10..12 => Write::Finish(lease?, if random.u8(..5) == 0 { death() } else { success() }),
             12 => job.map(|(queue, id)| Write::Cancel(queue, id, success()))?,
             13 => job.map(|(queue, id)| Write::Redrive(queue, id))?,
+            14 if random.bool() => job.map(|(queue, id)| Write::DeleteResult(queue, id))?,
             14 => job.map(|(queue, id)| Write::DeleteJob(queue, id))?,
             15 => append(&name, text),
             16 if random.bool() => Write::Trim(name, random.u64(0..20)),

@@ -41,6 +41,7 @@ on_both_backends! {
     queues::a_cancelled_job_loses_its_lease,
     queues::sweeping_leaves_nothing_behind,
     queues::a_namespaces_largest_queues_give_up_their_results_first,
+    queues::large_results_go_before_their_jobs,
     transactions::a_refused_write_undoes_its_transaction_alone,
     transactions::quotas_name_their_limit,
     transactions::commits_wake_subscribers_and_outlast_the_store,

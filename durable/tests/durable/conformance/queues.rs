@@ -224,3 +224,21 @@ pub(super) async fn a_namespaces_largest_queues_give_up_their_results_first(fixt
     assert_eq!(left.iter().map(|queue| queue.finished).collect::<Vec<_>>(), [20, 2, 10, 10]);
     assert_eq!(fixture.store.collections_with_prefix(Queue, None, "b").await.unwrap(), left[2..3]);
 }
+
+pub(super) async fn large_results_go_before_their_jobs(fixture: Fixture) {
+    let queue = name("q");
+    let ending = Ending { result: vec![0; 100_000].into(), ..success() };
+    let jobs: Vec<_> =
+        (0..5).map(|_| Enqueue { ending: Some(ending.clone()), ..Enqueue::new(&queue, "", "") }).collect();
+    fixture.store.commit(jobs.iter().cloned().map(Write::Enqueue).collect()).await.unwrap();
+    fixture.store.sweep(FinishedLimit { jobs: 9, bytes: 250_000, namespace_bytes: u64::MAX }).await.unwrap();
+
+    for (job, expected) in jobs.iter().zip([0, 0, 0, 100_000, 100_000]) {
+        assert_eq!(fixture.store.job(job.id).await.unwrap().unwrap().result_bytes, expected);
+        assert_eq!(
+            fixture.store.job_result(job.id).await.unwrap().unwrap_or_default().len() as u64,
+            expected
+        );
+    }
+    assert_eq!(fixture.counters(Queue, &queue).await.result_bytes, 200_000);
+}

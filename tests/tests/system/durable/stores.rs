@@ -118,11 +118,24 @@ async fn durable_work_is_moved_to_a_database_and_never_left_behind() {
     platform.process.kill();
     assert_has(&platform.fails(&platform.up_command(&flag)).await, &["fissile database import"]);
     platform.ok(&format!("database import {flag}")).await;
-    assert_has(&platform.fails(&platform.up_command("")).await, &["has been moved", "--database-url"]);
+    assert_has(
+        &platform.fails(&platform.up_command("")).await,
+        &["is in PostgreSQL at 127.0.0.1", "--database-url"],
+    );
+    database.sql("CREATE DATABASE other");
+    let mistaken = flag.strip_suffix("postgres").unwrap().to_owned() + "other";
+    assert_has(&platform.fails(&platform.up_command(&mistaken)).await, &["the database is empty"]);
 
     platform.restart_with(&flag).await;
     assert_eq!(result(&platform, &done).await, "4");
     assert_eq!(result(&platform, &waiting).await, (10 << 20).to_string());
     assert_has(&platform.ok("fn state get --name size --key k").await, &["kept"]);
     assert_has(&platform.ok("topic peek --topic news").await, &["headline"]);
+
+    let stranger = Project::default();
+    let refusal = stranger.fails(&platform.up_command(&flag)).await;
+    let id = refusal.split_once("--adopt-database ").unwrap().1.trim();
+    platform.process.kill();
+    let successor = Platform::start_in(stranger, &format!("{flag} --adopt-database {id}")).await;
+    assert_has(&successor.ok("topic peek --topic news").await, &["headline"]);
 }
