@@ -1,7 +1,7 @@
 //! `fissile mqtrigger`.
 
 use anyhow::{Result, ensure};
-use clap::{Args, Command};
+use clap::{Arg, Args, Command};
 use fissile_resources::{FunctionReference, Kind, MessageQueueTrigger, TopicReference};
 
 use super::{
@@ -13,8 +13,12 @@ use crate::{
         flags::{MetadataFlags, set_if_given},
         values,
     },
-    objects::{self, conditions},
-    platform::Platform,
+    objects::{
+        self, conditions,
+        queue_triggers::{self, PARALLELISM},
+    },
+    output,
+    platform::{Context, Platform},
 };
 
 const EXAMPLES: &str = "\
@@ -45,7 +49,7 @@ pub(crate) struct QueueFlags {
     /// Where the function's responses go
     #[arg(long = "resptopic", value_name = "TOPIC")]
     response_topic: Option<String>,
-    /// Where the messages go that the function fails on [default: <topic>-poison]
+    /// Where the messages go that the function fails on [default: <topic>-poison; for statestore, the dead letters]
     #[arg(long = "errortopic", value_name = "TOPIC")]
     error_topic: Option<String>,
     /// Attempts after the first; without --errortopic, 0 means 3
@@ -92,6 +96,12 @@ impl StandardKind for QueueFlags {
     };
 
     fn configure_create(create: Command) -> Command {
+        // A statestore trigger reads none of KEDA's fields, so it gets no defaults for them.
+        let keda_default = |value: &'static str| {
+            move |flag: Arg| {
+                flag.default_value(value).default_value_if("broker_type", TopicReference::STATESTORE, None)
+            }
+        };
         create
             .mut_arg("function", |flag| flag.required(true))
             .mut_arg("topic", |flag| flag.required(true))
@@ -99,10 +109,15 @@ impl StandardKind for QueueFlags {
             .mut_arg("trigger_kind", |flag| flag.default_value("keda"))
             .mut_arg("max_retries", |flag| flag.default_value("0"))
             .mut_arg("content_type", |flag| flag.default_value("application/json"))
-            .mut_arg("polling_interval", |flag| flag.default_value("30"))
-            .mut_arg("cooldown_period", |flag| flag.default_value("300"))
-            .mut_arg("min_replica_count", |flag| flag.default_value("0"))
-            .mut_arg("max_replica_count", |flag| flag.default_value("100"))
+            .mut_arg("polling_interval", keda_default("30"))
+            .mut_arg("cooldown_period", keda_default("300"))
+            .mut_arg("min_replica_count", keda_default("0"))
+            .mut_arg("max_replica_count", keda_default("100"))
+    }
+
+    async fn after_write(context: &Context, name: &str) -> Result<()> {
+        queue_triggers::warn_if_without_broker(context.platform().await?, name).await;
+        Ok(())
     }
 }
 
@@ -139,7 +154,7 @@ impl ObjectEdit for QueueFlags {
                 spec.message_queue_type == TopicReference::STATESTORE,
                 "--parallelism is for --mqtype statestore; other brokers take `--metadata concurrency=N`"
             );
-            spec.metadata.insert("parallelism".into(), count.to_string());
+            spec.metadata.insert(PARALLELISM.into(), count.to_string());
         }
         Ok(())
     }
@@ -149,6 +164,9 @@ impl ObjectEdit for QueueFlags {
             objects::warn_if_missing(platform, Kind::FUNCTION, function).await;
         }
         self.target.warn_if_missing(platform, &trigger.spec.function_ref).await;
+        for field in queue_triggers::unknown_settings(trigger) {
+            warn!("{field} {}", queue_triggers::UNKNOWN_SETTING);
+        }
         // An empty name removes the secret.
         if let Some(secret) = self.secret.as_deref().filter(|name| !name.is_empty()) {
             objects::warn_if_missing(platform, Kind::SECRET, secret).await;
@@ -182,5 +200,17 @@ impl TableRow for MessageQueueTrigger {
             spec.content_type.clone(),
             conditions::readiness_with_reason(&self.status.conditions),
         ]
+    }
+
+    fn details(&self) -> Vec<(&'static str, String)> {
+        let mut details = Vec::new();
+        if self.spec.message_queue_type == TopicReference::STATESTORE {
+            let parallelism = self.spec.metadata.get(PARALLELISM).map_or("1", String::as_str);
+            details.push(("Parallelism:", output::on_one_line(parallelism)));
+        }
+        if let Some(trouble) = conditions::first_trouble(&self.status.conditions) {
+            details.push(("Cause:", output::on_one_line(&trouble.message)));
+        }
+        details
     }
 }

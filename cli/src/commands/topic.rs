@@ -102,10 +102,10 @@ impl TopicCommand {
             Self::Peek(flags) => flags.run(client, namespace).await,
             Self::List(flags) => {
                 let namespace = (!flags.all_namespaces).then_some(namespace);
-                let request = client.get(&["eventing", "topic", "list"]);
-                let answer: Value = request.query_if_given("namespace", namespace).json().await?;
-                let topics = json::items(&answer["topics"]);
-                flags.output.format.print(topics.into(), || print_topics(topics))
+                let request =
+                    || client.get(&["eventing", "topic", "list"]).query_if_given("namespace", namespace);
+                let topics = WorkClient::list(request, "topics", usize::MAX).await?;
+                flags.output.format.print(topics.clone().into(), || print_topics(&topics))
             }
             Self::Replay { trigger, from } => {
                 let request = client.post(&["eventing", "topic", "replay"]).query("namespace", namespace);
@@ -176,9 +176,23 @@ impl PeekFlags {
 
         self.output.format.print(json!({"head": head, "events": events}), || {
             say!("head: {head}");
-            output::print_table(&["SEQ", "TYPE", "AGE", "PAYLOAD"], events.iter().map(event_row));
+            print_events(&events);
         })
     }
+}
+
+fn print_events(events: &[Value]) {
+    const KEY_COLUMN: usize = 1;
+
+    let mut header = vec!["SEQ", "TYPE", "AGE", "PAYLOAD"];
+    let mut rows: Vec<_> = events.iter().map(event_row).collect();
+    if events.iter().any(|event| event["key"].is_string()) {
+        header.insert(KEY_COLUMN, "KEY");
+        for (row, event) in rows.iter_mut().zip(events) {
+            row.insert(KEY_COLUMN, json::text(&event["key"]));
+        }
+    }
+    output::print_table(&header, rows);
 }
 
 fn event_row(event: &Value) -> Vec<String> {

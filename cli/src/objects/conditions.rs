@@ -96,12 +96,14 @@ pub(crate) fn readiness(conditions: &[Condition]) -> String {
 /// The READY column of an event source, with the reason why it or its function doesn't work.
 pub(crate) fn readiness_with_reason(conditions: &[Condition]) -> String {
     let readiness = readiness(conditions);
-    for type_ in ["Ready", "Delivering"] {
-        if let Some(condition) = Condition::find(conditions, type_)
-            && !condition.is_true()
-        {
-            return format!("{readiness} ({})", condition.reason);
-        }
+    match first_trouble(conditions) {
+        Some(condition) => format!("{readiness} ({})", condition.reason),
+        None => readiness,
     }
-    readiness
+}
+
+/// The condition that says why an event source or its function doesn't work.
+pub(crate) fn first_trouble(conditions: &[Condition]) -> Option<&Condition> {
+    let found = ["Ready", "Delivering"].map(|type_| Condition::find(conditions, type_));
+    found.into_iter().flatten().find(|condition| !condition.is_true())
 }

@@ -12,6 +12,7 @@ pub(crate) mod builds;
 pub(crate) mod conditions;
 pub(crate) mod deploy_marks;
 mod polling;
+pub(crate) mod queue_triggers;
 pub(crate) mod rollouts;
 pub(crate) mod route_conflicts;
 

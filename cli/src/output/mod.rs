@@ -13,7 +13,7 @@ pub(crate) use self::{
         INTERRUPTED_STATUS, QuietExit, Verbosity, finish, is_quiet, print_bytes, print_error, print_line,
         print_stderr, set_verbosity, try_print_line,
     },
-    values::{as_text, counted, on_one_line, print_payload, show_duration},
+    values::{as_text, counted, end_payload_line, on_one_line, print_payload, show_duration},
 };
 
 /// Prints a line of the result. A closed stdout doesn't stop the command half way through its writes.

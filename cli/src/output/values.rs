@@ -5,7 +5,7 @@ use std::{io::IsTerminal, time::Duration};
 use anyhow::Result;
 use serde_json::Value;
 
-use super::streams::{escape_controls, print_bytes, try_print_line};
+use super::streams::{Verbosity, escape_controls, print_bytes, print_stderr, try_print_line};
 
 /// A duration as a flag takes it, such as `1h30m`.
 pub(crate) fn show_duration(duration: Duration) -> String {
@@ -37,5 +37,13 @@ pub(crate) fn print_payload(bytes: &[u8]) -> Result<()> {
     match as_text(bytes) {
         Some(text) => try_print_line(text.strip_suffix('\n').unwrap_or(text)),
         None => try_print_line(&format!("({} bytes of binary data; send the output to a file)", bytes.len())),
+    }
+}
+
+/// Lets a message that follows [`print_payload`] begin a line, where both streams go to one file or pipe.
+/// The line break goes to stderr, so that stdout has only the payload.
+pub(crate) fn end_payload_line(bytes: &[u8]) {
+    if !std::io::stdout().is_terminal() && bytes.last().is_some_and(|byte| *byte != b'\n') {
+        print_stderr(Verbosity::Quiet, "");
     }
 }

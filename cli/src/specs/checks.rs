@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use fissile_resources::{HttpTrigger, HttpTriggerSpec, Kind, Resource};
+use fissile_resources::{HttpTrigger, HttpTriggerSpec, Kind, MessageQueueTrigger, Resource};
 
 use super::{
     contents::{DeclaredUpload, Specs},
@@ -15,7 +15,11 @@ use super::{
     upload::{ARCHIVE_FIELDS, UPLOAD_SCHEME, upload_name},
     values::is_one_of,
 };
-use crate::{archives::transfer::note_left_out, json, objects::route_conflicts::are_duplicates};
+use crate::{
+    archives::transfer::note_left_out,
+    json,
+    objects::{queue_triggers, route_conflicts::are_duplicates},
+};
 
 /// The checks that need nothing but the YAML.
 pub(super) fn check_consistency(specs: &Specs, findings: &mut Findings) {
@@ -24,6 +28,7 @@ pub(super) fn check_consistency(specs: &Specs, findings: &mut Findings) {
     check_uploads_are_used(specs, findings);
     check_routes(specs, findings);
     check_alias_names(specs, findings);
+    check_queue_settings(specs, findings);
 }
 
 fn check_unique_names(specs: &Specs, findings: &mut Findings) {
@@ -97,6 +102,15 @@ fn check_alias_names(specs: &Specs, findings: &mut Findings) {
         {
             let problem = format!("the function already has this alias, at {}", earlier.document.location());
             findings.error(&object.document, "metadata.name", problem);
+        }
+    }
+}
+
+fn check_queue_settings(specs: &Specs, findings: &mut Findings) {
+    for object in specs.objects_of(Kind::MESSAGE_QUEUE_TRIGGER) {
+        let Ok(trigger) = MessageQueueTrigger::from_json(object.value()) else { continue };
+        for field in queue_triggers::unknown_settings(&trigger) {
+            findings.warn(&object.document, &field, queue_triggers::UNKNOWN_SETTING);
         }
     }
 }

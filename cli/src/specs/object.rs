@@ -122,7 +122,12 @@ impl SpecObject {
     }
 
     fn canonicalize_and_validate(&mut self) -> Result<(), Faults> {
+        // The canonical form leaves out `paused: false`, but only a file that says so resumes a timer.
+        let resumes = self.kind == Kind::TIME_TRIGGER && self.spec()["paused"] == false;
         self.document.value = canonical(self.kind, self.value())?;
+        if resumes {
+            self.document.value["spec"]["paused"] = false.into();
+        }
         fissile_resources::validate_json(self.kind, self.value())
     }
 

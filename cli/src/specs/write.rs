@@ -143,6 +143,10 @@ pub(super) fn replacement(desired: &Desired, live: &Value) -> Option<Value> {
             keep_live_metadata(&mut next, live, "labels", &[Function::NAME_LABEL, Function::UID_LABEL]);
         }
         Kind::HTTP_TRIGGER => canaries::keep_live_weights(&mut next, live, desired.has_unchanged_canary),
+        // A file that says nothing of a pause leaves that to `timer pause` and `timer resume`.
+        Kind::TIME_TRIGGER if next["spec"]["paused"].is_null() => {
+            next["spec"]["paused"] = live["spec"]["paused"].clone();
+        }
         _ => {}
     }
 

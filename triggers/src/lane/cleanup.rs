@@ -4,7 +4,6 @@ use std::{collections::BTreeSet, time::Duration};
 
 use fissile_durable::{CollectionKind, Error, Name, Write};
 use fissile_resources::Event;
-use fissile_work::calls::Lane;
 use fissile_work::{Mirror, Work};
 use futures_util::StreamExt;
 
@@ -39,19 +38,21 @@ pub(crate) async fn erase_deleted_forever<T: QueuedTrigger>(work: &Work, wakeups
 
 async fn sweep<T: QueuedTrigger>(work: &Work, triggers: &Mirror<T>) -> Result<(), Error> {
     let store = work.store();
-    let logs = store.collections(CollectionKind::Log, None).await?;
+    // The lane of a trigger with no name is what all those of its kind begin with.
+    let unnamed = T::lane("").queue("");
+    let prefix = unnamed.name();
+    let logs = store.collections_with_prefix(CollectionKind::Log, None, prefix).await?;
     let mut lanes: BTreeSet<Name> = logs.into_iter().map(|log| log.name).collect();
-    for keyspace in store.collections(CollectionKind::Keyspace, None).await? {
+    for keyspace in store.collections_with_prefix(CollectionKind::Keyspace, None, RECORDS).await? {
         if keyspace.name.name() == RECORDS && keyspace.items > 0 {
             let count = usize::try_from(keyspace.items).unwrap_or(usize::MAX);
-            let keys = store.keys(&keyspace.name, "", None, count).await?;
+            let keys = store.keys(&keyspace.name, prefix, None, count).await?;
             lanes.extend(keys.iter().map(|key| Name::new(keyspace.name.namespace(), key)));
         }
     }
 
     for stored in lanes {
-        if let Some(ref lane @ (Lane::Timer(ref name) | Lane::Watch(ref name))) = Lane::of(&stored)
-            && *lane == T::lane(name)
+        if let Some(name) = stored.name().strip_prefix(prefix)
             && triggers.get(stored.namespace(), name).is_none()
         {
             try_erase::<T>(work, stored.namespace(), name).await;

@@ -1,4 +1,4 @@
-//! Passes each log's wake-ups to the trigger that follows it.
+//! Passes each log's wake-ups to the triggers that follow it.
 //!
 //! With a subscription for each trigger, every commit in the store would wake every trigger.
 
@@ -19,7 +19,7 @@ impl LogWakeups {
     }
 
     /// Forgets the logs that nobody follows any more.
-    pub(super) fn forget_unused(&self) {
+    pub(crate) fn forget_unused(&self) {
         self.0.lock().retain(|_, sender| !sender.is_closed());
     }
 

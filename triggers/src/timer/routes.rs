@@ -10,7 +10,7 @@ use fissile_durable::{Job, JobState, Write};
 use fissile_resources::{Resource, TimeTrigger, is_dns_label};
 use fissile_work::Work;
 use fissile_work::api::{Caller, Refusal};
-use fissile_work::calls::{CallRecord, Condition, Envelope};
+use fissile_work::calls::{CallRecord, Condition, Envelope, last_cause};
 use http::StatusCode;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -145,6 +145,7 @@ impl HistoryEntry {
             attempts: job.attempts,
             enqueued_at: job.created_at,
             scheduled_at: scheduled.and_then(|(_, time)| time.parse().ok()),
+            cause: last_cause(job),
             ..Self::default()
         }
     }

@@ -5,11 +5,11 @@
 
 use std::{collections::HashMap, panic, sync::Arc, time::Duration};
 
-use fissile_durable::{Error, Name, Wakeup, Wakeups, Written};
+use fissile_durable::{Error, Name, Written};
 use fissile_invoke::RetryPolicy;
-use fissile_resources::Resource;
+use fissile_resources::{MessageQueueTrigger, Resource};
 use fissile_work::topics::{self, Bounds, Cursor};
-use futures_util::FutureExt;
+use tokio::sync::watch;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -18,6 +18,7 @@ use tracing::Instrument;
 use super::delivery::{Deliverer, Outcome};
 use super::outbox::{Batch, Outbox};
 use super::window::Window;
+use crate::lane::LogWakeups;
 use crate::queue::metrics::{lag_gauge, processed_counter};
 
 /// How long after a change the metric of the lag follows.
@@ -36,10 +37,24 @@ pub(super) enum Exit {
 /// An event's number, and its outcome unless its delivery was stopped.
 type Delivered = (u64, Option<Outcome>);
 
+/// The two logs that concern a consumer.
+pub(super) struct Wakeups {
+    events: watch::Receiver<()>,
+    cursor_changes: watch::Receiver<()>,
+}
+
+impl Wakeups {
+    pub(super) fn subscribe(logs: &LogWakeups, trigger: &MessageQueueTrigger) -> Self {
+        Self {
+            events: logs.subscribe(&topics::log_of(trigger.namespace(), &trigger.spec.topic)),
+            cursor_changes: logs.subscribe(&topics::change_log(trigger.namespace())),
+        }
+    }
+}
+
 pub(super) struct Consumer {
     deliverer: Arc<Deliverer>,
     log: Name,
-    change_log: Name,
     wakeups: Wakeups,
     /// Once this is cancelled, no call starts.
     stop: CancellationToken,
@@ -75,7 +90,6 @@ impl Consumer {
         let trigger = &deliverer.trigger;
         Self {
             log: topics::log_of(trigger.namespace(), &trigger.spec.topic),
-            change_log: topics::change_log(trigger.namespace()),
             wakeups,
             stop: stop.child_token(),
             read_through: cursor.progress.floor(),
@@ -122,8 +136,11 @@ impl Consumer {
         while let Some(delivered) = self.deliveries.try_join_next() {
             self.on_delivered(delivered);
         }
-        while let Some(wakeup) = self.wakeups.next().now_or_never() {
-            self.on_wakeup(&wakeup);
+        if self.wakeups.events.borrow_and_update().has_changed() {
+            self.on_new_event();
+        }
+        if self.wakeups.cursor_changes.borrow_and_update().has_changed() {
+            self.on_cursor_change();
         }
         if self.is_cursor_stale
             && let Some(exit) = self.reload_cursor().await?
@@ -151,33 +168,23 @@ impl Consumer {
         let times = [self.successes.retry_at(), self.failures.retry_at(), self.measure_lag_at];
         let next_time = times.into_iter().flatten().min();
         let is_stopping = self.stop.is_cancelled();
-        loop {
-            tokio::select! {
-                Some(delivered) = self.deliveries.join_next() => return self.on_delivered(delivered),
-                () = self.stop.cancelled(), if !is_stopping => return,
-                () = sleep_until(next_time.unwrap_or_else(Instant::now)), if next_time.is_some() => return,
-                wakeup = self.wakeups.next() => {
-                    if self.on_wakeup(&wakeup) {
-                        return;
-                    }
-                }
-            }
+        tokio::select! {
+            Some(delivered) = self.deliveries.join_next() => self.on_delivered(delivered),
+            () = self.stop.cancelled(), if !is_stopping => {}
+            () = sleep_until(next_time.unwrap_or_else(Instant::now)), if next_time.is_some() => {}
+            Ok(()) = self.wakeups.events.changed() => self.on_new_event(),
+            Ok(()) = self.wakeups.cursor_changes.changed() => self.on_cursor_change(),
         }
     }
 
-    /// Says whether it is any concern of this consumer.
-    fn on_wakeup(&mut self, wakeup: &Wakeup) -> bool {
-        match wakeup {
-            Wakeup::Log(log) if *log == self.log => self.may_have_unread = true,
-            Wakeup::Log(log) if *log == self.change_log => self.is_cursor_stale = true,
-            Wakeup::All => {
-                self.may_have_unread = true;
-                self.is_cursor_stale = true;
-            }
-            _ => return false,
-        }
+    fn on_new_event(&mut self) {
+        self.may_have_unread = true;
         self.lag_has_changed();
-        true
+    }
+
+    fn on_cursor_change(&mut self) {
+        self.is_cursor_stale = true;
+        self.lag_has_changed();
     }
 
     /// Follows what others have done to the cursor and the topic, and what became of an unsure commit.

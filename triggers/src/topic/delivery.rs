@@ -7,8 +7,7 @@ use fissile_invoke::{FunctionResponse, Invoker};
 use fissile_resources::{MessageQueueTrigger, Resource};
 use fissile_work::Work;
 use fissile_work::api::Refusal;
-use fissile_work::topics::{self, EventHeader, MAX_PAYLOAD_BYTES};
-use http::header::CONTENT_TYPE;
+use fissile_work::topics::{self, EventHeader, RESPONSE_REFUSED};
 use tokio_util::sync::CancellationToken;
 
 use crate::queue::attempts::{Ended, Retries};
@@ -40,9 +39,9 @@ impl Deliverer {
 
         let retries = Retries::of(&self.trigger.spec);
         match retries.invoke(&*self.invoker, request, &self.reporter, stop).await {
-            Ended::Succeeded { response, attempts } => match self.response_event(event, response) {
+            Ended::Succeeded { response, attempts } => match self.publish_response(event, &response) {
                 Ok(write) => Some(Outcome { is_failure: false, write }),
-                Err(cause) => Some(self.failure(event, "response refused", &cause, attempts)),
+                Err(cause) => Some(self.failure(event, RESPONSE_REFUSED, &cause, attempts)),
             },
             Ended::GivenUp { cause, attempts } => {
                 Some(self.failure(event, "retries exhausted", &cause, attempts))
@@ -51,21 +50,12 @@ impl Deliverer {
         }
     }
 
-    fn response_event(&self, event: &Event, response: FunctionResponse) -> Result<Option<Write>, String> {
+    fn publish_response(&self, event: &Event, response: &FunctionResponse) -> Result<Option<Write>, String> {
         let topic = &self.trigger.spec.response_topic;
         if topic.is_empty() {
             return Ok(None);
         }
-        let Some(payload) = response.body.filter(|body| body.len() <= MAX_PAYLOAD_BYTES) else {
-            return Err(format!("the response is larger than the {MAX_PAYLOAD_BYTES} bytes of an event"));
-        };
-
-        let content_type = response.headers.get(CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
-        let header = EventHeader {
-            content_type: String::from_utf8_lossy(content_type).into(),
-            ..EventHeader::of(event)
-        };
-        header.check().map_err(|cause| format!("the response can't be an event: {cause}"))?;
+        let (header, payload) = topics::response_event(&EventHeader::of(event).key, response)?;
         Ok(Some(topics::append(&self.work, self.trigger.namespace(), topic, &header, payload)))
     }
 
@@ -75,13 +65,7 @@ impl Deliverer {
         tracing::warn!(namespace, trigger, sequence = event.sequence, cause, "an event has failed");
 
         let write = match self.trigger.spec.error_topic.as_str() {
-            "" => topics::dead_letter(
-                &self.work,
-                &topics::invocation(&self.trigger, event),
-                reason,
-                cause,
-                attempts,
-            ),
+            "" => topics::dead_letter(&self.work, &self.trigger, event, reason, cause, attempts),
             topic => {
                 topics::append(&self.work, namespace, topic, &EventHeader::of(event), event.body.clone())
             }
@@ -94,7 +78,7 @@ impl Deliverer {
         let spec = &self.trigger.spec;
         let topic = if is_failure { &spec.error_topic } else { &spec.response_topic };
         let refusal = if topic.is_empty() {
-            Refusal::of_write(error, "the function's queue", "calls and dead letters", "queues")
+            Refusal::of_write(error, "the trigger's queue", "dead letters", "queues")
         } else {
             Refusal::of_write(error, &format!("the topic {topic:?}"), "events", "topics")
         };

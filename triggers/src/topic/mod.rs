@@ -25,27 +25,33 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use self::delivery::Deliverer;
-use crate::{status::StatusReporter, supervise::supervise};
+use crate::{lane::LogWakeups, status::StatusReporter, supervise::supervise};
 
 type TriggerLock = tokio::sync::Mutex<()>;
 
 /// Serves the message queue triggers of the type `statestore` until `stop` is cancelled.
 pub async fn run_topics(work: Work, invoker: Arc<dyn Invoker>, stop: CancellationToken) {
     let locks = TriggerLocks::default();
-    supervise(work.resources(), &stop, |trigger: MessageQueueTrigger, stop| {
+    let wakeups = LogWakeups::default();
+    let triggers = supervise(work.resources(), &stop, |trigger: MessageQueueTrigger, stop| {
         let lock = topics::reads_a_topic(&trigger).then(|| locks.of(&trigger));
         let work = work.clone();
         let invoker = invoker.clone();
+        let wakeups = wakeups.clone();
         async move {
             let Some(lock) = lock else { return };
             // The task for the trigger's last spec may still have calls in flight. To start before it
             // has ended would repeat those, and break their order.
             let Some(_guard) = stop.run_until_cancelled(lock.lock()).await else { return };
             let reporter = StatusReporter::start(work.resources(), &trigger, &stop);
-            subscription::run(Arc::new(Deliverer { work, trigger, invoker, reporter }), stop).await;
+            subscription::run(Arc::new(Deliverer { work, trigger, invoker, reporter }), &wakeups, stop).await;
+            wakeups.forget_unused();
         }
-    })
-    .await;
+    });
+    tokio::select! {
+        () = wakeups.forward_forever(work.store().subscribe()) => {}
+        () = triggers => {}
+    }
 }
 
 /// A lock for each trigger that has a task, by namespace and name.

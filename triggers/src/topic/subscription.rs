@@ -8,8 +8,9 @@ use fissile_resources::{MessageQueueTriggerSpec, Resource};
 use fissile_work::topics::{self, Cursor};
 use tokio_util::sync::CancellationToken;
 
-use super::consumer::{Consumer, Exit};
+use super::consumer::{Consumer, Exit, Wakeups};
 use super::delivery::Deliverer;
+use crate::lane::LogWakeups;
 use crate::queue::metrics::{lag_gauge, subscriptions_gauge};
 
 const MAX_PARALLELISM: usize = 1000;
@@ -20,7 +21,7 @@ const NO_STORE: &str = "this platform has no lasting place for topics; \
                         give it a PostgreSQL database with the chart's value `database`";
 
 /// Runs until `stop` is cancelled, and then until the calls in flight have ended.
-pub(super) async fn run(deliverer: Arc<Deliverer>, stop: CancellationToken) {
+pub(super) async fn run(deliverer: Arc<Deliverer>, log_wakeups: &LogWakeups, stop: CancellationToken) {
     let Deliverer { work, trigger, reporter, .. } = &*deliverer;
     if work.settings().refuses_work {
         return reporter.not_ready("NoDatabase", NO_STORE);
@@ -33,7 +34,7 @@ pub(super) async fn run(deliverer: Arc<Deliverer>, stop: CancellationToken) {
     let mut faults = 0;
     while !stop.is_cancelled() {
         // This comes before the cursor is read, so that no change after that is missed.
-        let wakeups = work.store().subscribe();
+        let wakeups = Wakeups::subscribe(log_wakeups, trigger);
         let delay = match claim_cursor(&deliverer).await {
             Ok(cursor) => {
                 faults = 0;

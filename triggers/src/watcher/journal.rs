@@ -11,7 +11,6 @@ use fissile_work::api::Refusal;
 use fissile_work::calls::Envelope;
 use serde_json::Value;
 
-use super::metadata_field;
 use crate::lane::{self, LaneError, Record, TriggerLane};
 use crate::{retry, status::StatusReporter};
 
@@ -216,4 +215,8 @@ impl<'a> Journal<'a> {
         self.lane.drop_dead_letters(queue.dead.div_ceil(10)).await?;
         Ok(true)
     }
+}
+
+pub(super) fn metadata_field(object: &Value, key: &str) -> String {
+    object["metadata"][key].as_str().unwrap_or_default().to_owned()
 }

@@ -13,11 +13,10 @@ use std::time::Duration;
 use fissile_resources::{Error, KubernetesWatchTrigger, Resource, Store, store::Change};
 use fissile_work::Work;
 use futures_util::StreamExt;
-use serde_json::Value;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use self::journal::{EventType, Journal};
+use self::journal::{EventType, Journal, metadata_field};
 use self::target::WatchTarget;
 use crate::lane::{self, LaneError, LogWakeups, TriggerLane};
 use crate::{retry, status::StatusReporter, supervise::supervise};
@@ -175,8 +174,4 @@ impl Watcher<'_> {
         journal.commit().await?;
         Ok(listing.resource_version)
     }
-}
-
-fn metadata_field(object: &Value, key: &str) -> String {
-    object["metadata"][key].as_str().unwrap_or_default().to_owned()
 }

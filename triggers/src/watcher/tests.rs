@@ -12,7 +12,7 @@ use fissile_resources::{
 };
 use fissile_work::Settings;
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
 

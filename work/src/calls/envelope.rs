@@ -46,6 +46,9 @@ pub struct Envelope {
     /// Where its result goes if it is given up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub on_failure: Option<Destination>,
+    /// Where the response itself goes, if the call is for a topic's event.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub response_topic: Option<ResponseTopic>,
     /// Whether the router chose the version in `function`. If that is deleted, the live function is called.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_pinned: bool,
@@ -58,6 +61,17 @@ pub struct Envelope {
     /// What lets a public caller ask after it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ticket: Option<Ticket>,
+}
+
+/// The topic that gets the response to an event.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ResponseTopic {
+    /// One of the namespace's own topics.
+    pub topic: String,
+    /// The event's key, which the response gets too.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub key: String,
 }
 
 /// A public caller's right to one call's status and result. Only that caller may ever be shown it.
@@ -90,6 +104,7 @@ impl Envelope {
             depth: 0,
             on_success: None,
             on_failure: None,
+            response_topic: None,
             is_pinned: false,
             delay_ms: None,
             dedup_window_ms: None,

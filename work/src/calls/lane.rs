@@ -11,6 +11,8 @@ pub enum Lane {
     Timer(String),
     /// The events of this watch trigger, one at a time and in order.
     Watch(String),
+    /// The dead letters of this topic trigger. Redriven ones run one at a time and in order.
+    TopicTrigger(String),
     /// Events that are still to be published to one topic.
     Publication {
         /// The topic's `messageQueueType`.
@@ -27,6 +29,7 @@ impl Lane {
             Self::Function(name) => format!("function/{name}"),
             Self::Timer(name) => format!("timer/{name}"),
             Self::Watch(name) => format!("watch/{name}"),
+            Self::TopicTrigger(name) => format!("mqtrigger/{name}"),
             Self::Publication { queue_type, topic } => format!("publication/{queue_type}/{topic}"),
         };
         Name::new(namespace, &name)
@@ -39,6 +42,7 @@ impl Lane {
             "function" => Some(Self::Function(name.into())),
             "timer" => Some(Self::Timer(name.into())),
             "watch" => Some(Self::Watch(name.into())),
+            "mqtrigger" => Some(Self::TopicTrigger(name.into())),
             "publication" => {
                 let (queue_type, topic) = name.split_once('/')?;
                 Some(Self::Publication { queue_type: queue_type.into(), topic: topic.into() })
@@ -54,7 +58,7 @@ impl Lane {
 
     /// Whether a call must end before the next one starts, even while it waits to be tried again.
     pub fn is_ordered(&self) -> bool {
-        matches!(self, Self::Timer(_) | Self::Watch(_))
+        matches!(self, Self::Timer(_) | Self::Watch(_) | Self::TopicTrigger(_))
     }
 }
 

@@ -15,8 +15,8 @@ mod submit;
 
 pub use self::api::{cancel_jobs, routes};
 pub use self::dispatch::dispatch;
-pub use self::envelope::{CallRecord, Condition, Envelope, Ticket, retry_policy};
+pub use self::envelope::{CallRecord, Condition, Envelope, ResponseTopic, Ticket, retry_policy};
 pub use self::lane::Lane;
-pub use self::outcome::dead_letter;
+pub use self::outcome::{dead_letter, last_cause};
 pub use self::publication::publication;
 pub use self::submit::submit;

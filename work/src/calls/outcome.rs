@@ -9,7 +9,7 @@ use fissile_resources::InvocationPolicy;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::envelope::{CallRecord, Condition, Envelope, invocation_id};
+use super::envelope::{CallRecord, Condition, Envelope, ResponseTopic, invocation_id};
 use super::lane::Lane;
 
 pub(super) const DEAD_LETTER_RETENTION: Duration = Duration::from_secs(14 * 24 * 3600);
@@ -108,11 +108,17 @@ fn is_zero(number: &u32) -> bool {
     *number == 0
 }
 
-/// The write that makes a dead letter of a call that has failed elsewhere, such as in a topic's trigger.
-/// If it is redriven, it is an asynchronous call with the default policy.
+/// What went wrong last with a call, if anything has. It is not for public callers.
+pub fn last_cause(job: &Job) -> String {
+    Outcome::of(job).cause
+}
+
+/// The write that makes a dead letter of an event that a topic's trigger has given up. If it is redriven,
+/// it has the default retries of an asynchronous call.
 pub fn dead_letter(
-    namespace: &str,
+    trigger: &str,
     invocation: &Invocation,
+    response_topic: Option<ResponseTopic>,
     reason: &str,
     cause: &str,
     attempts: u32,
@@ -132,8 +138,10 @@ pub fn dead_letter(
         ..Ending::default()
     };
 
-    let max_age = InvocationPolicy::default().effective_max_age();
-    let envelope = Envelope::new(invocation, RetryPolicy::default(), max_age);
-    let lane = Lane::of_function(&invocation.function);
-    Enqueue { ending: Some(ending), ..envelope.enqueue(namespace, &lane, invocation.body.clone()) }
+    // Redriven events run one at a time, so the last of many has a long wait.
+    let mut envelope = Envelope::new(invocation, RetryPolicy::default(), InvocationPolicy::LONGEST_MAX_AGE);
+    envelope.response_topic = response_topic;
+    let lane = Lane::TopicTrigger(trigger.to_owned());
+    let enqueue = envelope.enqueue(&invocation.namespace, &lane, invocation.body.clone());
+    Enqueue { ending: Some(ending), ..enqueue }
 }

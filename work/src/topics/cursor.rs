@@ -12,7 +12,7 @@ use super::bounds::Bounds;
 use super::event::log_of;
 use super::progress::Progress;
 
-const KEYSPACE: &str = "cursors/topics";
+pub(super) const KEYSPACE: &str = "cursors/topics";
 const CHANGE_LOG: &str = "cursors/changes";
 const PAGE_ENTRIES: usize = 500;
 

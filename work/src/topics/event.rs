@@ -11,7 +11,7 @@ pub const MAX_PAYLOAD_BYTES: usize = 1 << 20;
 const MAX_KEY_BYTES: usize = 256;
 const MAX_CONTENT_TYPE_BYTES: usize = 1024;
 const MAX_EVENTS: u64 = 1_000_000;
-const LOG_PREFIX: &str = "topic/";
+pub(super) const LOG_PREFIX: &str = "topic/";
 
 /// What describes an event's payload.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

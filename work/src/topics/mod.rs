@@ -2,7 +2,7 @@
 //!
 //! - `event` is how an event is stored, and `bounds` says which events a topic has.
 //! - `cursor` is a trigger's stored `progress`, and `readers` finds a topic's triggers.
-//! - `request` is what a trigger's function gets for an event.
+//! - `request` is what a trigger's function gets for an event, and what becomes of its response.
 //! - `room` deletes events when a topic is full, and `retention` when they are old.
 //! - `api` has the HTTP routes, and `broker` is the interface through which they reach Kafka.
 //!
@@ -28,6 +28,6 @@ pub use self::cursor::{Cursor, change_log};
 pub use self::event::{EventHeader, MAX_PAYLOAD_BYTES, append, check_name, log_of};
 pub use self::progress::Progress;
 pub use self::readers::reads_a_topic;
-pub use self::request::{dead_letter, invocation, invocation_template};
+pub use self::request::{RESPONSE_REFUSED, dead_letter, invocation, invocation_template, response_event};
 pub use self::retention::trim_forever;
 pub use self::room::commit;

@@ -1,6 +1,6 @@
 //! Finds the triggers that read a topic, and so need its events.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use fissile_durable::{Entry, Error};
 use fissile_resources::{MessageQueueTrigger, TopicReference};
@@ -9,7 +9,7 @@ use super::cursor::{self, Cursor};
 use crate::context::Work;
 
 /// How long a daemon that has just started waits for its first list of triggers.
-const LISTING_TIMEOUT: Duration = Duration::from_secs(5);
+const LISTING_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A trigger that exists, whether or not it is ready.
 pub(super) struct Reader {
@@ -22,24 +22,31 @@ pub fn reads_a_topic(trigger: &MessageQueueTrigger) -> bool {
     trigger.spec.message_queue_type == TopicReference::STATESTORE
 }
 
-/// The triggers of a topic, with their cursors.
-pub(super) async fn readers(work: &Work, namespace: &str, topic: &str) -> Result<Vec<Reader>, Error> {
+/// The triggers of one topic, or of all in the namespace, with their cursors.
+pub(super) async fn readers(work: &Work, namespace: &str, topic: Option<&str>) -> Result<Vec<Reader>, Error> {
     wait_for_listing(work).await?;
-    let mut triggers = work
-        .queue_triggers()
-        .filter(namespace, |trigger| reads_a_topic(trigger) && trigger.spec.topic == topic);
+    let is_wanted = |trigger: &MessageQueueTrigger| {
+        reads_a_topic(trigger) && topic.is_none_or(|topic| trigger.spec.topic == topic)
+    };
+    let known = work.queue_triggers().filter(namespace, is_wanted);
+    let mut known: HashMap<_, _> =
+        known.into_iter().map(|trigger| (cursor::key_of(&trigger), trigger)).collect();
 
-    // The leader may have heard of a trigger before this daemon has. A cursor that expires is known
-    // to have no trigger.
-    for entry in cursor::stored(work.store(), namespace, Some(topic)).await? {
-        let is_known = triggers.iter().any(|trigger| cursor::key_of(trigger) == entry.key);
-        if !is_known && entry.expires_at.is_none() {
-            triggers.extend(trigger_of(work, namespace, &entry).await?);
+    let mut readers = Vec::with_capacity(known.len());
+    for entry in cursor::stored(work.store(), namespace, topic).await? {
+        let mut trigger = known.remove(&entry.key);
+        // The leader may have heard of a trigger before this daemon has. A cursor that expires is known
+        // to have no trigger.
+        if trigger.is_none() && entry.expires_at.is_none() {
+            trigger = trigger_of(work, namespace, &entry).await?;
+        }
+        if let Some(trigger) = trigger {
+            readers.push(Reader { trigger, cursor: Cursor::decode(&entry)? });
         }
     }
 
-    let mut readers = Vec::with_capacity(triggers.len());
-    for trigger in triggers {
+    // These have yet to store a cursor.
+    for trigger in known.into_values() {
         let cursor = Cursor::load(work.store(), &trigger).await?;
         readers.push(Reader { trigger, cursor });
     }

@@ -1,12 +1,13 @@
 //! Deletes old events, the cursors of deleted triggers, and empty topics.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
-use fissile_durable::{Collection, CollectionKind, Error, Put, Write};
+use fissile_durable::{Collection, CollectionKind, Error, Name, Put, Write};
+use jiff::Timestamp;
 
 use super::bounds::Bounds;
 use super::cursor::{self, Cursor};
-use super::event::topic_of;
+use super::event::{LOG_PREFIX, topic_of};
 use super::readers::{readers, trigger_of};
 use crate::context::Work;
 
@@ -14,18 +15,24 @@ use crate::context::Work;
 const RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
 const INTERVAL: Duration = Duration::from_secs(300);
 
+/// For each topic, a time before which none of its events was published. It spares a round from reading them.
+pub(super) type OldestEvents = HashMap<Name, Timestamp>;
+
 /// Deletes old events, for ever. Only the leading daemon runs it.
 pub async fn trim_forever(work: Work) {
+    let mut oldest_events = OldestEvents::new();
     loop {
-        if let Err(error) = trim_once(&work).await {
+        if let Err(error) = trim_once(&work, &mut oldest_events).await {
             tracing::warn!("can't delete the topics' old events: {error}");
         }
         tokio::time::sleep(INTERVAL).await;
     }
 }
 
-pub(super) async fn trim_once(work: &Work) -> Result<(), Error> {
-    for keyspace in work.store().collections(CollectionKind::Keyspace, None).await? {
+pub(super) async fn trim_once(work: &Work, oldest_events: &mut OldestEvents) -> Result<(), Error> {
+    for keyspace in
+        work.store().collections_with_prefix(CollectionKind::Keyspace, None, cursor::KEYSPACE).await?
+    {
         let namespace = keyspace.name.namespace();
         if keyspace.name == cursor::keyspace(namespace)
             && let Err(error) = expire_unused_cursors(work, namespace).await
@@ -34,11 +41,16 @@ pub(super) async fn trim_once(work: &Work) -> Result<(), Error> {
         }
     }
 
-    for log in work.store().collections(CollectionKind::Log, None).await? {
-        if let Some(topic) = topic_of(&log.name)
-            && let Err(error) = trim_topic(work, &log, topic).await
-        {
-            tracing::warn!(namespace = log.name.namespace(), topic, "can't delete old events: {error}");
+    let logs = work.store().collections_with_prefix(CollectionKind::Log, None, LOG_PREFIX).await?;
+    let remembered = std::mem::take(oldest_events);
+    for log in logs {
+        let Some(topic) = topic_of(&log.name) else { continue };
+        match trim_topic(work, &log, topic, remembered.get(&log.name).copied()).await {
+            Ok(Some(time)) => _ = oldest_events.insert(log.name, time),
+            Ok(None) => {}
+            Err(error) => {
+                tracing::warn!(namespace = log.name.namespace(), topic, "can't delete old events: {error}");
+            }
         }
     }
     Ok(())
@@ -66,27 +78,49 @@ async fn expire_unused_cursors(work: &Work, namespace: &str) -> Result<(), Error
     Ok(())
 }
 
-async fn trim_topic(work: &Work, log: &Collection, topic: &str) -> Result<(), Error> {
+/// Takes and gives the topic's entry in [`OldestEvents`].
+async fn trim_topic(
+    work: &Work,
+    log: &Collection,
+    topic: &str,
+    remembered: Option<Timestamp>,
+) -> Result<Option<Timestamp>, Error> {
     let store = work.store();
-    let namespace = log.name.namespace();
     let bounds = Bounds::of(log);
-    let oldest_kept = store.clock().now().checked_sub(RETENTION).unwrap_or_default();
-    let expired_through = bounds.last_before(store, &log.name, oldest_kept).await?;
-    if bounds.events() > 0 && expired_through == bounds.trimmed {
-        return Ok(());
+    if bounds.events() == 0 {
+        if lowest_floor(work, log.name.namespace(), topic).await?.is_none() {
+            store.write(Write::DeleteLog(log.name.clone())).await?;
+        }
+        return Ok(None);
     }
 
+    let oldest = match remembered {
+        Some(time) => Some(time),
+        None => store.events(&log.name, bounds.trimmed, 1).await?.first().map(|event| event.created_at),
+    };
+    let oldest_kept = store.clock().now().checked_sub(RETENTION).unwrap_or_default();
+    if oldest.is_none_or(|time| time >= oldest_kept) {
+        return Ok(oldest);
+    }
+
+    let floor = lowest_floor(work, log.name.namespace(), topic).await?.unwrap_or(bounds.head);
+    if floor <= bounds.trimmed {
+        return Ok(oldest);
+    }
+    let expired_through = bounds.last_before(store, &log.name, oldest_kept).await?;
+    store.trim(&log.name, expired_through.min(floor)).await?;
+    Ok(None)
+}
+
+/// The number up to which every trigger has finished the topic's events. It is `None` if there is no trigger.
+async fn lowest_floor(work: &Work, namespace: &str, topic: &str) -> Result<Option<u64>, Error> {
     let mut floors = Vec::new();
-    for reader in readers(work, namespace, topic).await? {
+    for reader in readers(work, namespace, Some(topic)).await? {
         floors.push(reader.cursor.progress.floor());
     }
     // A trigger that is missing may be about to be restored, so its cursor counts until it expires.
-    for entry in cursor::stored(store, namespace, Some(topic)).await? {
+    for entry in cursor::stored(work.store(), namespace, Some(topic)).await? {
         floors.push(Cursor::decode(&entry)?.progress.floor());
     }
-
-    if bounds.events() == 0 && floors.is_empty() {
-        return store.write(Write::DeleteLog(log.name.clone())).await.map(drop);
-    }
-    store.trim(&log.name, floors.into_iter().fold(expired_through, u64::min)).await
+    Ok(floors.into_iter().min())
 }

@@ -183,8 +183,9 @@ async fn dead_letters_are_filtered_before_paging_and_a_redrive_of_all_ends() {
     let fixture = Fixture::new(json!({})).await;
     let dead = |(namespace, function)| {
         Write::Enqueue(calls::dead_letter(
-            namespace,
+            "t",
             &Invocation::new(namespace, function),
+            None,
             "http_4xx",
             "no",
             1,

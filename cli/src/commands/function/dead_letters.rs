@@ -169,10 +169,18 @@ fn print_table(letters: &[Value]) {
             topic if topic.is_empty() => text("function"),
             topic => format!("topic:{topic}"),
         };
-        vec![text("id"), text("namespace"), target, text("reason"), text("attempts"), text("diedAt")]
+        vec![
+            text("id"),
+            text("namespace"),
+            target,
+            text("reason"),
+            text("attempts"),
+            text("diedAt"),
+            text("source"),
+        ]
     };
     output::print_table(
-        &["ID", "NAMESPACE", "FUNCTION", "REASON", "ATTEMPTS", "DIED"],
+        &["ID", "NAMESPACE", "FUNCTION", "REASON", "ATTEMPTS", "DIED", "SOURCE"],
         letters.iter().map(row),
     );
 }

@@ -97,7 +97,12 @@ async fn print_result(client: &WorkClient, id: &InvocationId, status: &Value) ->
     let state = json::text(&status["state"]);
     let has_succeeded = state == "succeeded";
     match client.get(&["async", "invocations", id.digits(), "result"]).send().await {
-        Ok(answer) if answer.status == StatusCode::OK => output::print_payload(&answer.body)?,
+        Ok(answer) if answer.status == StatusCode::OK => {
+            output::print_payload(&answer.body)?;
+            if !has_succeeded || status["resultTruncated"] == true {
+                output::end_payload_line(&answer.body);
+            }
+        }
         Ok(_) => bail!("invocation '{id}' has been redriven meanwhile; ask again"),
         // The call has ended with no reply, and its status says why.
         Err(error) if !has_succeeded && WorkRefusal::status_of(&error) == Some(StatusCode::CONFLICT) => {}

@@ -10,6 +10,7 @@ use super::{
 use crate::{
     arguments::flags::{DeleteFlags, Destination, GetFlags, ListFlags, WaitFlags},
     objects::{self, conditions},
+    output,
     platform::Context,
     specs::scaffold,
 };
@@ -72,7 +73,11 @@ pub(crate) async fn read<T: Resource>(context: &Context, name: &str) -> Result<T
 
 pub(crate) async fn get<T: TableRow>(context: &Context, flags: &GetFlags) -> Result<()> {
     let object: T = read(context, &flags.name).await?;
-    flags.output.format.print(object.to_json(), || print_object_table(&[object]))
+    flags.output.format.print(object.to_json(), || {
+        let details = object.details();
+        print_object_table(&[object]);
+        output::print_fields(details);
+    })
 }
 
 /// The objects that `list` shows, for a kind that filters or sorts them first.

@@ -20,6 +20,11 @@ pub(crate) trait TableRow: Resource {
 
     /// One for each of [`Self::COLUMNS`].
     fn cells(&self) -> Vec<String>;
+
+    /// The labels and values that `get` prints below the table. Empty values are left out.
+    fn details(&self) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
 }
 
 pub(crate) fn print_objects<T: TableRow>(objects: &[T], format: Format) -> Result<()> {

@@ -8,3 +8,4 @@ mod settings;
 mod state;
 mod stores;
 mod topics;
+mod trigger_commands;

@@ -43,7 +43,7 @@ async fn events_survive_a_kill_and_are_answered_once_in_order_and_can_be_replaye
     platform.write("ship.sh", SHIP);
     platform.ok("fn create --name ship --env sh --code ship.sh").await;
     assert_eq!(shipped(&platform, 2).await, ["müller 1 tea", "müller 3 cake"]);
-    assert_has(&platform.ok("fn dlq list").await, &["ship", "retries exhausted"]);
+    assert_has(&platform.ok("fn dlq list").await, &["mqtrigger/ship", "retries exhausted"]);
 
     platform.restart().await;
     platform.ok("topic publish --topic orders --key a --data jam").await;

@@ -76,3 +76,16 @@ async fn the_history_keeps_twenty_calls_and_a_new_timer_of_that_name_has_none_of
     assert_eq!(fixture.history().await, [""; 0]);
     assert_eq!(fixture.condition("Delivering").await, Condition::default());
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_history_says_why_a_call_waits() {
+    let broken = RecordingInvoker::scripted(|_, _| Err(InvokeError::NotRun("it doesn't load".into())));
+    let fixture = TimerFixture::new("@every 1h", broken).await;
+    fixture.run_now().await.unwrap();
+    sleep_seconds(3.0).await;
+
+    let history = routes::history(State(fixture.work.clone()), Caller::Administrator, path("t")).await;
+    let call = &serde_json::to_value(history.unwrap().0).unwrap()["calls"][0];
+    assert_eq!(call["state"], "pending");
+    assert!(call["cause"].as_str().unwrap().contains("it doesn't load"), "{call}");
+}

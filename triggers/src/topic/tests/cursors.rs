@@ -140,3 +140,26 @@ async fn a_stop_lets_the_call_in_flight_finish_and_starts_no_other() {
     assert_eq!(called(&recorder), ["a"]);
     assert_eq!(fixture.bodies("out").await, ["a"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_trigger_is_woken_after_another_of_its_topic_has_gone_and_after_missed_wakeups() {
+    let fixture = Fixture::new();
+    let recorder = RecordingInvoker::new();
+    fixture.create(|_| {}).await;
+    fixture.create(|trigger| trigger.metadata.name = Some("other".into())).await;
+    fixture.lead(recorder.clone());
+    sleep_seconds(1.0).await;
+    fixture.work.resources().delete::<MessageQueueTrigger>("default", "other").await.unwrap();
+    sleep_seconds(10.0).await;
+    fixture.publish(&["a"]).await;
+    sleep_seconds(0.01).await;
+    assert_eq!(called(&recorder), ["a"]);
+
+    // The store keeps fewer wake-ups than these, so that of `in` is lost.
+    let names = (0..1100).map(|number| format!("z{number}")).chain(["in".to_owned()]);
+    let append =
+        |topic: String| topics::append(&fixture.work, "default", &topic, &EventHeader::default(), "b".into());
+    topics::commit(&fixture.work, names.rev().map(append).collect()).await.unwrap();
+    sleep_seconds(0.01).await;
+    assert_eq!(called(&recorder), ["a", "b"]);
+}

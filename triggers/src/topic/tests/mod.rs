@@ -3,6 +3,7 @@
 mod cursors;
 mod order;
 mod outcomes;
+mod redrive;
 
 use std::{sync::Arc, time::Duration};
 

@@ -66,7 +66,7 @@ async fn by_default_a_failing_event_gets_three_retries_and_becomes_a_dead_letter
 
     assert_eq!(recorder.calls().len(), 4);
     let [letter] = &fixture.dead_letters().await[..] else { panic!("expected one dead letter") };
-    assert_eq!(letter.queue, Lane::Function("f".into()).queue("default"));
+    assert_eq!(letter.queue, Lane::TopicTrigger("t".into()).queue("default"));
     assert_eq!(letter.attempts, 4);
     assert_eq!(fixture.work.store().job_body(letter.id).await.unwrap().unwrap(), "a");
 }
@@ -210,7 +210,7 @@ async fn a_stuck_trigger_neither_fills_the_topic_nor_loses_an_event() {
 #[tokio::test(start_paused = true)]
 async fn a_full_queue_holds_a_dead_letter_up() {
     let fixture = Fixture::with(|settings| settings.namespace_quota_bytes = 20_000);
-    let queue = Lane::Function("f".into()).queue("default");
+    let queue = Lane::TopicTrigger("t".into()).queue("default");
     let backlog = fissile_durable::Enqueue::new(&queue, "", vec![0; 9800]);
     fixture.work.store().write(Write::Enqueue(backlog.clone())).await.unwrap();
     fixture.create(|trigger| trigger.spec.error_topic.clear()).await;
@@ -218,7 +218,7 @@ async fn a_full_queue_holds_a_dead_letter_up() {
     let recorder = failing();
     fixture.lead(recorder.clone());
     sleep_seconds(60.0).await;
-    assert!(fixture.condition("Delivering").await.message.contains("the function's queue is full"));
+    assert!(fixture.condition("Delivering").await.message.contains("the trigger's queue is full"));
 
     fixture.work.store().write(Write::Cancel(queue, backlog.id, Default::default())).await.unwrap();
     sleep_seconds(10.0).await;
@@ -228,7 +228,8 @@ async fn a_full_queue_holds_a_dead_letter_up() {
 
 #[tokio::test(start_paused = true)]
 async fn triggers_that_cannot_work_say_why() {
-    let edits: [(fn(&mut MessageQueueTrigger), &str); 6] = [
+    type Edit = fn(&mut MessageQueueTrigger);
+    let edits: [(Edit, &str); 6] = [
         (|trigger| trigger.spec.response_topic = "in".into(), "respTopic is the trigger's own topic"),
         (|trigger| trigger.spec.error_topic = "in".into(), "errorTopic is the trigger's own topic"),
         (|trigger| trigger.spec.topic = "orders.*".into(), "not the name of a topic"),

@@ -26,6 +26,9 @@ pub(super) fn summary(job: &Job) -> Value {
         Some(Lane::Publication { topic, .. }) => summary["topic"] = topic.into(),
         _ => summary["function"] = function_of(job).into(),
     }
+    if let Some(Lane::Timer(_) | Lane::Watch(_) | Lane::TopicTrigger(_)) = Lane::of(&job.queue) {
+        summary["source"] = job.queue.name().into();
+    }
     summary
 }
 
@@ -76,5 +79,6 @@ fn call(job: &Job, envelope: &Envelope, body: String) -> Value {
         "policy": policy,
         "onSuccess": envelope.on_success,
         "onFailure": envelope.on_failure,
+        "responseTopic": envelope.response_topic,
     })
 }

@@ -1,9 +1,11 @@
 //! Fission's routes for dead letters, which are for administrators.
 
+use std::collections::BTreeMap;
+
 use axum::Json;
 use axum::extract::{Query, State};
 use bytes::Bytes;
-use fissile_durable::{Job, JobId, JobState, Write, Written};
+use fissile_durable::{Job, JobId, JobState, Name, Write, Written};
 use http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -72,7 +74,7 @@ impl Filter {
     async fn page(&self, work: &Work, mut after: Option<JobId>, limit: usize) -> Result<Vec<Job>, Refusal> {
         let mut matches = Vec::new();
         loop {
-            // A function's dead letters may be in a timer's or a watch's queue, so no one queue can be asked.
+            // A function's dead letters may be in its triggers' queues, so no one queue can be asked.
             let jobs = work.store().dead_jobs(self.namespace.as_deref(), None, after, BATCH).await?;
             let is_last_page = jobs.len() < BATCH;
             after = jobs.last().map(|job| job.id);
@@ -151,7 +153,7 @@ pub(super) async fn redrive(
     body: Bytes,
 ) -> Result<Json<Value>, Refusal> {
     let filter = Filter::new(&caller, &parameters)?;
-    change(&work, &filter, Selection::parse(&body)?, |job| Write::Redrive(job.queue, job.id)).await
+    change(&work, &filter, Selection::parse(&body)?, Write::Redrive).await
 }
 
 pub(super) async fn purge(
@@ -162,7 +164,7 @@ pub(super) async fn purge(
 ) -> Result<Json<Value>, Refusal> {
     let filter = Filter::new(&caller, &parameters)?;
     let ids = if body.trim_ascii().is_empty() { None } else { Selection::parse(&body)? };
-    change(&work, &filter, ids, |job| Write::DeleteJob(job.queue, job.id)).await
+    change(&work, &filter, ids, Write::DeleteJob).await
 }
 
 /// Makes one write for each selected dead letter, and counts those that took effect.
@@ -170,42 +172,74 @@ async fn change(
     work: &Work,
     filter: &Filter,
     ids: Option<Vec<String>>,
-    write: fn(Job) -> Write,
+    write: fn(Name, JobId) -> Write,
 ) -> Result<Json<Value>, Refusal> {
-    let mut count = 0;
+    let mut changes = Changes { work, write, ordered: BTreeMap::new(), count: 0 };
     if let Some(ids) = ids {
         for ids in ids.chunks(BATCH) {
-            let mut writes = Vec::new();
+            let mut jobs = Vec::new();
             for id in ids {
-                writes.extend(find(work, id).await?.filter(|job| filter.matches(job)).map(write));
+                jobs.extend(find(work, id).await?.filter(|job| filter.matches(job)));
             }
-            count += commit(work, writes).await?;
+            changes.add(jobs).await?;
         }
-        return Ok(Json(json!({ "count": count })));
+        return changes.finish().await;
     }
 
     // Ids only rise, so a call that dies again at once is not met twice.
     let started_at = work.store().clock().now();
     let mut after = None;
     loop {
-        let jobs = filter.page(work, after, BATCH).await?;
+        let mut jobs = filter.page(work, after, BATCH).await?;
         let is_last_page = jobs.len() < BATCH;
         after = jobs.last().map(|job| job.id);
-        let earlier = jobs.into_iter().filter(|job| job.created_at <= started_at);
-        let writes: Vec<Write> = earlier.map(write).collect();
+        jobs.retain(|job| job.created_at <= started_at);
         // A whole page of calls that have arrived since means that only such calls follow.
-        let has_caught_up = writes.is_empty();
-        count += commit(work, writes).await?;
+        let has_caught_up = jobs.is_empty();
+        changes.add(jobs).await?;
         if is_last_page || has_caught_up {
-            return Ok(Json(json!({ "count": count })));
+            return changes.finish().await;
         }
     }
 }
 
-async fn commit(work: &Work, writes: Vec<Write>) -> Result<usize, Refusal> {
-    if writes.is_empty() {
-        return Ok(0);
+/// The writes of one redrive or purge.
+struct Changes<'a> {
+    work: &'a Work,
+    write: fn(Name, JobId) -> Write,
+    /// The jobs of lanes that keep an order, by their queue and their place in it. They are written last,
+    /// since neither a request's ids nor those of one millisecond are in that order.
+    ordered: BTreeMap<(Name, u64), JobId>,
+    count: usize,
+}
+
+impl Changes<'_> {
+    async fn add(&mut self, jobs: Vec<Job>) -> Result<(), Refusal> {
+        let mut writes = Vec::new();
+        for job in jobs {
+            if let Some(Lane::Function(_)) = Lane::of(&job.queue) {
+                writes.push((self.write)(job.queue, job.id));
+            } else {
+                self.ordered.insert((job.queue, job.sequence), job.id);
+            }
+        }
+        self.commit(writes).await
     }
-    let written = work.store().commit(writes).await?;
-    Ok(written.iter().filter(|written| **written == Written::Done).count())
+
+    async fn finish(mut self) -> Result<Json<Value>, Refusal> {
+        while !self.ordered.is_empty() {
+            let batch = std::iter::from_fn(|| self.ordered.pop_first()).take(BATCH);
+            let writes = batch.map(|((queue, _), id)| (self.write)(queue, id)).collect();
+            self.commit(writes).await?;
+        }
+        Ok(Json(json!({ "count": self.count })))
+    }
+
+    async fn commit(&mut self, writes: Vec<Write>) -> Result<(), Refusal> {
+        if !writes.is_empty() {
+            let written = self.work.store().commit(writes).await?;
+            self.count += written.iter().filter(|written| **written == Written::Done).count();
+        }
+        Ok(())
+    }
 }

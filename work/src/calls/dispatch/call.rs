@@ -9,12 +9,12 @@ use fissile_resources::Destination;
 use http::{HeaderName, header};
 use jiff::Timestamp;
 
-use super::destination::{forward, result_document};
+use super::destination::{forward, forward_response, result_document};
 use super::settlement::{Finding, Settlement, Step};
 use crate::calls::envelope::{Condition, Envelope};
 use crate::calls::lane::Lane;
 use crate::calls::outcome::{DEAD_LETTER_RETENTION, Outcome, ResponseHead};
-use crate::context::Work;
+use crate::{context::Work, topics};
 
 const MAX_RESULT_BYTES: usize = 10 << 20;
 /// The due time that puts a job before all that have not been given back.
@@ -63,11 +63,27 @@ impl Call {
     pub(super) async fn end(
         mut self,
         work: &Work,
-        condition: Condition,
+        mut condition: Condition,
         response: Option<FunctionResponse>,
         finding: Finding,
     ) -> Settlement {
         self.outcome.end(condition);
+        let namespace = self.job.queue.namespace();
+        let mut forwarding = None;
+        if let (Condition::Success, Some(topic), Some(response)) =
+            (condition, &self.envelope.response_topic, &response)
+        {
+            match forward_response(work, namespace, topic, response).await {
+                Ok(publication) => forwarding = Some(publication),
+                Err(cause) => {
+                    condition = Condition::RetriesExhausted;
+                    self.outcome.end(condition);
+                    self.outcome.reason = topics::RESPONSE_REFUSED.to_owned();
+                    self.outcome.set_cause(&cause);
+                }
+            }
+        }
+
         self.outcome.response = response.as_ref().map(response_head);
         let mut result = response.and_then(|response| response.body).unwrap_or_default();
         result.truncate(MAX_RESULT_BYTES);
@@ -78,10 +94,12 @@ impl Call {
         let now = work.store().clock().now();
         settlement.consequences.extend(self.outcome.history_record(&self.job, &self.envelope, now));
 
-        let Some(destination) = self.destination(condition) else { return settlement };
-        let document = result_document(&self.job, &self.envelope, &self.outcome, &self.body, &result);
-        let namespace = self.job.queue.namespace();
-        if let Some(forwarding) = forward(work, namespace, destination, self.envelope.depth, document).await {
+        // A call that has a response topic has no destinations.
+        if let Some(destination) = self.destination(condition) {
+            let document = result_document(&self.job, &self.envelope, &self.outcome, &self.body, &result);
+            forwarding = forward(work, namespace, destination, self.envelope.depth, document).await;
+        }
+        if let Some(forwarding) = forwarding {
             if let Some(write) = forwarding.fallback {
                 let mut fallback = Settlement::new(settlement.step.clone(), settlement.finding.clone());
                 fallback.consequences = settlement.consequences.iter().cloned().chain([write]).collect();

@@ -2,12 +2,12 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
-use fissile_durable::{Job, Write};
-use fissile_invoke::{Invocation, RetryPolicy};
+use fissile_durable::{CollectionKind, Job, Write};
+use fissile_invoke::{FunctionResponse, Invocation, RetryPolicy};
 use fissile_resources::{Destination, FunctionReference, TopicReference};
 use serde_json::json;
 
-use crate::calls::envelope::{Envelope, invocation_id};
+use crate::calls::envelope::{Envelope, ResponseTopic, invocation_id};
 use crate::calls::lane::{Lane, split_qualifier};
 use crate::calls::{outcome::Outcome, publication::publication};
 use crate::context::Work;
@@ -74,6 +74,29 @@ pub(super) async fn forward(
         return Some(Forwarding { write, fallback: None });
     }
     destination.topic.as_ref().map(|topic| to_topic(work, namespace, topic, document))
+}
+
+/// Publishes the response to a redriven event, as its trigger would have. The error says why the response
+/// can't be an event.
+pub(super) async fn forward_response(
+    work: &Work,
+    namespace: &str,
+    target: &ResponseTopic,
+    response: &FunctionResponse,
+) -> Result<Forwarding, String> {
+    let (header, payload) = topics::response_event(&target.key, response)?;
+    let queued = publication(namespace, TopicReference::STATESTORE, &target.topic, &header, payload.clone());
+
+    // A response must not overtake those that wait for room in the topic. To queue it is safe in any case.
+    let waiting = work.store().collection(CollectionKind::Queue, &queued.queue).await;
+    let is_first = waiting.is_ok_and(|queue| queue.pending() + queue.running == 0);
+    if !is_first {
+        return Ok(Forwarding { write: Write::Enqueue(queued), fallback: None });
+    }
+    Ok(Forwarding {
+        write: topics::append(work, namespace, &target.topic, &header, payload),
+        fallback: Some(Write::Enqueue(queued)),
+    })
 }
 
 async fn to_function(

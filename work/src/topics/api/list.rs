@@ -12,7 +12,7 @@ use crate::api::{Caller, Refusal};
 use crate::context::Work;
 use crate::topics::bounds::Bounds;
 use crate::topics::cursor::Cursor;
-use crate::topics::event::topic_of;
+use crate::topics::event::{LOG_PREFIX, topic_of};
 use crate::topics::readers::reads_a_topic;
 
 /// This keeps an answer within the message that takes it to a router.
@@ -81,7 +81,7 @@ async fn find_topics(
     namespace: Option<&str>,
 ) -> Result<BTreeMap<(String, String), Found>, Refusal> {
     let mut found: BTreeMap<(String, String), Found> = BTreeMap::new();
-    for log in work.store().collections(CollectionKind::Log, namespace).await? {
+    for log in work.store().collections_with_prefix(CollectionKind::Log, namespace, LOG_PREFIX).await? {
         if let Some(topic) = topic_of(&log.name) {
             let entry = Found { bounds: Bounds::of(&log), bytes: log.bytes, triggers: Vec::new() };
             found.insert((log.name.namespace().into(), topic.into()), entry);
