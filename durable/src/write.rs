@@ -120,6 +120,11 @@ impl Enqueue {
             quota: None,
         }
     }
+
+    /// What the job counts against a quota.
+    pub fn counted_bytes(&self) -> u64 {
+        ROW_OVERHEAD_BYTES + (self.header.len() + self.body.len()) as u64
+    }
 }
 
 /// Recognizes a job that is sent twice.
@@ -206,8 +211,10 @@ pub struct Put {
     pub value: Bytes,
     /// The write is refused unless the key has this version. 0 stands for an absent key.
     pub expected_version: Option<u64>,
-    /// How long the key lasts. It replaces any earlier expiry.
+    /// How long the key lasts. It replaces any earlier expiry, unless `keeps_expiry` is set.
     pub time_to_live: Option<Duration>,
+    /// Whether a key that exists keeps its expiry, or its lack of one.
+    pub keeps_expiry: bool,
     /// The keyspace's limits, which are checked after the version.
     pub quota: Option<Quota>,
 }
@@ -221,6 +228,7 @@ impl Put {
             value: value.into(),
             expected_version: None,
             time_to_live: None,
+            keeps_expiry: false,
             quota: None,
         }
     }

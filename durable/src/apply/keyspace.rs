@@ -14,8 +14,12 @@ use crate::rows::Rows;
 use crate::write::{Increment, Put, Quota, Written};
 
 pub(super) fn put(rows: &mut Rows, put: &Put, now: Timestamp) -> Result<Written, Error> {
-    check_version(live_entry(rows, &put.keyspace, &put.key, now), put.expected_version)?;
-    let expires_at = expiry(put.time_to_live, now);
+    let earlier = live_entry(rows, &put.keyspace, &put.key, now);
+    check_version(earlier, put.expected_version)?;
+    let expires_at = match earlier {
+        Some(entry) if put.keeps_expiry => entry.expires_at,
+        _ => expiry(put.time_to_live, now),
+    };
     let version = set(rows, &put.keyspace, &put.key, put.value.clone(), expires_at, put.quota.as_ref())?;
     Ok(Written::Version(version))
 }
