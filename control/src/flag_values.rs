@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
-pub(crate) fn positive_duration(text: &str) -> Result<Duration, &'static str> {
+pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
     match fissile_resources::parse_duration(text) {
         Some(duration) if !duration.is_zero() => Ok(duration),
-        _ => Err("expected a duration above zero, such as 90s or 1h"),
+        _ => Err(format!(
+            "expected a duration above zero, such as 90s or 1h{}",
+            fissile_resources::advice_on_days(text)
+        )),
     }
 }

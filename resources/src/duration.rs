@@ -30,9 +30,28 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
     }
 }
 
+/// What to add to the refusal of a duration such as `7d`. It is empty for any text that doesn't count days.
+pub fn advice_on_days(text: &str) -> String {
+    let Some((days, rest)) = text.split_once('d') else { return String::new() };
+    match days.trim().parse::<f64>() {
+        Ok(days) if days.is_finite() && days >= 0.0 && matches!(rest, "" | "ay" | "ays") => {
+            format!("; the largest unit is the hour, so write {}h", days * 24.0)
+        }
+        Ok(_) => "; the largest unit is the hour, so write 24h for a day".to_owned(),
+        Err(_) => String::new(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn days_are_given_in_hours() {
+        assert!(advice_on_days("7d").ends_with("write 168h"));
+        assert!(advice_on_days("1d12h").ends_with("write 24h for a day"));
+        assert_eq!(advice_on_days("today"), "");
+    }
 
     #[test]
     fn reads_go_durations() {

@@ -29,7 +29,7 @@ pub mod store;
 mod unreadable;
 mod validate;
 
-pub use duration::parse_duration;
+pub use duration::{advice_on_days, parse_duration};
 pub use error::{Error, Fault, Faults};
 pub use k8s_openapi::{
     ByteString,

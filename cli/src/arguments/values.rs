@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use fissile_resources::HttpTriggerSpec;
+use fissile_resources::{HttpTriggerSpec, advice_on_days};
 
 const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE"];
 
@@ -39,7 +39,8 @@ fn is_plain_key(key: &str) -> bool {
 }
 
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
-    fissile_resources::parse_duration(text).ok_or_else(|| "expected a duration such as 30s or 1h30m".into())
+    fissile_resources::parse_duration(text)
+        .ok_or_else(|| format!("expected a duration such as 30s or 1h30m{}", advice_on_days(text)))
 }
 
 /// A duration for a field of a spec, as it was typed. Nothing, and a duration of 0, unset the field.

@@ -60,7 +60,8 @@ impl<'a> Check<'a> {
     /// Passes `""`, which is unset.
     pub(super) fn duration(&mut self, field: &str, value: &str) {
         if !value.is_empty() && crate::parse_duration(value).is_none() {
-            self.fail(field, format!("must be a duration such as 30s or 2m, not {value:?}"));
+            let advice = crate::advice_on_days(value);
+            self.fail(field, format!("must be a duration such as 30s or 2m, not {value:?}{advice}"));
         }
     }
 

@@ -67,12 +67,16 @@ pub(super) struct LogLine {
 }
 
 /// Reads a time, or a duration that says how long ago.
-fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
+fn parse_time(text: &str) -> Result<Timestamp, String> {
     if let Some(ago) = fissile_resources::parse_duration(text) {
         return Ok(Timestamp::now().checked_sub(ago).unwrap_or(Timestamp::MIN));
     }
-    text.parse()
-        .map_err(|_| "expected a duration such as 15m, or a time with its zone such as 2030-01-31T12:00:00Z")
+    let advice = fissile_resources::advice_on_days(text);
+    text.parse().map_err(|_| {
+        format!(
+            "expected a duration such as 15m, or a time with its zone such as 2030-01-31T12:00:00Z{advice}"
+        )
+    })
 }
 
 impl LogFlags {
