@@ -25,8 +25,10 @@ const ROUTER_PREFIXES: [&str; 8] = [
     "x-fission-request-id",
 ];
 
-const TRIGGER_PREFIXES: [&str; 6] = [
+const TRIGGER_PREFIXES: [&str; 8] = [
     "keda-",
+    "x-fissile-timer-",
+    "x-fissile-trigger-",
     "x-fission-invocation-",
     "x-fission-mqtrigger-",
     "x-fission-timer-",

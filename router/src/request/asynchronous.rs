@@ -2,9 +2,9 @@
 
 use bytes::Bytes;
 use fissile_protocol::feed::{self, MAX_SUBMISSION_BODY_BYTES, Submission, WorkHeader};
-use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header, request::Parts};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, header, request::Parts};
 use router_core::{
-    Match, Peer, RequestId, Sticky,
+    Match, Peer, RequestId,
     forward::{self, Delivery, ResponseBody},
     request_host,
     service::Served,
@@ -22,9 +22,6 @@ const INVOKE_MODE: HeaderName = HeaderName::from_static("x-fission-invoke-mode")
 const INVOCATION_ID: HeaderName = HeaderName::from_static("x-fission-invocation-id");
 /// These are for the daemon, and not for the function.
 const OPTIONS: [&str; 3] = ["x-fission-dedup-key", "x-fissile-dedup-window", "x-fissile-delay"];
-/// What is stored besides `X-*`, the forwarding headers and the sticky key.
-const STORED_HEADERS: [&str; 6] =
-    ["accept", "content-encoding", "content-type", "traceparent", "tracestate", "user-agent"];
 /// The headers of a 202 that a script of an allowed origin may read.
 const EXPOSED_HEADERS: &str = "Location, X-Fission-Invocation-Id, X-Fissile-Duplicate";
 
@@ -103,7 +100,7 @@ async fn try_submit(
         }),
         method: request.method.as_str().into(),
         target: edits.uri().to_string(),
-        headers: stored_headers(connection, matched, &edits.headers()),
+        headers: stored_headers(&request.method, &edits.headers()),
         body: body.bytes.clone(),
         options: options.map(work::to_work_header).collect(),
         request_digest: if is_public { digest(request, &body.bytes) } else { Bytes::new() },
@@ -142,24 +139,16 @@ fn new_id(server: &ServerContext) -> Result<Bytes, Refusal> {
     Ok([&millis[2..], &random[..]].concat().into())
 }
 
-/// Chooses among the headers that the function would have seen, which have no forged ones.
-fn stored_headers(connection: &ConnectionContext, matched: &Match, edited: &HeaderMap) -> Vec<WorkHeader> {
-    let function = matched.function_spec();
-    // What an untrusted peer would be forging is exactly the forwarding headers.
-    let untrusted = Peer::new(connection.peer_address.ip());
+/// Chooses among the headers that the function would have seen, which have no forged or hop-by-hop ones.
+fn stored_headers(method: &Method, edited: &HeaderMap) -> Vec<WorkHeader> {
     let is_stored = |name: &HeaderName| match name.as_str() {
-        "authorization" | "cookie" => false,
-        text if name == INVOKE_MODE
-            || OPTIONS.contains(&text)
-            || text.starts_with("x-fission-invocation-") =>
-        {
-            false
-        }
-        text if text.starts_with("x-") || STORED_HEADERS.contains(&text) => true,
-        _ => {
-            untrusted.forges(name)
-                || matches!(&function.sticky, Some(Sticky::Header(sticky)) if sticky == name)
-        }
+        "authorization" | "cookie" | "proxy-authorization" => false,
+        "content-length" | "expect" => false,
+        // Whoever reads the result needs all of it, in an encoding that needs no agreement.
+        "accept-encoding" | "if-range" | "range" => false,
+        // On any other method, these are the conditions of a write.
+        "if-modified-since" | "if-none-match" => !matches!(*method, Method::GET | Method::HEAD),
+        text => name != INVOKE_MODE && !OPTIONS.contains(&text) && !text.starts_with("x-fission-invocation-"),
     };
     edited.iter().filter(|(name, _)| is_stored(name)).map(work::to_work_header).collect()
 }

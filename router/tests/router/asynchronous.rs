@@ -32,7 +32,8 @@ fn sorted_lines(echoed: &Message) -> Vec<&str> {
 async fn a_submission_has_the_request_without_credentials_or_forgeries() {
     let mut router = Router::cold(command(&[])).await;
     router.apply(function("f", |function| function.sticky = Some(Sticky::StickyHeader("Room".into())))).await;
-    let headers = "X-Fission-Invoke-Mode: ASYNC\r\nContent-Type: a/b\r\nX-Own: 1\r\nX-Own: 2\r\nRoom: 7\r\nOther: no\r\n\
+    let headers = "X-Fission-Invoke-Mode: ASYNC\r\nContent-Type: a/b\r\nX-Own: 1\r\nX-Own: 2\r\nRoom: 7\r\nStripe-Signature: s\r\n\
+        Proxy-Authorization: no\r\nAccept-Encoding: no\r\nRange: no\r\nIf-Range: no\r\nKeep-Alive: no\r\n\
         Authorization: no\r\nCookie: no\r\nX-Fissile-Token: no\r\nX-Fission-Auth-Signature: no\r\nX-Real-Ip: no\r\n\
         X-Fissile-Caller: no\r\nX-Fission-Params-Id: no\r\nX-Fission-Invocation-Id: no\r\nX_Fission_Invocation_Depth: no\r\n\
         X-Forwarded-For: no\r\nX-Fission-Request-Id: r-1\r\nX-Fission-Dedup-Key: k\r\nX-Fissile-Delay: 5s\r\n";
@@ -49,6 +50,7 @@ async fn a_submission_has_the_request_without_credentials_or_forgeries() {
             "content-type: a/b",
             "forwarded: host=test;",
             "room: 7",
+            "stripe-signature: s",
             "x-fission-full-url: /f/a%2Fb?n=1",
             "x-fission-request-id: r-1",
             "x-forwarded-for: 127.0.0.1",
@@ -74,6 +76,8 @@ async fn a_delivery_shows_the_function_what_a_synchronous_request_would_have() {
     let flags = ["--trusted-proxies", "127.0.0.1"];
     let proxied = "X-Forwarded-Proto: https\r\nX-Forwarded-Host: shop.test\r\nX-Forwarded-Prefix: /edge\r\n\
         X-Forwarded-For: 192.0.2.1\r\nTrue-Client-Ip: 192.0.2.1\r\n";
+    let own = "Webhook-Id: 1\r\nIdempotency-Key: 2\r\nContent-Disposition: inline\r\nAccept-Language: fr\r\n\
+        Origin: https://shop.test\r\nSec-Fetch-Site: cross-site\r\nIf-None-Match: *\r\n";
     for flags in [&flags[..0], &flags] {
         let mut router = Router::warm(flags, Instance::new().await.echo()).await;
         let with_parameter = route_of_f(|route| {
@@ -84,7 +88,7 @@ async fn a_delivery_shows_the_function_what_a_synchronous_request_would_have() {
         router.apply([with_parameter]).await;
 
         for target in ["/f", "/f/", "/f/a%20b?n=1", "/item/42"] {
-            let headers = format!("X-Fission-Request-Id: r-1\r\n{proxied}");
+            let headers = format!("X-Fission-Request-Id: r-1\r\n{own}{proxied}");
             let direct = router.ask(request("POST", target, &headers, "body")).await;
             let (submission, _) =
                 router.submit("public", request("POST", target, &(headers + ASYNC), "body")).await;
@@ -251,5 +255,18 @@ async fn queueing_calls_to_itself_is_no_recursion() {
     for (mut wire, call) in unanswered {
         answer(call, 202);
         assert_eq!(wire.message().await.unwrap().status(), 202);
+    }
+}
+
+#[tokio::test]
+async fn a_cache_validator_is_stored_only_as_the_condition_of_a_write() {
+    let mut router = Router::cold(command(&[])).await;
+    let headers = format!("{ASYNC}If-None-Match: *\r\nIf-Modified-Since: then\r\n");
+    for (method, expected) in [("GET", 0), ("PUT", 2)] {
+        let (submission, _) = router.submit("public", request(method, "/f", &headers, "")).await;
+        assert_eq!(
+            submission.headers.iter().filter(|header| header.name.starts_with("if-")).count(),
+            expected
+        );
     }
 }

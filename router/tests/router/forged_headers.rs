@@ -7,10 +7,12 @@ use tokio::net::TcpSocket;
 
 use crate::{harness::*, wire::*};
 
-const TRIGGER_HEADERS: [&str; 11] = [
+const TRIGGER_HEADERS: [&str; 13] = [
     "X-Fission-Invocation-Id",
     "X-Fission-Invocation-Attempt",
     "X-Fission-Invocation-Depth",
+    "X-Fissile-Timer-Manual",
+    "X-Fissile-Trigger-Uid",
     "X-Fission-Timer-Name",
     "X-Fission-Timer-Scheduled",
     "X-Fission-Mqtrigger-Topic",
