@@ -40,7 +40,7 @@ impl Dispatcher {
         Self { stop: stop.drop_guard(), tasks }
     }
 
-    /// Starts no more calls, and gives those in flight a few seconds.
+    /// Starts no more calls, and gives those in flight some time to end.
     pub(crate) async fn stop(mut self) {
         drop(self.stop);
         self.tasks.join().await;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use fissile_durable::Dedup;
 use fissile_protocol::feed::WorkHeader;
-use fissile_resources::parse_duration;
+use fissile_resources::{advice_on_days, parse_duration};
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
@@ -25,15 +25,32 @@ pub(super) struct Options {
 }
 
 impl Options {
-    pub(super) fn parse(headers: &[WorkHeader], now: Timestamp) -> Result<Self, Refusal> {
+    pub(super) fn parse(headers: &[WorkHeader], is_public: bool, now: Timestamp) -> Result<Self, Refusal> {
         let window = value(headers, DEDUP_WINDOW)?.map(parse_window).transpose()?;
         let dedup = value(headers, DEDUP_KEY)?.map(|key| Dedup {
-            key: Bytes::copy_from_slice(&Sha256::digest(key)),
+            key: stored_key(key, is_public),
             window: window.unwrap_or(DEFAULT_DEDUP_WINDOW),
         });
         let delay = value(headers, DELAY)?.map(|text| parse_delay(text, now)).transpose()?;
         Ok(Self { dedup, delay })
     }
+
+    /// A longer delay would let anybody keep a queue full for weeks.
+    pub(super) fn check_public_delay(&self, max_age: Duration) -> Result<(), Refusal> {
+        if self.delay.is_some_and(|delay| delay > max_age) {
+            return Err(Refusal::bad_request(format!(
+                "on a public route, {DELAY} may be at most the function's --async-max-age, which is {}s",
+                max_age.as_secs_f64()
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// Public callers have keys of their own, so that they can't have a function's or an administrator's call dropped.
+fn stored_key(key: &[u8], is_public: bool) -> Bytes {
+    let prefix: &[u8] = if is_public { b"public/" } else { b"" };
+    [prefix, &Sha256::digest(key)[..]].concat().into()
 }
 
 /// An empty header counts as absent.
@@ -51,7 +68,8 @@ fn parse_window(value: &[u8]) -> Result<Duration, Refusal> {
     let text = String::from_utf8_lossy(value);
     parse_duration(&text).filter(|window| *window <= MAX_DEDUP_WINDOW).ok_or_else(|| {
         Refusal::bad_request(format!(
-            "{DEDUP_WINDOW} must be a duration of up to 24h, such as 10m, not {text:?}"
+            "{DEDUP_WINDOW} must be a duration of up to 24h, such as 10m, not {text:?}{}",
+            advice_on_days(&text)
         ))
     })
 }
@@ -64,7 +82,8 @@ fn parse_delay(value: &[u8], now: Timestamp) -> Result<Duration, Refusal> {
         Some(delay) if delay <= MAX_DELAY => Ok(delay),
         Some(_) => Err(Refusal::bad_request(format!("{DELAY} may be at most 30 days ahead, not {text:?}"))),
         None => Err(Refusal::bad_request(format!(
-            "{DELAY} must be a duration such as 90s, or a time such as 2030-01-31T09:00:00Z, not {text:?}"
+            "{DELAY} must be a duration such as 90s, or a time such as 2030-01-31T09:00:00Z, not {text:?}{}",
+            advice_on_days(&text)
         ))),
     }
 }

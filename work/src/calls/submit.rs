@@ -1,8 +1,10 @@
 //! Accepts an asynchronous call.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::response::{IntoResponse, Response};
-use fissile_durable::{Enqueue, JobId, Write, Written};
+use fissile_durable::{CollectionKind, Enqueue, Error, JobId, Name, Quota, Write, Written};
 use fissile_invoke::Invocation;
 use fissile_protocol::feed::Submission;
 use http::{HeaderName, HeaderValue, StatusCode, header};
@@ -26,8 +28,9 @@ async fn accept(work: &Work, submission: Submission) -> Result<Response, Refusal
         submission.id[..].try_into().map_err(|_| Refusal::bad_request("a call's id must have 16 bytes"))?;
     let id = JobId(id);
     let clock = work.store().clock();
-    let options = Options::parse(&submission.options, clock.now())?;
-    let ticket = (!submission.request_digest.is_empty()).then(|| Ticket {
+    let is_public = !submission.request_digest.is_empty();
+    let options = Options::parse(&submission.options, is_public, clock.now())?;
+    let ticket = is_public.then(|| Ticket {
         secret: uuid::Uuid::new_v4().simple().to_string(),
         request_digest: hex::encode(&submission.request_digest),
     });
@@ -44,18 +47,27 @@ async fn accept(work: &Work, submission: Submission) -> Result<Response, Refusal
         ticket,
         ..Envelope::for_function(&invocation, &function)
     };
+    let mut quota = work.settings().quota(MAX_CALLS_PER_FUNCTION);
+    if is_public {
+        options.check_public_delay(Duration::from_millis(envelope.max_age_ms))?;
+        quota = public_share(quota);
+    }
     let enqueue = Enqueue {
         id,
         due_at: options.delay.map(|delay| clock.after(delay)),
         dedup: options.dedup,
-        quota: Some(work.settings().quota(MAX_CALLS_PER_FUNCTION)),
+        quota: Some(quota),
         ..envelope.enqueue(&invocation.namespace, &Lane::of_function(name), invocation.body.clone())
     };
 
     let queue = enqueue.queue.clone();
-    let written = work.store().write(Write::Enqueue(enqueue)).await;
-    let written =
-        written.map_err(|error| Refusal::of_write(error, "the function's queue", "calls", "queues"))?;
+    let bytes = enqueue.counted_bytes();
+    let written = match work.store().write(Write::Enqueue(enqueue)).await {
+        Ok(written) => written,
+        Err(Error::QuotaExceeded { .. }) if bytes > quota.bytes => return Err(too_large(bytes, &quota)),
+        Err(error @ Error::QuotaExceeded { .. }) => return Err(full_queue(work, &queue, error).await),
+        Err(error) => return Err(error.into()),
+    };
     let Written::Duplicate(earlier) = written else {
         metrics::accepted(&queue).increment(1);
         return Ok(accepted(id, envelope.ticket, false));
@@ -70,6 +82,32 @@ async fn accept(work: &Work, submission: Submission) -> Result<Response, Refusal
     let ticket = Envelope::of(&earlier).ok().and_then(|first| first.ticket).filter(is_same_request);
     // The same id means that the router has repeated itself, and not the caller.
     Ok(accepted(earlier.id, ticket, earlier.id != id))
+}
+
+/// The last quarter is left for functions, administrators and triggers.
+fn public_share(quota: Quota) -> Quota {
+    let share = |limit: u64| limit - limit / 4;
+    Quota {
+        items: share(quota.items),
+        bytes: share(quota.bytes),
+        namespace_bytes: share(quota.namespace_bytes),
+        namespace_collections: share(quota.namespace_collections),
+    }
+}
+
+fn too_large(bytes: u64, quota: &Quota) -> Refusal {
+    let cause =
+        format!("the call takes {bytes} bytes, and the function's whole queue may hold {}", quota.bytes);
+    Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, cause)
+}
+
+async fn full_queue(work: &Work, queue: &Name, error: Error) -> Refusal {
+    let mut refusal = Refusal::of_write(error, "the function's queue", "calls", "queues");
+    let counters = work.store().collection(CollectionKind::Queue, queue).await;
+    if counters.is_ok_and(|counters| counters.dead > 0) {
+        refusal.cause += "; the function's dead letters count too, until they are redriven or purged";
+    }
+    refusal
 }
 
 fn invocation(submission: Submission) -> Result<Invocation, Refusal> {

@@ -103,7 +103,7 @@ struct IncrementBody {
 }
 
 async fn increment(scope: Scope, Key(key): Key, headers: HeaderMap, body: Bytes) -> Reply {
-    if headers.contains_key(http::header::IF_MATCH) {
+    if expected_version(&headers)?.is_some() {
         return Err(StateError::bad_request("an increment can't expect a version"));
     }
     let by = if body.is_empty() { None } else { parse_body::<IncrementBody>(&body)?.by };
@@ -190,6 +190,12 @@ fn version_header(outcome: &Outcome) -> [(&'static str, u64); 1] {
 }
 
 fn expected_version(headers: &HeaderMap) -> Result<Option<u64>, StateError> {
+    if let Some(value) = headers.get(http::header::IF_NONE_MATCH) {
+        if value != "*" || headers.contains_key(http::header::IF_MATCH) {
+            return Err(StateError::bad_request("If-None-Match must be *, and can't be given with If-Match"));
+        }
+        return Ok(Some(0));
+    }
     // An empty value is refused, or a variable that is unset would make the write unconditional.
     let Some(value) = headers.get(http::header::IF_MATCH) else { return Ok(None) };
     match value.to_str().ok().and_then(|text| text.parse().ok()) {

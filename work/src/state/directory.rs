@@ -4,6 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use fissile_invoke::RetryPolicy;
 use fissile_resources::{Event, Function};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
@@ -19,7 +20,6 @@ use crate::context::Work;
 
 /// How long a request waits for the directory to catch up.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
-const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// A daemon that starts looks at the record of every keyspace, and must not crowd out other work.
 const MAX_RECORDS_AT_ONCE: usize = 16;
 
@@ -115,26 +115,27 @@ async fn record_changes(
     permits: Arc<Semaphore>,
 ) {
     let mut next = take_change(&contents, &keyspace);
-    let mut has_warned = false;
+    let mut failures = 0;
     while let Some(change) = &next {
         let permit = permits.acquire().await;
         let outcome = ownership::record(&work, &keyspace, change).await;
         drop(permit);
 
         let Err(error) = outcome else {
+            failures = 0;
             next = take_change(&contents, &keyspace);
             continue;
         };
-        if !has_warned {
+        if failures == 0 {
             let Keyspace { namespace, name } = &keyspace;
             tracing::warn!(
                 namespace,
                 keyspace = name,
                 "can't record who owns a keyspace, and will retry: {error}"
             );
-            has_warned = true;
         }
-        tokio::time::sleep(RETRY_DELAY).await;
+        failures += 1;
+        tokio::time::sleep(RetryPolicy::fault_delay(failures)).await;
     }
 }
 

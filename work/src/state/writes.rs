@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fissile_durable::{Increment, Put, Write, Written};
-use fissile_resources::{ByteString, parse_duration};
+use fissile_resources::{ByteString, advice_on_days, parse_duration};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +13,8 @@ use super::index::Limits;
 use super::scope::Scope;
 
 const MAX_KEY_BYTES: usize = 1024;
+/// The TTL with which a key keeps its expiry. A new key gets the keyspace's default.
+const KEEP_EXPIRY: &str = "keep";
 
 /// One write, as a transaction's JSON has it. An unknown field is refused, since it may be a misspelled
 /// condition.
@@ -63,6 +65,7 @@ async fn to_write(scope: &Scope, operation: Operation) -> Result<Write, StateErr
                 key: check_key(key)?,
                 value: check_value(value.0.into(), &limits)?,
                 expected_version: expect_version,
+                keeps_expiry: ttl.as_deref() == Some(KEEP_EXPIRY),
                 time_to_live: time_to_live(ttl.as_deref(), &limits)?,
                 quota: quota(&limits),
             })
@@ -97,10 +100,11 @@ fn check_value(value: Bytes, limits: &Limits) -> Result<Bytes, StateError> {
 
 /// No text means the keyspace's default, and a duration of 0 means for ever.
 fn time_to_live(text: Option<&str>, limits: &Limits) -> Result<Option<Duration>, StateError> {
-    let Some(text) = text else { return Ok(limits.default_ttl) };
+    let Some(text) = text.filter(|text| *text != KEEP_EXPIRY) else { return Ok(limits.default_ttl) };
     let Some(duration) = parse_duration(text) else {
         return Err(StateError::bad_request(format!(
-            "the TTL {text:?} is not a duration, such as 90s or 1h"
+            "the TTL {text:?} is not a duration, such as 90s or 1h{}",
+            advice_on_days(text)
         )));
     };
     Ok(Some(duration).filter(|duration| !duration.is_zero()))

@@ -61,6 +61,8 @@ async fn only_the_same_request_learns_the_first_ones_ticket() {
         (original, [location, ""]),
         (public("mine"), [location, "true"]),
         (public("another"), ["", "true"]),
+        // A function or an administrator has keys of its own.
+        (public(""), ["", ""]),
         (public(""), ["", "true"]),
     ] {
         let reply = fixture.submit(request).await;
@@ -112,4 +114,45 @@ async fn a_full_queue_refuses_calls_and_leaves_room_for_other_functions() {
         (429, "the function's queue is full: it may hold 50000 bytes")
     );
     fixture.call("g", &body).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn public_callers_leave_a_quarter_of_each_quota_and_delay_only_up_to_the_maximum_age() {
+    let mut settings = Settings::default();
+    settings.namespace_quota_bytes = 100_000;
+    let fixture = Fixture::with_settings(json!({"maxAge": "1h"}), settings).await;
+    let public = async |function, bytes, delay| {
+        let request = submission(function, &"x".repeat(bytes), &[("x-fissile-delay", delay)]);
+        fixture.submit(Submission { request_digest: "digest".into(), ..request }).await
+    };
+    let late = public("f", 0, "61m").await;
+    assert!(late.status == 400 && late.text.contains("--async-max-age"), "{late:?}");
+    assert!(public("f", 0, "7d").await.text.contains("168h"));
+
+    for name in ["g", "h"] {
+        fixture.function(name, json!({})).await;
+    }
+    public("f", 35_000, "1h").await.id();
+    assert_eq!(public("f", 5000, "").await.status, 429);
+    public("g", 35_000, "").await.id();
+    assert_eq!(public("h", 5000, "").await.status, 429);
+    for name in ["f", "h"] {
+        fixture.call(name, &"x".repeat(10_000)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_says_what_can_never_fit_and_that_dead_letters_count() {
+    let mut settings = Settings::default();
+    settings.namespace_quota_bytes = 100_000;
+    let fixture = Fixture::with_settings(json!({}), settings).await;
+    assert_eq!(fixture.submit(submission("f", &"x".repeat(49_990), &[])).await.status, 413);
+
+    fixture.router.script(|_| answer(400));
+    let _daemon = fixture.start();
+    let body = "x".repeat(30_000);
+    fixture.call("f", &body).await;
+    pass(1.0).await;
+    let refused = fixture.submit(submission("f", &body, &[])).await;
+    assert!(refused.status == 429 && refused.text.contains("dead letters"), "{refused:?}");
 }

@@ -1,6 +1,8 @@
 //! Statuses, results, cancelling and dead letters.
 
-use fissile_durable::Write;
+use std::time::Duration;
+
+use fissile_durable::{Ending, JobId, Write};
 use fissile_invoke::{FunctionResponse, Invocation};
 use fissile_protocol::feed::Submission;
 use fissile_work::{api::Caller, calls};
@@ -215,4 +217,46 @@ async fn dead_letters_are_filtered_before_paging_and_a_redrive_of_all_ends() {
     assert_eq!(fixture.router.calls().len(), 1100);
     assert_eq!(post("purge?namespace=shop", "").await.json()["count"], 1101);
     assert_eq!(post("purge", "").await.json()["count"], 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_result_that_was_not_kept_is_gone_and_an_empty_one_is_not() {
+    let fixture = Fixture::new(json!({})).await;
+    for (length, expected) in [(json!(5), 410), (json!(null), 410), (json!(0), 200)] {
+        let id = fixture.call("f", "").await;
+        let outcome = json!({"condition": "Success", "statusCode": 200, "response": {"length": length}});
+        let ending = Ending {
+            outcome: outcome.to_string().into(),
+            keep_for: Duration::from_secs(60),
+            ..Ending::default()
+        };
+        let queue = calls::Lane::Function("f".into()).queue("shop");
+        fixture
+            .work
+            .store()
+            .write(Write::Cancel(queue, JobId::parse(&id[9..]).unwrap(), ending))
+            .await
+            .unwrap();
+
+        assert_eq!(fixture.admin(&format!("GET /v1/async/invocations/{id}/result")).await.status, expected);
+        let status = fixture.status(&id).await;
+        assert_eq!((status["resultDropped"] == true, status.get("resultTruncated")), (expected == 410, None));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_are_listed_by_how_they_have_ended() {
+    let fixture = Fixture::new(json!({})).await;
+    let cancelled = fixture.call("f", "").await;
+    fixture.admin(&format!("DELETE /v1/async/invocations/{cancelled}")).await;
+    join_all((0..1010).map(|index| fixture.call("f", if index < 5 { "bad" } else { "" }))).await;
+    fixture.router.script(|call| answer(if call.body == "bad" { 400 } else { 200 }));
+    let _daemon = fixture.start();
+    pass(1.0).await;
+    for (state, limit, count) in [("succeeded", 300, 1005), ("failed", 2, 5), ("cancelled", 1, 1)] {
+        let line = format!("GET /v1/async/invocations?namespace=shop&function=f&state={state}&limit={limit}");
+        let listed = all_pages(&fixture, &line, "invocations").await;
+        assert_eq!(listed.len(), count);
+        assert!(listed.iter().all(|status| status["state"] == state));
+    }
 }

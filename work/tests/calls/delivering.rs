@@ -125,19 +125,19 @@ async fn stopping_lets_short_calls_end_and_gives_the_rest_back_at_the_front() {
     let fixture = Fixture::new(json!({"maxConcurrency": 2})).await;
     let daemon = fixture.start();
     let mut ids = Vec::new();
-    for body in ["sleep 4", "sleep 60", "sleep 1", "sleep 2"] {
+    for body in ["sleep 19", "sleep 60", "sleep 1", "sleep 2"] {
         ids.push(fixture.call("f", body).await);
     }
     pass(1.0).await;
     let asked = tokio::time::Instant::now();
     daemon.stop().await;
-    assert_eq!(asked.elapsed().as_secs(), 5);
+    assert_eq!(asked.elapsed().as_secs(), 20);
     assert_eq!(fixture.summary(&ids[0]).await, "succeeded 1");
     assert_eq!(fixture.summary(&ids[1]).await, "pending 0");
 
     let _daemon = fixture.start();
     pass(0.1).await;
-    assert_eq!(fixture.router.bodies(), ["sleep 4", "sleep 60", "sleep 60", "sleep 1"]);
+    assert_eq!(fixture.router.bodies(), ["sleep 19", "sleep 60", "sleep 60", "sleep 1"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -153,4 +153,20 @@ async fn no_call_is_missed_when_it_arrives_as_its_lane_ends() {
         };
         fissile_test_wait::soon(delivered).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_function_with_large_bodies_holds_up_no_other() {
+    let fixture = Fixture::new(json!({})).await;
+    fixture.function("g", json!({})).await;
+    let slow = format!("sleep {}600", "0".repeat((10 << 20) - 9));
+    for _ in 0..27 {
+        fixture.call("f", &slow).await;
+    }
+    let _daemon = fixture.start();
+    pass(1.0).await;
+    let other = fixture.call("g", &"x".repeat(1 << 20)).await;
+    pass(1.0).await;
+    assert_eq!(fixture.summary(&other).await, "succeeded 1");
+    assert_eq!(fixture.router.in_flight(), 7);
 }

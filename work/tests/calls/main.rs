@@ -6,5 +6,6 @@ mod delivering;
 mod destinations;
 mod faults;
 mod fixture;
+mod lookups;
 mod ordered;
 mod postgres;

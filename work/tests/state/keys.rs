@@ -217,3 +217,28 @@ async fn a_keyspace_and_a_namespace_have_quotas_of_bytes() {
     let third = daemon.function("c", json!({})).await;
     assert!(third.put("first", &value).await.refused(429, "quota_bytes").contains("namespace"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_may_keep_the_keys_expiry_or_its_lack_of_one() {
+    let cart = Daemon::start().function("cart", json!({"defaultTTL": "2h"})).await;
+    cart.send("PUT /expiring", &[(TTL, "1h")], "x").await.version();
+    cart.send("PUT /lasting", &[(TTL, "0s")], "x").await.version();
+    sleep(HOUR / 2).await;
+    for key in ["expiring", "lasting", "new"] {
+        cart.send(&format!("PUT /{key}"), &[(TTL, "keep")], "y").await.version();
+    }
+    sleep(HOUR / 2).await;
+    assert_eq!(cart.ask("GET").await.json()["keys"], json!(["lasting", "new"]));
+    sleep(HOUR * 2).await;
+    assert_eq!(cart.ask("GET").await.json()["keys"], json!(["lasting"]));
+    assert!(cart.send("PUT /a", &[(TTL, "1d")], "x").await.refused(400, "bad_request").contains("24h"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn if_none_match_writes_only_an_absent_key() {
+    let cart = Daemon::start().function("cart", json!({})).await;
+    cart.send("PUT /a", &[("if-none-match", "*")], "one").await.version();
+    cart.send("PUT /a", &[("if-none-match", "*")], "two").await.refused(412, "version_conflict");
+    cart.send("PUT /a", &[("if-none-match", "7")], "two").await.refused(400, "bad_request");
+    assert_eq!(cart.get("a").await.unwrap(), "one");
+}

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::cancel::{cancel_one, cancel_queue};
-use super::lookup::{find, has_expired, no_such_call, page_size};
+use super::lookup::{MAX_PAGE, find, has_expired, no_such_call, page_size};
 use super::status::{Audience, Status, result, status};
 use crate::api::{Caller, Refusal};
 use crate::calls::lane::{Lane, kind_and_name};
@@ -41,13 +41,21 @@ impl Parameters {
             "" => &[JobState::Pending, JobState::Running, JobState::Finished, JobState::Dead],
             "pending" => &[JobState::Pending],
             "running" => &[JobState::Running],
-            "finished" => &[JobState::Finished],
+            "finished" | "succeeded" | "cancelled" => &[JobState::Finished],
+            "failed" => &[JobState::Finished, JobState::Dead],
             "dead" => &[JobState::Dead],
             other => {
-                let cause = format!("`state` must be pending, running, finished or dead, not {other:?}");
+                let cause = format!(
+                    "`state` must be pending, running, succeeded, failed, cancelled, finished or dead, not {other:?}"
+                );
                 return Err(Refusal::bad_request(cause));
             }
         })
+    }
+
+    /// The state, if only a job's outcome tells whether it is in it.
+    fn ending(&self) -> Option<&str> {
+        Some(self.state.as_str()).filter(|state| matches!(*state, "succeeded" | "failed" | "cancelled"))
     }
 }
 
@@ -111,19 +119,31 @@ pub(super) async fn list(
         ),
     };
 
+    let ending = parameters.ending();
+    let most_read = if ending.is_some() { MAX_PAGE } else { limit };
     let mut jobs = Vec::new();
     for &state in parameters.states()? {
         let is_passed = token.as_ref().is_some_and(|token| token.state > state as u8);
-        if !is_passed && jobs.len() < limit {
+        if !is_passed && jobs.len() < most_read {
             let after = token.as_ref().filter(|token| token.state == state as u8).map(|token| token.place);
-            jobs.extend(work.store().jobs(&queue, state, after, limit - jobs.len()).await?);
+            jobs.extend(work.store().jobs(&queue, state, after, most_read - jobs.len()).await?);
         }
     }
 
-    let next_token = jobs.get(limit - 1).map(PageToken::after).unwrap_or_default();
+    let mut last = jobs.get(most_read - 1);
     let now = work.store().clock().now();
-    jobs.retain(|job| !has_expired(&work, job));
-    let statuses: Vec<Status> = jobs.iter().map(|job| Status::new(job, Audience::Owner, now)).collect();
+    let mut statuses = Vec::new();
+    for job in jobs.iter().filter(|job| !has_expired(&work, job)) {
+        let status = Status::new(job, Audience::Owner, now);
+        if ending.is_none_or(|ending| status.state == ending) {
+            statuses.push(status);
+        }
+        if statuses.len() == limit {
+            last = Some(job);
+            break;
+        }
+    }
+    let next_token = last.map(PageToken::after).unwrap_or_default();
     Ok(Json(json!({ "invocations": statuses, "nextToken": next_token })))
 }
 

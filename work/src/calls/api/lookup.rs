@@ -7,7 +7,7 @@ use crate::calls::envelope::parse_invocation_id;
 use crate::context::Work;
 
 const DEFAULT_PAGE: usize = 100;
-const MAX_PAGE: usize = 1000;
+pub(super) const MAX_PAGE: usize = 1000;
 /// How many jobs one transaction changes, when a request changes many.
 pub(super) const BATCH: usize = 500;
 

@@ -30,7 +30,7 @@ pub(super) struct Status {
     namespace: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     function: Option<String>,
-    state: &'static str,
+    pub(super) state: &'static str,
     attempts: u32,
     enqueued_at: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -51,6 +51,8 @@ pub(super) struct Status {
     result_bytes: Option<u64>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     result_truncated: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    result_dropped: bool,
 }
 
 impl Status {
@@ -68,6 +70,7 @@ impl Status {
         let is_running = state == "running";
         let due_at = Some(job.due_at).filter(|time| job.state == JobState::Pending && *time > now);
         let is_owner = audience == Audience::Owner;
+        let result_dropped = why_dropped(job, &outcome).is_some();
         Self {
             invocation_id: invocation_id(job.id),
             namespace: is_owner.then(|| job.queue.namespace().to_owned()),
@@ -81,7 +84,8 @@ impl Status {
             expires_at: has_ended(job).then_some(job.due_at),
             status_code: outcome.status_code,
             result_bytes: outcome.response.is_some().then_some(job.result_bytes),
-            result_truncated: outcome.is_truncated(job),
+            result_truncated: outcome.is_truncated(job) && !result_dropped,
+            result_dropped,
             reason: outcome.reason,
             cause: if is_owner { outcome.cause } else { String::new() },
         }
@@ -97,6 +101,19 @@ impl IntoResponse for Status {
 /// The function that a job calls, without its alias or version. It is empty for a publication.
 pub(super) fn function_of(job: &Job) -> String {
     Envelope::of(job).map(|envelope| split_qualifier(&envelope.function).0.to_owned()).unwrap_or_default()
+}
+
+/// The cause, if the function sent a body and none of it is kept.
+fn why_dropped(job: &Job, outcome: &Outcome) -> Option<&'static str> {
+    match (outcome.response.as_ref()?.length, job.result_bytes) {
+        (None, 0) => Some("the call's result was too long to be kept"),
+        (Some(1..), 0) => Some("the call's result has been dropped, because there was no room to keep it"),
+        _ => None,
+    }
+}
+
+fn check_not_dropped(job: &Job) -> Result<(), Refusal> {
+    why_dropped(job, &Outcome::of(job)).map_or(Ok(()), |cause| Err(Refusal::new(StatusCode::GONE, cause)))
 }
 
 pub(super) fn status(work: &Work, job: &Job, audience: Audience) -> Response {
@@ -117,9 +134,13 @@ pub(super) async fn result(work: &Work, job: &Job, audience: Audience) -> Result
         return Err(Refusal::new(StatusCode::CONFLICT, cause));
     };
 
+    check_not_dropped(job)?;
     let body = work.store().job_result(job.id).await?.unwrap_or_default();
     // The job has been swept, purged or redriven since it was read.
     if body.len() as u64 != job.result_bytes {
+        if let Some(job) = work.store().job(job.id).await? {
+            check_not_dropped(&job)?;
+        }
         return Err(no_such_call());
     }
 

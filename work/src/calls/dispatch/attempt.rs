@@ -6,13 +6,13 @@ use fissile_durable::{ClaimedJob, Ending, Job};
 use fissile_invoke::{Attempts, Decision, FunctionResponse, GiveUp, Invocation, InvokeError, RetryPolicy};
 use fissile_resources::TopicReference;
 use metrics::Histogram;
-use tokio::sync::SemaphorePermit;
 
+use super::bodies::{BodyPermit, LaneBodies};
 use super::call::{Call, FRONT};
 use super::destination::MAX_PAYLOAD_BYTES;
-use super::missing::{Missing, what_is_missing};
+use super::missing::{Missing, Targets};
 use super::settlement::{Finding, Settlement, Step};
-use super::shared::Shared;
+use super::shared::{LaneShared, Shared};
 use crate::calls::envelope::{Condition, Envelope, invocation_id};
 use crate::calls::lane::{Lane, split_qualifier};
 use crate::calls::outcome::{DEAD_LETTER_RETENTION, Outcome};
@@ -24,6 +24,7 @@ const MAX_UNROUTED_DELAY: Duration = Duration::from_secs(60);
 
 pub(super) async fn run(
     shared: Arc<Shared>,
+    lane_shared: Arc<LaneShared>,
     lane: Lane,
     claimed: ClaimedJob,
     wait_seconds: Histogram,
@@ -40,7 +41,7 @@ pub(super) async fn run(
     // A worker that died before the call's time had come can't have started it.
     let may_have_run = was_interrupted && call.outcome.retry_at.is_none_or(|time| time <= clock.now());
     let is_interrupted = may_have_run && call.envelope.retry.at_most_once;
-    let preparation = prepare(&shared, &mut call, needs_body, is_interrupted);
+    let preparation = prepare(&shared, &lane_shared.bodies, &mut call, needs_body, is_interrupted);
     let (verdict, _body_permit) = match shared.stop.run_until_cancelled(preparation).await {
         Some(Ok(prepared)) => prepared,
         Some(Err(cause)) => return call.give_back(FRONT, Finding::Fault(cause)),
@@ -64,17 +65,18 @@ pub(super) async fn run(
     call.outcome.retry_at = None;
     match call.lane.clone() {
         Lane::Publication { queue_type, topic } => publish(&shared, call, &queue_type, &topic).await,
-        _ => deliver(&shared, call).await,
+        _ => deliver(&shared, &lane_shared.targets, call).await,
     }
 }
 
 /// Waits for the call's time, and reads its body. Gives a condition if the call is to end untried.
 async fn prepare<'a>(
-    shared: &'a Shared,
+    shared: &Shared,
+    bodies: &'a LaneBodies,
     call: &mut Call,
     needs_body: bool,
     is_interrupted: bool,
-) -> Result<(Option<Condition>, Option<SemaphorePermit<'a>>), String> {
+) -> Result<(Option<Condition>, Option<BodyPermit<'a>>), String> {
     let store = shared.work.store();
     // A failure whose retry would come too late has ended the call already.
     let has_expired = store.clock().now() > call.envelope.deadline(&call.job);
@@ -92,17 +94,17 @@ async fn prepare<'a>(
     if !needs_body || !verdict.is_none_or(is_passed_on) {
         return Ok((verdict, None));
     }
-    let permit = shared.reserve_body(call.job.body_bytes).await;
+    let permit = bodies.reserve(call.job.body_bytes).await;
     let body = store.job_body(call.job.id).await.map_err(|error| error.to_string())?;
     // The body is gone only if the call has been cancelled. Its settlement is then refused.
     call.body = body.ok_or("the call's body is gone")?;
     Ok((verdict, Some(permit)))
 }
 
-async fn deliver(shared: &Shared, mut call: Call) -> Settlement {
+async fn deliver(shared: &Shared, targets: &Targets, mut call: Call) -> Settlement {
     let mut invocation = invocation(&call);
     loop {
-        let error = match unless_stopped(shared, shared.invoker.invoke(&invocation)).await {
+        let error = match unless_stopped(shared, &call.job, shared.invoker.invoke(&invocation)).await {
             Ok(response) => return succeed(shared, call, Some(response)).await,
             Err(error) => error,
         };
@@ -111,7 +113,13 @@ async fn deliver(shared: &Shared, mut call: Call) -> Settlement {
         }
 
         let (function, qualifier) = split_qualifier(&invocation.function);
-        let cause = match what_is_missing(&shared.work, &invocation.namespace, &invocation.function).await {
+        let lookup = targets.what_is_missing(
+            &shared.work,
+            &invocation.namespace,
+            &invocation.function,
+            call.job.queued_at,
+        );
+        let cause = match lookup.await {
             Ok(Missing::Nothing) if qualifier.is_some() => return await_route(shared, call, &error),
             Ok(Missing::Nothing) | Err(_) => return fail(shared, call, error).await,
             Ok(Missing::Qualifier) if call.envelope.is_pinned => {
@@ -153,7 +161,12 @@ async fn publish(shared: &Shared, mut call: Call, queue_type: &str, topic: &str)
     let header = event_header(&call.envelope);
     let payload = call.body.clone();
     if queue_type != TopicReference::STATESTORE {
-        return match unless_stopped(shared, shared.brokers.publish(queue_type, topic, &header, payload)).await
+        return match unless_stopped(
+            shared,
+            &call.job,
+            shared.brokers.publish(queue_type, topic, &header, payload),
+        )
+        .await
         {
             Ok(()) => succeed(shared, call, None).await,
             Err(error) => fail(shared, call, error).await,
@@ -174,12 +187,17 @@ async fn publish(shared: &Shared, mut call: Call, queue_type: &str, topic: &str)
 
 async fn unless_stopped<T>(
     shared: &Shared,
+    job: &Job,
     request: impl Future<Output = Result<T, InvokeError>>,
 ) -> Result<T, InvokeError> {
     tokio::select! {
         biased;
         result = request => result,
-        () = shared.grace_over() => Err(InvokeError::Interrupted("the daemon stopped during the call".into())),
+        () = shared.grace_over() => {
+            let id = invocation_id(job.id);
+            tracing::warn!(queue = %job.queue, id, "a running call is cut off, because the daemon is stopping");
+            Err(InvokeError::Interrupted("the daemon stopped during the call".into()))
+        }
     }
 }
 

@@ -97,7 +97,7 @@ impl Call {
         // A call that has a response topic has no destinations.
         if let Some(destination) = self.destination(condition) {
             let document = result_document(&self.job, &self.envelope, &self.outcome, &self.body, &result);
-            forwarding = forward(work, namespace, destination, self.envelope.depth, document).await;
+            forwarding = forward(work, &self.job, destination, self.envelope.depth, document).await;
         }
         if let Some(forwarding) = forwarding {
             if let Some(write) = forwarding.fallback {

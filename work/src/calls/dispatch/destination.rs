@@ -61,19 +61,19 @@ pub(super) fn result_document(
     document.to_string().into()
 }
 
-/// `depth` is that of the call which has ended.
+/// `job` and `depth` are those of the call which has ended.
 pub(super) async fn forward(
     work: &Work,
-    namespace: &str,
+    job: &Job,
     destination: &Destination,
     depth: u32,
     document: Bytes,
 ) -> Option<Forwarding> {
     if let Some(function) = &destination.function {
-        let write = to_function(work, namespace, function, depth.saturating_add(1), document).await?;
+        let write = to_function(work, job, function, depth.saturating_add(1), document).await?;
         return Some(Forwarding { write, fallback: None });
     }
-    destination.topic.as_ref().map(|topic| to_topic(work, namespace, topic, document))
+    destination.topic.as_ref().map(|topic| to_topic(work, job.queue.namespace(), topic, document))
 }
 
 /// Publishes the response to a redriven event, as its trigger would have. The error says why the response
@@ -101,14 +101,16 @@ pub(super) async fn forward_response(
 
 async fn to_function(
     work: &Work,
-    namespace: &str,
+    job: &Job,
     reference: &FunctionReference,
     depth: u32,
     document: Bytes,
 ) -> Option<Write> {
+    let (queue, id) = (&job.queue, invocation_id(job.id));
+    let namespace = queue.namespace();
     let destination = &reference.name;
     if depth > MAX_DEPTH {
-        tracing::warn!(namespace, destination, "a result is dropped after {MAX_DEPTH} destinations in a row");
+        tracing::warn!(%queue, id, destination, "a result is dropped after {MAX_DEPTH} destinations in a row");
         return None;
     }
     // A resource store that is away must not cost the result.
@@ -121,7 +123,7 @@ async fn to_function(
         tokio::time::sleep(RetryPolicy::fault_delay(failures)).await;
     };
     let Some(function) = function else {
-        tracing::warn!(namespace, destination, "a result is dropped, because its destination doesn't exist");
+        tracing::warn!(%queue, id, destination, "a result is dropped, because its destination doesn't exist");
         return None;
     };
 

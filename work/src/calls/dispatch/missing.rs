@@ -1,9 +1,15 @@
 //! Finds out why the router doesn't know a call's target.
 
+use std::{collections::HashMap, time::Duration};
+
 use fissile_resources::{Error, FunctionAlias, FunctionVersion};
+use jiff::Timestamp;
+use tokio::{sync::Mutex, time::Instant};
 
 use crate::calls::lane::split_qualifier;
 use crate::context::Work;
+
+const ANSWER_LIFETIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Missing {
@@ -14,8 +20,48 @@ pub(super) enum Missing {
     Qualifier,
 }
 
+/// What the resource store has lately said of one lane's targets, so that a backlog doesn't ask for each call.
+#[derive(Default)]
+pub(super) struct Targets {
+    /// It stays locked during a lookup, so that calls which are in flight together share the answer.
+    answers: Mutex<HashMap<String, Answer>>,
+}
+
+struct Answer {
+    missing: Missing,
+    asked_at: Timestamp,
+    expires_at: Instant,
+}
+
+impl Targets {
+    /// An answer from before `queued_at` doesn't count, since the target may have been made for that call.
+    pub(super) async fn what_is_missing(
+        &self,
+        work: &Work,
+        namespace: &str,
+        target: &str,
+        queued_at: Timestamp,
+    ) -> Result<Missing, Error> {
+        let mut answers = self.answers.lock().await;
+        answers.retain(|_, answer| answer.expires_at > Instant::now());
+        let has_function = work.functions().get(namespace, split_qualifier(target).0).is_some();
+        if let Some(answer) = answers.get(target)
+            && answer.asked_at >= queued_at
+            && has_function == (answer.missing != Missing::Function)
+        {
+            return Ok(answer.missing);
+        }
+
+        let asked_at = work.store().clock().now();
+        let missing = look_up(work, namespace, target).await?;
+        let expires_at = Instant::now() + ANSWER_LIFETIME;
+        answers.insert(target.to_owned(), Answer { missing, asked_at, expires_at });
+        Ok(missing)
+    }
+}
+
 /// Only the resource store's own word counts as an absence, never that of a mirror which may not be loaded.
-pub(super) async fn what_is_missing(work: &Work, namespace: &str, target: &str) -> Result<Missing, Error> {
+async fn look_up(work: &Work, namespace: &str, target: &str) -> Result<Missing, Error> {
     let (function, qualifier) = split_qualifier(target);
     if work.functions().find(namespace, function).await?.is_none() {
         return Ok(Missing::Function);

@@ -5,6 +5,7 @@
 //! with its next claim.
 
 mod attempt;
+mod bodies;
 mod call;
 mod destination;
 mod leases;

@@ -3,17 +3,17 @@
 use std::{sync::Arc, time::Duration};
 
 use fissile_invoke::Invoker;
-use tokio::sync::{Notify, Semaphore, SemaphorePermit};
+use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 
+use super::bodies::{BodyBudget, LaneBodies};
+use super::missing::Targets;
 use crate::{context::Work, topics::BrokerPublisher};
 
-/// How long the calls in flight may go on once the daemon is stopping.
-pub(super) const STOP_GRACE: Duration = Duration::from_secs(5);
+/// How long the calls in flight may go on once the daemon is stopping. Its pod is killed after 30 s.
+pub(super) const STOP_GRACE: Duration = Duration::from_secs(20);
 /// The calls in flight, apart from each lane's first.
 const MAX_CALLS_IN_FLIGHT: usize = 2048;
-/// The bodies in memory, apart from those that are small enough to come with their claim.
-const MAX_BODY_BYTES_IN_FLIGHT: u32 = 256 << 20;
 
 pub(super) struct Shared {
     pub(super) work: Work,
@@ -23,7 +23,7 @@ pub(super) struct Shared {
     /// Notified when a queue's length may have changed.
     pub(super) activity: Notify,
     call_slots: Arc<Semaphore>,
-    body_bytes: Semaphore,
+    bodies: Arc<BodyBudget>,
 }
 
 impl Shared {
@@ -40,7 +40,7 @@ impl Shared {
             stop,
             activity: Notify::new(),
             call_slots: Arc::new(Semaphore::new(MAX_CALLS_IN_FLIGHT)),
-            body_bytes: Semaphore::new(MAX_BODY_BYTES_IN_FLIGHT as usize),
+            bodies: Arc::new(BodyBudget::new()),
         }
     }
 
@@ -48,10 +48,8 @@ impl Shared {
         Slots { free: self.call_slots.clone(), taken: 0 }
     }
 
-    /// Waits until a body of this size may be read into memory.
-    pub(super) async fn reserve_body(&self, bytes: u64) -> SemaphorePermit<'_> {
-        let bytes = bytes.min(MAX_BODY_BYTES_IN_FLIGHT.into()) as u32;
-        self.body_bytes.acquire_many(bytes).await.expect("the semaphore is never closed")
+    pub(super) fn for_lane(&self) -> LaneShared {
+        LaneShared { bodies: LaneBodies::new(self.bodies.clone()), targets: Targets::default() }
     }
 
     /// Returns once calls in flight are to be dropped.
@@ -59,6 +57,12 @@ impl Shared {
         self.stop.cancelled().await;
         tokio::time::sleep(STOP_GRACE).await;
     }
+}
+
+/// What one lane's worker and attempts share.
+pub(super) struct LaneShared {
+    pub(super) bodies: LaneBodies,
+    pub(super) targets: Targets,
 }
 
 /// One lane's share of the calls in flight. Its first call needs none, so that slow lanes can't stop it.

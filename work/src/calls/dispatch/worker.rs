@@ -14,8 +14,9 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::attempt;
 use super::leases::{LEASE_TIME, Leases};
+use super::missing::Missing;
 use super::pause::Pause;
-use super::shared::{Shared, Slots};
+use super::shared::{LaneShared, Shared, Slots};
 use crate::calls::{lane::Lane, metrics};
 use crate::topics;
 
@@ -51,6 +52,7 @@ impl Signals {
 
 pub(super) struct Worker {
     shared: Arc<Shared>,
+    lane_shared: Arc<LaneShared>,
     clock: Clock,
     queue: Name,
     lane: Lane,
@@ -69,6 +71,7 @@ impl Worker {
     pub(super) fn new(shared: Arc<Shared>, queue: Name, lane: Lane, signals: Arc<Signals>) -> Self {
         Self {
             clock: shared.work.store().clock().clone(),
+            lane_shared: Arc::new(shared.for_lane()),
             slots: shared.slots(),
             wait_seconds: metrics::wait(&queue),
             shared,
@@ -226,8 +229,13 @@ impl Worker {
             }
             self.pause.note_start();
             let job = claimed.job.clone();
-            let attempt =
-                attempt::run(self.shared.clone(), self.lane.clone(), claimed, self.wait_seconds.clone());
+            let attempt = attempt::run(
+                self.shared.clone(),
+                self.lane_shared.clone(),
+                self.lane.clone(),
+                claimed,
+                self.wait_seconds.clone(),
+            );
             self.leases.start(job, attempt);
         }
     }
@@ -235,7 +243,16 @@ impl Worker {
     /// How many of the lane's calls may run at once, on all daemons together.
     async fn max_running(&self) -> usize {
         let Lane::Function(name) = &self.lane else { return 1 };
-        let lookup = self.shared.work.functions().find(self.queue.namespace(), name);
+        let (work, namespace) = (&self.shared.work, self.queue.namespace());
+        if let Some(function) = work.functions().get(namespace, name) {
+            return concurrency(&function) as usize;
+        }
+        let lookup = async {
+            match self.lane_shared.targets.what_is_missing(work, namespace, name, Timestamp::MIN).await? {
+                Missing::Function => Ok(None),
+                _ => work.functions().find(namespace, name).await,
+            }
+        };
         match tokio::time::timeout(LOOKUP_TIMEOUT, lookup).await {
             Ok(Ok(Some(function))) => concurrency(&function) as usize,
             // The calls of a deleted function are on their way to the dead letters.
