@@ -6,6 +6,7 @@ const { VersionConflict } = require("./errors");
 const { checkOptions, duration, toBytes, toJson } = require("./request");
 
 const VERSION_HEADER = "x-fission-state-version";
+const TTL_HEADER = "x-fission-state-ttl";
 const PAGE_KEYS = 1000;
 const UPDATE_MS = 30_000;
 const FIRST_BACKOFF_MS = 2;
@@ -36,7 +37,7 @@ async function entry(key) {
  * @param {unknown} [fallback]
  * @returns {Promise<any>}
  */
-async function get(key, fallback) {
+async function get(key, fallback = null) {
   const found = await entry(key);
   return found ? found.json() : fallback;
 }
@@ -58,8 +59,16 @@ async function set(key, value, options) {
  * @param {WriteOptions} [options]
  */
 async function setBytes(key, value, options = {}) {
-  const headers = headersOf(options, ["ttl", "ifVersion"]);
-  const reply = await write({ method: "PUT", path: pathOf(key), headers, body: toBytes(value) });
+  return put(key, toBytes(value), headersOf(options, ["ttl", "ifVersion"]));
+}
+
+/**
+ * @param {string} key
+ * @param {Uint8Array} body
+ * @param {Record<string, string>} headers
+ */
+async function put(key, body, headers) {
+  const reply = await write({ method: "PUT", path: pathOf(key), headers, body });
   return Number(expect(204, reply).headers[VERSION_HEADER]);
 }
 
@@ -106,6 +115,7 @@ async function keys(prefix = "") {
  * Replaces a key's JSON value, or `fallback`, with what `change` makes of it, and gives the new value.
  *
  * If somebody else writes the key meanwhile, it starts again. So `change` may run several times.
+ * Without a `ttl`, a key that exists keeps its expiry.
  * @template T
  * @param {string} key
  * @param {(value: any) => T | Promise<T>} change
@@ -113,15 +123,15 @@ async function keys(prefix = "") {
  * @param {Pick<WriteOptions, "ttl">} [options]
  * @returns {Promise<T>}
  */
-async function update(key, change, fallback, options = {}) {
-  checkOptions(options, ["ttl"]);
+async function update(key, change, fallback = null, options = {}) {
+  const expiry = { [TTL_HEADER]: "keep", ...headersOf(options, ["ttl"]) };
   const deadline = performance.now() + UPDATE_MS;
   for (let backoff = FIRST_BACKOFF_MS; ; backoff = Math.min(backoff * 2, MAX_BACKOFF_MS)) {
     const found = await entry(key);
     // `change` may alter its argument, which a later attempt must not see.
     const value = await change(found ? found.json() : structuredClone(fallback));
     try {
-      await set(key, value, { ...options, ifVersion: found?.version ?? 0 });
+      await put(key, toJson(value), { ...expiry, "if-match": String(found?.version ?? 0) });
       return value;
     } catch (error) {
       if (!(error instanceof VersionConflict) || performance.now() > deadline) throw error;
@@ -145,7 +155,7 @@ function headersOf(options, known) {
   checkOptions(options, known);
   /** @type {Record<string, string>} */
   const headers = {};
-  if (options.ttl !== undefined) headers["x-fission-state-ttl"] = duration("ttl", options.ttl);
+  if (options.ttl !== undefined) headers[TTL_HEADER] = duration("ttl", options.ttl);
   if (options.ifVersion !== undefined) headers["if-match"] = String(options.ifVersion);
   return headers;
 }

@@ -15,7 +15,7 @@ const STATUSES_WITHOUT_BODY = [204, 205, 304];
  * @property {string} [method] POST if there is `json` or `data`, and otherwise GET.
  * @property {Record<string, unknown> | URLSearchParams} [params]
  * @property {Record<string, string> | Headers} [headers]
- * @property {number} [delay] In seconds.
+ * @property {number | Date} [delay] In seconds, or the time to wait for.
  * @property {string} [dedupKey]
  */
 
@@ -34,8 +34,9 @@ async function enqueue(target, options = {}) {
   const { headers, body } = content(options);
   for (const [name, value] of entriesOf(options.headers ?? {})) headers[name.toLowerCase()] = value;
   headers["x-fission-invoke-mode"] = "async";
-  if (options.delay !== undefined) headers["x-fissile-delay"] = duration("delay", options.delay);
+  if (options.delay !== undefined) headers["x-fissile-delay"] = delayOf(options.delay);
   if (options.dedupKey !== undefined) {
+    if (typeof options.dedupKey !== "string") throw new TypeError("dedupKey must be a string");
     // Node.js writes a header's characters as single bytes.
     headers["x-fission-dedup-key"] = Buffer.from(options.dedupKey).toString("latin1");
   }
@@ -123,6 +124,13 @@ function queryOf(params) {
  */
 function entriesOf(fields) {
   return Symbol.iterator in fields ? /** @type {Iterable<[string, any]>} */ (fields) : Object.entries(fields);
+}
+
+/** @param {number | Date} delay */
+function delayOf(delay) {
+  if (!(delay instanceof Date)) return duration("delay", delay);
+  if (Number.isNaN(delay.getTime())) throw new RangeError("delay is an invalid Date");
+  return delay.toISOString();
 }
 
 /** @param {string} id */

@@ -104,6 +104,11 @@ def attempt(step):
         return [isinstance(error, fissile.VersionConflict), error.status, error.code, error.cause]
     except (TypeError, ValueError):
         return 'misuse'
+def complaint(step):
+    try:
+        step()
+    except TypeError as error:
+        return str(error).split()[0]
 def in_fork(step):
     if os.fork() == 0:
         step()
@@ -200,7 +205,7 @@ async fn state_is_read_and_written_over_one_connection() {
         received[4].assert("DELETE /v1/state/a", &["if-match: 4"], "");
         assert!(received[6].text.contains("cursor=k%261"), "{:?}", received[6]);
         received[10].assert("PUT /v1/state/l", &["if-match: 0"], "[1]");
-        received[12].assert("PUT /v1/state/l", &["if-match: 9"], "[0,1]");
+        received[12].assert("PUT /v1/state/l", &["if-match: 9", "x-fission-state-ttl: keep"], "[0,1]");
     }
 }
 
@@ -255,19 +260,20 @@ async fn calls_are_queued_and_followed_and_events_published() {
 async fn nothing_but_an_acceptance_looks_like_success() {
     let result = format!("fissile.result('{ID}')");
     let enqueue = "fissile.enqueue('f')";
-    let expressions = [enqueue, enqueue, enqueue, "fissile.state.get('a')", &result];
+    let expressions = [enqueue, enqueue, enqueue, "fissile.state.get('a')", &result, &result];
     let steps = [
         answer(429, "", "the queue is full\n"),
         answer(200, "", "ran at once"),
         answer(202, "", "ran at once"),
         answer(404, "", "no such path"),
         answer(200, "X-Fissile-Status: 200\r\nX-Fissile-Truncated: true", "half"),
+        answer(410, "", "dropped"),
     ];
     for runtime in INTERPRETED {
         let (results, _) = run(runtime, &expressions, &steps).await;
         assert_eq!(results[0], json!([false, 429, "too_many_requests", "the queue is full"]));
         let codes: Vec<_> = results.as_array().unwrap()[1..].iter().map(|error| error[2].clone()).collect();
-        assert_eq!(codes, ["ok", "not_queued", "not_found", "result_truncated"]);
+        assert_eq!(codes, ["ok", "not_queued", "not_found", "result_truncated", "gone"]);
     }
 }
 
@@ -280,6 +286,7 @@ async fn a_misuse_sends_nothing() {
         "fissile.status('../queues')",
         r"fissile.enqueue('f', dedup_key='a\r\nb: c')",
         "fissile.enqueue('f', body='x')",
+        "fissile.enqueue('f', delay=datetime.datetime(2030, 1, 1))",
     ];
     let node = [
         "state.set('a', 1, { ttl: -1 })",
@@ -288,9 +295,10 @@ async fn a_misuse_sends_nothing() {
         "fissile.status('../queues')",
         r"enqueue('f', { dedupKey: 'a\r\nb: c' })",
         "enqueue('f', { body: 'x' })",
+        "enqueue('f', { delay: new Date('soon') })",
     ];
     for (runtime, expressions) in [(Python, python), (Node, node)] {
-        assert_eq!(run(runtime, &expressions, &[]).await.0, json!(vec!["misuse"; 6]));
+        assert_eq!(run(runtime, &expressions, &[]).await.0, json!(vec!["misuse"; 7]));
     }
 }
 
@@ -324,4 +332,33 @@ async fn python_imports_only_what_is_used_and_a_fork_has_its_own_connection_and_
     let (results, received) = run(Python, &expressions, &[entry(1, "1"), entry(2, "2"), entry(3, "3")]).await;
     assert_eq!(results, json!([[], 1, 0, 3]));
     assert_eq!(received.iter().map(|request| request.connection).collect::<Vec<_>>(), [0, 1, 0]);
+}
+
+#[tokio::test]
+async fn a_delay_may_be_a_time_and_an_argument_of_the_wrong_type_is_named() {
+    let python = [
+        "fissile.enqueue('f', delay=datetime.datetime(2030, 1, 1, tzinfo=datetime.timezone.utc))",
+        "fissile.state.get('a') is None",
+        "fissile.state.update('a', lambda value: value is None, ttl=2)",
+        "complaint(lambda: fissile.state.set('a', 1, ttl='1h'))",
+        "complaint(lambda: fissile.enqueue('f', dedup_key=7))",
+    ];
+    let node = [
+        "enqueue('f', { delay: new Date('2030-01-01') })",
+        "(await state.get('a')) === null",
+        "state.update('a', (value) => value === null, undefined, { ttl: 2 })",
+        "state.set('a', 1, { ttl: '1h' }).catch((error) => error.message.split(' ')[0])",
+        "enqueue('f', { dedupKey: 7 }).catch((error) => error.message.split(' ')[0])",
+    ];
+    let absent = refusal(404, "not_found");
+    let steps = [answer(202, "X-Fission-Invocation-Id: id", "{}"), absent.clone(), absent, written(1)];
+    for (runtime, expressions, time, key) in [
+        (Python, python, "x-fissile-delay: 2030-01-01T00:00:00+00:00", "dedup_key"),
+        (Node, node, "x-fissile-delay: 2030-01-01T00:00:00.000Z", "dedupKey"),
+    ] {
+        let (results, received) = run(runtime, &expressions, &steps).await;
+        assert_eq!(results, json!(["id", true, true, "ttl", key]));
+        received[0].assert("GET /fission-function/shop/f", &[time], "");
+        received[3].assert("PUT /v1/state/a", &["x-fission-state-ttl: 2000ms"], "true");
+    }
 }

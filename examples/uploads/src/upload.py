@@ -5,7 +5,8 @@ from flask import request
 
 
 def main() -> tuple[str, int]:
-    name = request.headers["X-Fission-Params-Name"]
+    # Flask reads a header's bytes as Latin-1, and those of a URL are UTF-8.
+    name = request.headers["X-Fission-Params-Name"].encode("latin-1").decode(errors="replace")
     if request.method == "GET":
         thumbnail = fissile.state.get(f"thumbnail/{name}")
         return ("there is no such thumbnail yet\n", 404) if thumbnail is None else (f"{thumbnail}\n", 200)

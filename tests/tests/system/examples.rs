@@ -69,4 +69,8 @@ async fn uploads() {
         if events.contains("poem") { Ok(()) } else { Err(events) }
     })
     .await;
+
+    assert_eq!(Reply::of(platform.request(Method::POST, "/uploads/caf%C3%A9").body("tea")).await.status, 202);
+    platform.serves("/uploads/caf%C3%A9", "tea\n").await;
+    assert_eq!(platform.ok("fn state list --name upload --prefix thumbnail/c").await, "thumbnail/café\n");
 }

@@ -50,6 +50,8 @@ def content(json: Any, data: bytes | str | Mapping[str, Any] | None) -> tuple[di
 def duration(name: str, value: float | timedelta) -> str:
     """In Go's syntax. It is rounded up, since a TTL of 0 means for ever."""
     seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    if not isinstance(seconds, (int, float)):
+        raise TypeError(f"{name} must be a number of seconds or a timedelta, and not {value!r}")
     if not 0 <= seconds < math.inf:
         raise ValueError(f"{name} must be 0 seconds or more, and finite")
     return f"{math.ceil(seconds * 1000)}ms"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json as json_module
 import re
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from ._api import expect, send
@@ -28,7 +28,7 @@ def enqueue(
     headers: Mapping[str, str] | None = None,
     json: Any = None,
     data: bytes | str | Mapping[str, Any] | None = None,
-    delay: float | timedelta | None = None,
+    delay: float | timedelta | datetime | None = None,
     dedup_key: str | None = None,
 ) -> str:
     """Queues a call to a function of this namespace, and gives its id once the call is on disk.
@@ -39,8 +39,10 @@ def enqueue(
     sent.update((name.lower(), value) for name, value in (headers or {}).items())
     sent["x-fission-invoke-mode"] = "async"
     if delay is not None:
-        sent["x-fissile-delay"] = duration("delay", delay)
+        sent["x-fissile-delay"] = _delay(delay)
     if dedup_key is not None:
+        if not isinstance(dedup_key, str):
+            raise TypeError(f"dedup_key must be text, and not {type(dedup_key).__name__}")
         sent["x-fission-dedup-key"] = dedup_key
 
     base, _ = credential()
@@ -92,6 +94,14 @@ def publish(
         sent["content-type"] = content_type
     target = "/v1/eventing/topic/publish?" + form({"topic": topic, "key": key})
     return int(json_module.loads(expect(200, send("POST", target, sent, body)).body)["seq"])
+
+
+def _delay(delay: float | timedelta | datetime) -> str:
+    if not isinstance(delay, datetime):
+        return duration("delay", delay)
+    if delay.utcoffset() is None:
+        raise ValueError("a datetime for delay needs a time zone, as in datetime.now(timezone.utc)")
+    return delay.isoformat()
 
 
 def _invocation(id: str) -> str:

@@ -19,6 +19,7 @@ from ._request import duration, form
 from ._threads import coroutine_form
 
 _VERSION_HEADER = "x-fission-state-version"
+_TTL_HEADER = "x-fission-state-ttl"
 _PAGE_KEYS = 1000
 _UPDATE_SECONDS = 30
 _FIRST_BACKOFF_SECONDS = 0.002
@@ -53,16 +54,14 @@ def get(key: str, default: Any = None) -> Any:
 
 def set(key: str, value: Any, *, ttl: float | timedelta | None = None, if_version: int | None = None) -> int:
     """Stores a value as JSON, and gives the key's new version."""
-    text = json.dumps(value, separators=(",", ":"), allow_nan=False)
-    return set_bytes(key, text.encode(), ttl=ttl, if_version=if_version)
+    return set_bytes(key, _to_json(value), ttl=ttl, if_version=if_version)
 
 
 def set_bytes(key: str, value: bytes, *, ttl: float | timedelta | None = None, if_version: int | None = None) -> int:
     """Stores bytes as they are, and gives the key's new version."""
     # This refuses None and text, which would otherwise be stored as nothing or fail later.
     body = bytes(memoryview(value))
-    reply = expect(204, send("PUT", _path(key), _write_headers(ttl, if_version), body))
-    return int(reply.headers[_VERSION_HEADER])
+    return _put(key, body, _write_headers(ttl, if_version))
 
 
 def delete(key: str, *, if_version: int | None = None) -> None:
@@ -95,10 +94,12 @@ def update(
     """Replaces a key's JSON value, or `default`, with what `function` makes of it, and gives the new value.
 
     If somebody else writes the key meanwhile, it starts again. So `function` may run several times.
+    Without a `ttl`, a key that exists keeps its expiry.
     """
     import copy
     import random
 
+    expiry = {_TTL_HEADER: "keep", **_write_headers(ttl, None)}
     deadline = time.monotonic() + _UPDATE_SECONDS
     backoff = _FIRST_BACKOFF_SECONDS
     while True:
@@ -106,7 +107,7 @@ def update(
         # `function` may change its argument, which a later attempt must not see.
         value = function(copy.deepcopy(default) if found is None else found.json())
         try:
-            set(key, value, ttl=ttl, if_version=0 if found is None else found.version)
+            _put(key, _to_json(value), {**expiry, "if-match": str(0 if found is None else found.version)})
         except VersionConflict:
             if time.monotonic() > deadline:
                 raise
@@ -115,6 +116,14 @@ def update(
         # The shared generator may have been seeded, and would then give all instances the same delays.
         time.sleep(random.SystemRandom().uniform(0, backoff))
         backoff = min(backoff * 2, _MAX_BACKOFF_SECONDS)
+
+
+def _put(key: str, body: bytes, headers: dict[str, str]) -> int:
+    return int(expect(204, send("PUT", _path(key), headers, body)).headers[_VERSION_HEADER])
+
+
+def _to_json(value: Any) -> bytes:
+    return json.dumps(value, separators=(",", ":"), allow_nan=False).encode()
 
 
 def _path(key: str) -> str:
@@ -127,7 +136,7 @@ def _path(key: str) -> str:
 def _write_headers(ttl: float | timedelta | None, if_version: int | None) -> dict[str, str]:
     headers = {}
     if ttl is not None:
-        headers["x-fission-state-ttl"] = duration("ttl", ttl)
+        headers[_TTL_HEADER] = duration("ttl", ttl)
     if if_version is not None:
         headers["if-match"] = str(if_version)
     return headers
