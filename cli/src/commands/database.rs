@@ -19,14 +19,18 @@ pub(crate) enum DatabaseCommand {
     Import {
         /// The database, as postgres://USER:PASSWORD@HOST/DATABASE
         // clap would repeat a value that it can't parse, password and all, so this is parsed later.
+        #[arg(required_unless_present = "database_url")]
+        url: Option<String>,
+        /// The database, if no URL is given as an argument
         #[arg(long, value_name = "URL", env = "FISSILE_DATABASE_URL", hide_env_values = true)]
-        database_url: String,
+        database_url: Option<String>,
     },
 }
 
 impl DatabaseCommand {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let Self::Import { database_url } = self;
+        let Self::Import { url, database_url } = self;
+        let database_url = url.or(database_url).unwrap_or_default();
         ensure!(
             !context.names_cluster(),
             "this command reads the files in FISSILE_HOME, and takes no --kube-context"

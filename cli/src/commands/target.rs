@@ -44,18 +44,21 @@ impl TriggerTargetFlags {
 
     /// A missing target is no error, because objects may be created in any order.
     pub(super) async fn warn_if_missing(&self, platform: &Platform, reference: &FunctionReference) {
-        if !self.is_given() {
-            return;
+        if self.is_given() {
+            warn_of_missing_qualifier(platform, reference).await;
         }
-        let FunctionReference { name: function, alias, version, .. } = reference;
-        if !version.is_empty() {
-            objects::warn_if_missing(platform, Kind::FUNCTION_VERSION, version).await;
-        }
-        if !alias.is_empty()
-            && matches!(aliases::find_if_exists(platform, Some(function), alias).await, Ok(None))
-        {
-            warn!("function '{function}' has no alias '{alias}'; create it before use");
-        }
+    }
+}
+
+/// Warns if the reference has an alias or a version that doesn't exist.
+pub(super) async fn warn_of_missing_qualifier(platform: &Platform, reference: &FunctionReference) {
+    let FunctionReference { name: function, alias, version, .. } = reference;
+    if !version.is_empty() {
+        objects::warn_if_missing(platform, Kind::FUNCTION_VERSION, version).await;
+    }
+    if !alias.is_empty() && matches!(aliases::find_if_exists(platform, Some(function), alias).await, Ok(None))
+    {
+        warn!("function '{function}' has no alias '{alias}'; create it before use");
     }
 }
 

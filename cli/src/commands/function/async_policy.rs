@@ -7,7 +7,9 @@ use fissile_resources::{
 
 use crate::{
     arguments::{flags::set_if_given, values},
-    objects, output,
+    commands::target,
+    objects::{self, aliases},
+    output,
     platform::Platform,
 };
 
@@ -29,13 +31,13 @@ pub(super) struct AsyncFlags {
     /// Calls that run at once; 0 restores the default [default: 32]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(0..=1000))]
     async_max_concurrency: Option<u16>,
-    /// The function that gets the result of a call that succeeds; '' removes the destination
+    /// The function, or FUNCTION:ALIAS, that gets the result of a call that succeeds; '' removes the destination
     #[arg(long, value_name = "FUNCTION", conflicts_with = "async_on_success_topic")]
     async_on_success: Option<String>,
     /// The topic that gets the result of a call that succeeds
     #[arg(long, value_name = "TOPIC")]
     async_on_success_topic: Option<String>,
-    /// The function that gets the result of a call that is given up; '' removes the destination
+    /// The function, or FUNCTION:ALIAS, that gets the result of a call that is given up; '' removes the destination
     #[arg(long, value_name = "FUNCTION", conflicts_with = "async_on_failure_topic")]
     async_on_failure: Option<String>,
     /// The topic that gets the result of a call that is given up
@@ -64,10 +66,25 @@ impl AsyncFlags {
     pub(super) async fn warn_of_missing_destinations(&self, platform: &Platform) {
         for name in [&self.async_on_success, &self.async_on_failure].into_iter().flatten() {
             if !name.is_empty() {
-                objects::warn_if_missing(platform, Kind::FUNCTION, name).await;
+                let reference = function_reference(name);
+                objects::warn_if_missing(platform, Kind::FUNCTION, &reference.name).await;
+                target::warn_of_missing_qualifier(platform, &reference).await;
             }
         }
     }
+}
+
+/// Reads `function`, `function:alias` or `function:function-v3`.
+fn function_reference(text: &str) -> FunctionReference {
+    let (function, qualifier) = text.split_once(':').unwrap_or((text, ""));
+    let mut reference = FunctionReference::named(function);
+    let number = qualifier.strip_prefix(function).and_then(|rest| rest.strip_prefix("-v"));
+    if number.is_some_and(|number| number.parse::<u64>().is_ok()) {
+        reference.version = qualifier.to_owned();
+    } else {
+        reference.alias = aliases::short_name(function, qualifier).to_owned();
+    }
+    reference
 }
 
 fn set_destination(destination: &mut Option<Destination>, function: &Option<String>, topic: &Option<String>) {
@@ -75,7 +92,7 @@ fn set_destination(destination: &mut Option<Destination>, function: &Option<Stri
         (None, None) => return,
         (Some(""), _) | (_, Some("")) => None,
         (Some(name), _) => {
-            Some(Destination { function: Some(FunctionReference::named(name)), ..Destination::default() })
+            Some(Destination { function: Some(function_reference(name)), ..Destination::default() })
         }
         (_, Some(name)) => {
             let topic = TopicReference {

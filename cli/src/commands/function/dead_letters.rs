@@ -1,7 +1,7 @@
 //! `fissile function dlq`.
 
 use anyhow::{Result, ensure};
-use clap::{Args, Subcommand};
+use clap::{ArgGroup, Args, Subcommand};
 use serde_json::{Value, json};
 
 use crate::{
@@ -42,10 +42,10 @@ pub(crate) enum DeadLetterCommand {
         output: OutputFlag,
     },
     /// Queue dead letters again, with new attempts
+    #[command(group = ArgGroup::new("letters").required(true).args(["ids", "all"]))]
     Redrive {
         /// A dead letter's id, with or without asyncinv/
         #[arg(long = "id", value_name = "ID", value_delimiter = ',')]
-        #[arg(required_unless_present = "all", conflicts_with = "all")]
         ids: Vec<String>,
         /// Redrive all of them, in every namespace unless -n or --function is given
         #[arg(long)]

@@ -1,7 +1,5 @@
 //! `fissile function describe`.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use fissile_resources::{
     BuildStatus, Condition, ExecutorType, Function, FunctionVersion, HttpTrigger, Package, Resource,
@@ -20,10 +18,8 @@ use crate::{
     json,
     objects::rollouts::Progress,
     output::{self, Format, print_fields},
-    platform::{Platform, WorkClient},
+    platform::Platform,
 };
-
-const QUEUE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) async fn run(platform: &Platform, flags: &SnapshotFlags, format: Format) -> Result<()> {
     let (function, version) = flags.read(platform).await?;
@@ -36,7 +32,7 @@ pub(super) async fn run(platform: &Platform, flags: &SnapshotFlags, format: Form
         routes.retain(|route| route.spec.function_ref.version == version.name());
         pods.retain(|pod| pod["metadata"]["labels"][Function::VERSION_LABEL] == version.name());
     }
-    let queue = find_queue(platform, &flags.name).await;
+    let queue = invocation::find_queue(platform, &flags.name).await;
 
     if format != Format::Table {
         let mut everything =
@@ -113,15 +109,6 @@ fn print_version(version: &FunctionVersion) {
         ("Digest:", version.spec.package_digest.clone()),
         ("Description:", version.annotation(FunctionVersion::DESCRIPTION).unwrap_or_default().to_owned()),
     ]);
-}
-
-/// The function's queue of asynchronous calls. The rest is worth showing without it, so a platform that
-/// doesn't answer is no error.
-async fn find_queue(platform: &Platform, function: &str) -> Option<Value> {
-    let list =
-        async { invocation::queues(&WorkClient::connect(platform).await?, Some(&platform.namespace)).await };
-    let queues = tokio::time::timeout(QUEUE_TIMEOUT, list).await.ok()?.ok()?;
-    queues.into_iter().find(|queue| queue["kind"] == "function" && queue["name"] == function)
 }
 
 fn print_durable_work(function: &Function, queue: Option<&Value>) {

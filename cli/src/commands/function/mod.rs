@@ -34,11 +34,11 @@ pub(super) use self::{
     logs::LogPage,
     variables::warn_of_dropped as warn_of_dropped_variables,
 };
-use super::{pods, resource, target::TargetFlags};
+use super::{invocation, pods, resource, target::TargetFlags};
 use crate::{
     archives::transfer,
     arguments::flags::{DeleteFlags, Destination, GetFlags, ListFlags, OutputFlag},
-    objects,
+    objects, output,
     platform::{Context, Platform},
 };
 
@@ -119,7 +119,7 @@ impl FunctionCommand {
             Self::Update(flags) => flags.run(context).await,
             Self::Revisions(flags) => revisions::list(context.platform().await?, &flags).await,
             Self::Rollback(flags) => rollback::run(context, &flags).await,
-            Self::Delete(flags) => resource::delete::<Function>(context, &flags).await,
+            Self::Delete(flags) => delete(context, &flags).await,
             Self::List(flags) => resource::list::<Function>(context, &flags).await,
             Self::Test(flags) => flags.run(context.platform().await?).await,
             Self::Dlq(command) => command.run(context).await,
@@ -142,6 +142,20 @@ impl FunctionCommand {
             Self::Wait(flags) => flags.run(context).await,
         }
     }
+}
+
+async fn delete(context: &Context, flags: &DeleteFlags) -> Result<()> {
+    // It is read first, because the calls begin to fail as soon as the function is gone.
+    let queue = invocation::find_queue(context.platform_for_writing().await?, &flags.name).await;
+    resource::delete::<Function>(context, flags).await?;
+    if let Some(queue) = queue.filter(|queue| queue["pending"] != 0) {
+        warn!(
+            "it has {} waiting; each becomes a dead letter when it is due, unless a function named '{}' is created first",
+            output::counted(&queue["pending"], "asynchronous call"),
+            flags.name
+        );
+    }
+    Ok(())
 }
 
 /// Prints the deployment archive or, if there is none yet, the source.

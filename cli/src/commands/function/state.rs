@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use clap::{Args, Subcommand, builder::NonEmptyStringValueParser};
-use fissile_resources::{Function, StateSpec};
+use fissile_resources::{Function, Resource, StateSpec};
 use http::Method;
 use serde_json::{Value, json};
 
@@ -116,8 +116,9 @@ impl StateCommand {
             Self::Get(KeyFlags { keyspace, key }) => {
                 let keyspace = keyspace.open(platform).await?;
                 let answer = keyspace.request(Method::GET, &["state", &key]).send().await?;
-                output::print_payload(&answer.body)?;
+                // The version comes first, since the value need not end its line.
                 note!("version: {}", answer.header(VERSION_HEADER));
+                output::print_payload(&answer.body)?;
             }
             Self::Set { key: KeyFlags { keyspace, key }, value, from_file, ttl, if_version } => {
                 let value = match from_file {
@@ -153,6 +154,7 @@ impl StateCommand {
             }
             Self::Clear(keyspace) => {
                 let keyspace = keyspace.open(platform).await?;
+                keyspace.check_exists(platform).await?;
                 keyspace.request(Method::DELETE, &["state"]).send().await?;
                 say!("keyspace '{}' cleared", keyspace.name);
             }
@@ -185,6 +187,26 @@ impl Keyspace {
     fn request(&self, method: Method, path: &[&str]) -> WorkRequest<'_> {
         let request = self.client.request(method, path);
         request.query("scope-namespace", &self.namespace).query("scope-keyspace", &self.name)
+    }
+
+    /// Refuses a name that is probably misspelled.
+    async fn check_exists(&self, platform: &Platform) -> Result<()> {
+        let page: Value = self.request(Method::GET, &["state"]).query("limit", 1).json().await?;
+        if !json::items(&page["keys"]).is_empty() {
+            return Ok(());
+        }
+        let names_it = |function: &Function| {
+            let state = function.spec.state.as_ref();
+            state.is_some_and(|state| state.effective_keyspace(function.name()) == self.name)
+        };
+        let functions: Vec<Function> = platform.store.list(&platform.namespace_query()).await?;
+        ensure!(
+            functions.iter().any(names_it),
+            "keyspace '{}' has no keys, and no function in namespace '{}' names it",
+            self.name,
+            self.namespace
+        );
+        Ok(())
     }
 
     /// Lines are printed as their pages arrive, while JSON and YAML wait for the last.

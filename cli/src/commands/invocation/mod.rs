@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
+use fissile_resources::Kind;
 use http::Method;
 use serde_json::Value;
 
@@ -15,10 +16,12 @@ use crate::{
         flags::{LimitFlag, ListFlags, OutputFlag},
         values,
     },
-    json,
+    json, objects,
     output::{self, Format},
-    platform::{Context, WorkClient},
+    platform::{Context, Platform, WorkClient},
 };
+
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -34,8 +37,8 @@ pub(crate) enum InvocationCommand {
         /// The function's name
         #[arg(long, value_name = "NAME")]
         function: String,
-        /// Only the calls in this state
-        #[arg(long, value_parser = ["pending", "running", "finished", "dead"])]
+        /// Only the calls in this state; dead ones are dead letters, and finished ones have ended otherwise
+        #[arg(long, value_parser = ["pending", "running", "succeeded", "failed", "cancelled", "finished", "dead"])]
         state: Option<String>,
         #[command(flatten)]
         limit: LimitFlag,
@@ -98,6 +101,9 @@ impl InvocationCommand {
                     request.query("function", &function).query_if_given("state", state.as_ref())
                 };
                 let calls = WorkClient::list(request, "invocations", limit.get()).await?;
+                if calls.is_empty() {
+                    check_function(platform, client, &function).await?;
+                }
                 output.format.print(calls.clone().into(), || print_calls(&calls))
             }
             Self::Get { call, output } => {
@@ -114,6 +120,9 @@ impl InvocationCommand {
             Self::Cancel { function: Some(function), .. } => {
                 let request = client.post(&["async", "cancel"]).query("namespace", namespace);
                 let answer: Value = request.query("function", &function).json().await?;
+                if answer["count"] == 0 {
+                    check_function(platform, client, &function).await?;
+                }
                 say!("cancelled {} of function '{function}'", output::counted(&answer["count"], "call"));
                 Ok(())
             }
@@ -131,6 +140,28 @@ pub(super) async fn queues(client: &WorkClient, namespace: Option<&str>) -> Resu
     let answer: Value =
         client.get(&["async", "queues"]).query_if_given("namespace", namespace).json().await?;
     Ok(json::items(&answer["queues"]).to_vec())
+}
+
+async fn queue_of(client: &WorkClient, namespace: &str, function: &str) -> Result<Option<Value>> {
+    let queues = queues(client, Some(namespace)).await?;
+    Ok(queues.into_iter().find(|queue| queue["kind"] == "function" && queue["name"] == function))
+}
+
+/// A function's queue, for a command that can do without it. So a platform that doesn't answer is no error.
+pub(super) async fn find_queue(platform: &Platform, function: &str) -> Option<Value> {
+    let find = async { queue_of(&WorkClient::connect(platform).await?, &platform.namespace, function).await };
+    tokio::time::timeout(QUEUE_TIMEOUT, find).await.ok()?.ok()?
+}
+
+/// Refuses a name that is probably misspelled. A deleted function may still have a queue.
+async fn check_function(platform: &Platform, client: &WorkClient, function: &str) -> Result<()> {
+    let namespace = &platform.namespace;
+    if objects::is_missing(&platform.store, Kind::FUNCTION, namespace, function).await
+        && queue_of(client, namespace, function).await?.is_none()
+    {
+        return Err(objects::not_found(Kind::FUNCTION, namespace, function));
+    }
+    Ok(())
 }
 
 fn print_queues(queues: Vec<Value>, format: Format) -> Result<()> {
@@ -155,6 +186,7 @@ fn print_calls(calls: &[Value]) {
         ("STATUS", "statusCode"),
         ("ENQUEUED", "enqueuedAt"),
         ("REASON", "reason"),
+        ("CAUSE", "cause"),
     ];
     output::print_fields_table(&columns, calls);
 }

@@ -106,6 +106,10 @@ async fn print_result(client: &WorkClient, id: &InvocationId, status: &Value) ->
         Ok(_) => bail!("invocation '{id}' has been redriven meanwhile; ask again"),
         // The call has ended with no reply, and its status says why.
         Err(error) if !has_succeeded && WorkRefusal::status_of(&error) == Some(StatusCode::CONFLICT) => {}
+        // The failure matters more than its reply.
+        Err(error) if !has_succeeded && WorkRefusal::status_of(&error) == Some(StatusCode::GONE) => {
+            warn!("{error}")
+        }
         Err(error) => return Err(error),
     }
     if status["resultTruncated"] == true {

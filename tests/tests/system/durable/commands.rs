@@ -208,6 +208,47 @@ async fn import_needs_a_stopped_platform_and_never_prints_the_url() {
     platform.process.kill();
     let error = platform.fails(import).await;
     assert!(error.contains("--database-url") && !error.contains("hunter2"), "{error}");
+    assert_eq!(platform.fails(&import.replace("--database-url ", "")).await, error);
+}
+
+#[tokio::test]
+async fn mistakes_are_named_with_their_remedy() {
+    let platform = with_shell().await;
+    create(&platform, "f", "exit 1", "--state --async-retry-max-attempts 1").await;
+    platform.fails("fn test --name f --async --wait").await;
+    assert_has(&platform.ok("invocation list --function f --state failed").await, &["failed", "CAUSE"]);
+    assert_eq!(count(&platform, "invocation list --function f --state succeeded").await, 0);
+    for (line, expected) in [
+        ("invocation list --function typo", "typo"),
+        ("invocation cancel --function typo --all", "typo"),
+        ("fn state clear --keyspace typo", "has no keys"),
+        ("fn update --name f --async-max-age 7d", "168h"),
+        ("fn test --name f --async --delay 1d", "24h"),
+        ("fn dlq redrive", "--all"),
+    ] {
+        assert_has(&platform.fails(line).await, &[expected]);
+    }
+    platform.ok("fn state clear --keyspace f").await;
+
+    platform.ok("fn state set --name f --key k --value tea").await;
+    let merged = fs::File::create(platform.path("merged")).unwrap();
+    let mut get = platform.command(Program::Cli, "fn state get --name f --key k");
+    assert!(get.stdout(merged.try_clone().unwrap()).stderr(merged).status().unwrap().success());
+    assert_eq!(fs::read_to_string(platform.path("merged")).unwrap(), "version: 1\ntea");
+
+    let created = platform.run("fn create --name g --env sh --code f.sh --async-on-failure typo").await;
+    assert_has(&created.stderr, &["'typo' does not exist"]);
+    let updated =
+        platform.run("fn update --name g --async-on-success f:prod --async-on-failure f:f-v3").await;
+    assert_has(&updated.stderr, &["no alias 'prod'", "'f-v3' does not exist"]);
+    assert_has(&platform.ok("fn describe --name g").await, &["function f:prod", "function f:f-v3"]);
+
+    enqueue(&platform, "--name f --delay 1h").await;
+    assert_has(
+        &platform.run("fn delete --name f").await.stderr,
+        &["1 asynchronous call waiting", "dead letter"],
+    );
+    assert_eq!(count(&platform, "invocation list --function f --state cancelled").await, 0);
 }
 
 #[tokio::test]
