@@ -34,7 +34,7 @@ use crate::recordings::Recordings;
 use crate::triggers::{TriggerParts, Triggers};
 use crate::work::{Dispatcher, WorkService};
 
-/// How long transfers of archives get at shutdown in a cluster. A pod is killed after 30 s.
+/// How long transfers of archives get at shutdown in a cluster. The chart allows for it.
 const TRANSFER_GRACE: Duration = Duration::from_secs(15);
 
 /// Runs a daemon until a signal stops it or it fails. A second signal cuts its shutdown short.

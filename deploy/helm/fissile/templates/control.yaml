@@ -31,6 +31,8 @@ spec:
         {{- include "fissile.podAnnotations" $control | nindent 8 }}
     spec:
       serviceAccountName: fissile-control
+      # Queued calls in flight get 20 s, and transfers of archives 15 s after that.
+      terminationGracePeriodSeconds: 45
       {{- include "fissile.pod" (list . "control") | nindent 6 }}
       {{- if and $database (eq $storage.type "volume") (not $shared) }}
       initContainers:

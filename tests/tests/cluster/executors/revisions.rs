@@ -1,6 +1,6 @@
 //! Updates, rollbacks, versions and variables, on real pods.
 
-use fissile_tests::{Cluster, Load, assert_has};
+use fissile_tests::{Cluster, Load, assert_has, until_true};
 use reqwest::Method;
 
 use super::{PYTHON, count, name, shows};
@@ -142,7 +142,12 @@ async fn a_new_leader_serves_the_last_good_revision_and_keeps_an_alias_where_it_
     for path in ["f", "prod"] {
         cluster.serves(path, "one").await;
     }
-    count(&cluster, "pods -l fission.io/function-version=f-v1", 1).await;
+    // The pod goes a second after its last request, which on a busy machine is before it can be listed.
+    until_true("the version's pod", async || {
+        cluster.get("prod").await;
+        cluster.live("pods -l fission.io/function-version=f-v1").await.len() == 1
+    })
+    .await;
 
     cluster.ok("fn delete --name f").await;
     count(&cluster, "functionversions,functionaliases,functionrevisions", 0).await;
