@@ -4801,6 +4801,8 @@ spec:
         prometheus.io/port: "8080"
     spec:
       serviceAccountName: fissile-control
+      # Queued calls in flight get 20 s, and transfers of archives 15 s after that.
+      terminationGracePeriodSeconds: 45
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true

@@ -10,7 +10,7 @@ use super::bodies::{BodyBudget, LaneBodies};
 use super::missing::Targets;
 use crate::{context::Work, topics::BrokerPublisher};
 
-/// How long the calls in flight may go on once the daemon is stopping. Its pod is killed after 30 s.
+/// How long the calls in flight may go on once the daemon is stopping. The chart allows for it.
 pub(super) const STOP_GRACE: Duration = Duration::from_secs(20);
 /// The calls in flight, apart from each lane's first.
 const MAX_CALLS_IN_FLIGHT: usize = 2048;
