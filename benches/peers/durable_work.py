@@ -1,7 +1,6 @@
 """Asynchronous calls and state, on the embedded store and on PostgreSQL, with real syncs."""
 
 import http.client
-import json
 import os
 import socket
 import statistics
@@ -19,7 +18,8 @@ DBOS = "dbos==3.9.0"
 CLIENTS = 64
 CALLS = 20_000
 DBOS_CALLS = 2_000
-DBOS_WORKER_CONCURRENCIES = (32, 256)
+# How many calls may run at once. The first is Fissile's default.
+CONCURRENCIES = (32, 256)
 SAMPLES = 200
 BACKLOG = 1_000_000
 ASYNC = {"X-Fission-Invoke-Mode": "async"}
@@ -79,12 +79,13 @@ class Subject:
     def queue(self, function: str) -> dict[str, int]:
         return dict(next(queue for queue in self.platform.objects("invocation queues") if queue["name"] == function))
 
-    def calls_per_second(self) -> float:
+    def calls_per_second(self, concurrency: int) -> float:
         def is_empty() -> bool:
             queue = self.queue("noop")
             assert queue["dead"] == 0
             return queue["pending"] + queue["running"] == 0
 
+        self.platform.run(f"function update --name noop --async-max-concurrency {concurrency}")
         began = time.monotonic()
         self.submit("noop", CALLS)
         wait_for("the calls to finish", is_empty, pause=0.1)
@@ -147,10 +148,9 @@ def install_dbos(stage: Stage) -> Path:
     return python
 
 
-def dbos_calls_per_second(python: Path, url: str) -> float:
-    """The best of its settings."""
-    command = [str(python), str(Path(__file__).with_name("dbos_queue.py")), url, str(DBOS_CALLS), str(CLIENTS)]
-    return max(float(subprocess.check_output([*command, str(limit)])) for limit in DBOS_WORKER_CONCURRENCIES)
+def dbos_calls_per_second(python: Path, url: str, concurrency: int) -> float:
+    script = Path(__file__).with_name("dbos_queue.py")
+    return float(subprocess.check_output([python, script, url, str(DBOS_CALLS), str(CLIENTS), str(concurrency)]))
 
 
 def milliseconds(seconds: float) -> str:
@@ -170,13 +170,15 @@ def run(stage: Stage, rounds: int) -> None:
         read, noop = (milliseconds(statistics.median(times)) for times in zip(*pairs, strict=True))
         print(f"{subject.name}: a state read takes {read}, and a warm no-op request {noop}", flush=True)
 
-    rates: dict[str, list[int]] = {}
-    for _ in range(rounds):
-        for subject in subjects:
-            rates.setdefault(subject.name, []).append(round(subject.calls_per_second()))
-        rates.setdefault("DBOS", []).append(round(dbos_calls_per_second(python, url)))
-    for name, each in rates.items():
-        print(f"{name}: {statistics.median(each):.0f} calls accepted and finished each second, of {json.dumps(each)}")
+    for concurrency in CONCURRENCIES:
+        rates: dict[str, list[int]] = {}
+        for _ in range(rounds):
+            for subject in subjects:
+                rates.setdefault(subject.name, []).append(round(subject.calls_per_second(concurrency)))
+            rates.setdefault("DBOS", []).append(round(dbos_calls_per_second(python, url, concurrency)))
+        for name, each in rates.items():
+            median = statistics.median(each)
+            print(f"{name}, {concurrency} at once: {median:.0f} calls accepted and finished each second, of {each}")
 
 
 def backlog(stage: Stage) -> None:
@@ -185,7 +187,7 @@ def backlog(stage: Stage) -> None:
         with Stage(stage.binaries) as own_stage:
             subject = Subject(own_stage, url)
             submitted = 0
-            for total in (0, BACKLOG // 10, BACKLOG + BACKLOG // 10):
+            for total in (0, BACKLOG // 10, BACKLOG + BACKLOG // 25):
                 if total:
                     subject.submit("slow", total - submitted)
                     submitted = total

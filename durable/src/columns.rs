@@ -12,7 +12,7 @@ use crate::model::{Collection, CollectionKind, Entry, Event, Job, JobId, JobStat
 macro_rules! collection_columns {
     () => {
         "kind, namespace, name, items, bytes, last_number, running, dead, finished, finished_bytes, \
-         version_floor, result_bytes"
+         version_floor, result_bytes, pending_from, running_from"
     };
 }
 
@@ -88,6 +88,8 @@ pub(crate) fn collection(row: &dyn Row) -> Result<Collection, Error> {
         finished_bytes: row.count(9)?,
         version_floor: row.count(10)?,
         result_bytes: row.count(11)?,
+        pending_from: from_micros(row.integer(12)?),
+        running_from: from_micros(row.integer(13)?),
     })
 }
 

@@ -88,6 +88,10 @@ pub struct Collection {
     pub result_bytes: u64,
     /// The highest version of any key that a keyspace has lost. A new key starts above it.
     pub version_floor: u64,
+    /// No pending job of a queue is due before this, and no running one before `running_from`. A claim on
+    /// PostgreSQL starts there, and so skips the dead rows that earlier jobs have left until a vacuum.
+    pub(crate) pending_from: Timestamp,
+    pub(crate) running_from: Timestamp,
 }
 
 impl Collection {
@@ -105,6 +109,8 @@ impl Collection {
             finished_bytes: 0,
             result_bytes: 0,
             version_floor: 0,
+            pending_from: Timestamp::UNIX_EPOCH,
+            running_from: Timestamp::UNIX_EPOCH,
         }
     }
 

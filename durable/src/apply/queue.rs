@@ -80,11 +80,20 @@ pub(super) fn claim(rows: &mut Rows, claim: &Claim, now: Timestamp) -> Written {
     let pending = due_jobs(rows, &claim.queue, JobState::Pending, now, room);
     let has_free_slot = pending.len() < free_slots;
     jobs.extend(pending);
-    let jobs = jobs.into_iter().map(|job| start(rows, job, claim.lease_time, now)).collect();
+    let jobs: Vec<_> = jobs.into_iter().map(|job| start(rows, job, claim.lease_time, now)).collect();
 
-    let next_lease_end = next_due_at(rows, &claim.queue, JobState::Running, now);
-    let next_start = next_due_at(rows, &claim.queue, JobState::Pending, now).filter(|_| has_free_slot);
-    Written::Claimed(Claimed { jobs, next_due_at: next_lease_end.into_iter().chain(next_start).min() })
+    // A claim that finds nothing writes nothing.
+    if !jobs.is_empty() {
+        let mut queue = usage::counters(rows, CollectionKind::Queue, &claim.queue);
+        queue.pending_from = earliest_due_at(rows, &claim.queue, JobState::Pending).unwrap_or(now);
+        queue.running_from = earliest_due_at(rows, &claim.queue, JobState::Running).unwrap_or(now);
+        usage::save(rows, queue);
+    }
+
+    let next_lease_end = earliest_due_at(rows, &claim.queue, JobState::Running);
+    let next_start = earliest_due_at(rows, &claim.queue, JobState::Pending).filter(|_| has_free_slot);
+    let next_due_at = next_lease_end.into_iter().chain(next_start).min().map(|time| time.max(now));
+    Written::Claimed(Claimed { jobs, next_due_at })
 }
 
 /// The first due jobs of one state, in their order.
@@ -97,13 +106,12 @@ fn due_jobs(rows: &Rows, queue: &Name, state: JobState, now: Timestamp, limit: u
     due.into_iter().take(limit).cloned().collect()
 }
 
-/// It may be early, if this group has changed the job that the backend found. That costs an empty claim.
-fn next_due_at(rows: &Rows, queue: &Name, state: JobState, now: Timestamp) -> Option<Timestamp> {
+/// No job of the state is due before this. It is early if the backend's list was cut, or this group has
+/// changed the job that the backend found. That costs an empty claim.
+fn earliest_due_at(rows: &Rows, queue: &Name, state: JobState) -> Option<Timestamp> {
     let front = front(rows, queue, state);
-    if front.cut_after.is_some() {
-        return Some(now);
-    }
-    jobs_in(rows, queue, state).map(|job| job.due_at).chain(front.next_due_at).min()
+    let not_loaded = front.cut_after.map(|(due_at, _)| due_at).or(front.next_due_at);
+    jobs_in(rows, queue, state).map(|job| job.due_at).chain(not_loaded).min()
 }
 
 fn front(rows: &Rows, queue: &Name, state: JobState) -> QueueFront {
@@ -132,7 +140,7 @@ fn start(rows: &mut Rows, mut job: Job, lease_time: Duration, now: Timestamp) ->
 pub(super) fn renew(rows: &mut Rows, lease: &Lease, lease_time: Duration, now: Timestamp) -> Written {
     let Ok(mut job) = leased_job(rows, lease) else { return Written::Unchanged };
     job.due_at = later(now, lease_time);
-    rows.jobs.put(job.id, job);
+    replace(rows, job);
     Written::Done
 }
 
@@ -262,6 +270,11 @@ fn replace(rows: &mut Rows, job: Job) {
 
 fn count_in(queue: &mut Collection, job: &Job) {
     update_counters(queue, job, u64::saturating_add);
+    match job.state {
+        JobState::Pending => queue.pending_from = queue.pending_from.min(job.due_at),
+        JobState::Running => queue.running_from = queue.running_from.min(job.due_at),
+        JobState::Finished | JobState::Dead => {}
+    }
 }
 
 fn count_out(queue: &mut Collection, job: &Job) {

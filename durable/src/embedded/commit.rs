@@ -48,7 +48,7 @@ const SHORT_ENTRY: &str = concat!(
 const PUT_COLLECTION: &str = concat!(
     "REPLACE INTO collections (",
     collection_columns!(),
-    ") VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+    ") VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 );
 const PUT_JOB: &str = concat!(
     "INSERT INTO jobs (",
@@ -176,6 +176,8 @@ fn save(connection: &Connection, changes: &Changes) -> Result<(), Error> {
             signed(row.finished_bytes),
             signed(row.version_floor),
             signed(row.result_bytes),
+            row.pending_from.as_microsecond(),
+            row.running_from.as_microsecond(),
         ];
         execute(connection, PUT_COLLECTION, values)?;
     }

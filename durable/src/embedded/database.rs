@@ -101,8 +101,10 @@ impl Embedded {
 
     /// Ends every lease, since no other process can be working on a job, and draws a new id.
     pub(crate) fn begin_work(&self) {
-        let sql =
-            "UPDATE store SET id = lower(hex(randomblob(16))); UPDATE jobs SET due_at = 0 WHERE state = 2";
+        let sql = "
+            UPDATE store SET id = lower(hex(randomblob(16)));
+            UPDATE collections SET running_from = 0 WHERE running > 0;
+            UPDATE jobs SET due_at = 0 WHERE state = 2";
         // On a full disk the store still opens, and the leases run out in their own time.
         if let Err(error) = self.0.writer.lock().execute_batch(sql) {
             tracing::warn!("the durable store has opened, but can't be written to: {error}");

@@ -17,6 +17,8 @@ CREATE TABLE collections (
     finished_bytes INTEGER NOT NULL,
     version_floor INTEGER NOT NULL,
     result_bytes INTEGER NOT NULL,
+    pending_from INTEGER NOT NULL,
+    running_from INTEGER NOT NULL,
     PRIMARY KEY (kind, namespace, name)
 ) STRICT, WITHOUT ROWID;
 

@@ -20,6 +20,8 @@ CREATE TABLE fissile.collections (
     finished_bytes bigint NOT NULL,
     version_floor bigint NOT NULL,
     result_bytes bigint NOT NULL,
+    pending_from bigint NOT NULL,
+    running_from bigint NOT NULL,
     PRIMARY KEY (kind, namespace, name)
 );
 
@@ -75,7 +77,7 @@ CREATE TABLE fissile.entries (
 );
 CREATE INDEX entries_by_expiry ON fissile.entries (expires_at) WHERE expires_at IS NOT NULL;
 
--- Jobs leave dead rows at the front of their queue's index, which every claim steps over until a vacuum.
+-- Each change of a job's state leaves a dead row.
 ALTER TABLE fissile.jobs SET (
     autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 5000, vacuum_index_cleanup = on
 );

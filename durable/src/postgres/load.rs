@@ -35,6 +35,13 @@ const JOBS_BY_DEDUP_KEY: &str = concat!(
      FROM unnest($1::text[], $2::text[], $3::bytea[]) AS wanted (namespace, queue, dedup_key)
      JOIN fissile.jobs USING (namespace, queue, dedup_key)"
 );
+/// The time before which the wanted queue has no job of the wanted state.
+macro_rules! earliest_due_at {
+    () => {
+        "(SELECT CASE wanted.state WHEN 1 THEN pending_from ELSE running_from END FROM fissile.collections
+          WHERE kind = 1 AND collections.namespace = wanted.namespace AND name = wanted.queue)"
+    };
+}
 const DUE_JOBS: &str = concat!(
     "SELECT due.*
      FROM unnest($1::text[], $2::text[], $3::bigint[], $4::bigint[]) AS wanted (namespace, queue, state, count),
@@ -43,17 +50,22 @@ const DUE_JOBS: &str = concat!(
             CASE WHEN body_bytes BETWEEN 1 AND $6
                 THEN (SELECT content FROM fissile.blobs WHERE job_id = id AND part = 1) END
         FROM fissile.jobs
-        WHERE state = wanted.state AND namespace = wanted.namespace AND queue = wanted.queue AND due_at <= $5
+        WHERE state = wanted.state AND namespace = wanted.namespace AND queue = wanted.queue
+            AND due_at <= $5 AND due_at >= ", earliest_due_at!(), "
         ORDER BY due_at, sequence LIMIT wanted.count
      ) AS due"
 );
-const NEXT_DUE_TIMES: &str = "
-    SELECT namespace, queue, state, (
+const NEXT_DUE_TIMES: &str = concat!(
+    "SELECT namespace, queue, state, (
         SELECT due_at FROM fissile.jobs
-        WHERE state = wanted.state AND namespace = wanted.namespace AND queue = wanted.queue AND due_at > $4
+        WHERE state = wanted.state AND namespace = wanted.namespace AND queue = wanted.queue
+            AND due_at >= greatest($4::bigint + 1, ",
+    earliest_due_at!(),
+    ")
         ORDER BY due_at LIMIT 1
     )
-    FROM unnest($1::text[], $2::text[], $3::bigint[]) AS wanted (namespace, queue, state)";
+    FROM unnest($1::text[], $2::text[], $3::bigint[]) AS wanted (namespace, queue, state)"
+);
 const EVENT_SIZES: &str = "
     SELECT namespace, log, sequence, counted_bytes
     FROM unnest($1::text[], $2::text[], $3::bigint[]) AS wanted (namespace, log, through)

@@ -33,12 +33,14 @@ const PUT_COLLECTIONS: &str = concat!(
     collection_columns!(),
     ")
      SELECT * FROM unnest($1::bigint[], $2::text[], $3::text[], $4::bigint[], $5::bigint[], $6::bigint[],
-        $7::bigint[], $8::bigint[], $9::bigint[], $10::bigint[], $11::bigint[], $12::bigint[])
+        $7::bigint[], $8::bigint[], $9::bigint[], $10::bigint[], $11::bigint[], $12::bigint[], $13::bigint[],
+        $14::bigint[])
      ON CONFLICT (kind, namespace, name) DO UPDATE SET
         items = excluded.items, bytes = excluded.bytes, last_number = excluded.last_number,
         running = excluded.running, dead = excluded.dead, finished = excluded.finished,
         finished_bytes = excluded.finished_bytes, version_floor = excluded.version_floor,
-        result_bytes = excluded.result_bytes"
+        result_bytes = excluded.result_bytes, pending_from = excluded.pending_from,
+        running_from = excluded.running_from"
 );
 const PUT_JOBS: &str = concat!(
     "INSERT INTO fissile.jobs (",
@@ -146,7 +148,9 @@ fn put_collections(changes: &Changes) -> Option<Statement<'_>> {
         .array(rows, |(_, row)| signed(row.finished))
         .array(rows, |(_, row)| signed(row.finished_bytes))
         .array(rows, |(_, row)| signed(row.version_floor))
-        .array(rows, |(_, row)| signed(row.result_bytes));
+        .array(rows, |(_, row)| signed(row.result_bytes))
+        .array(rows, |(_, row)| row.pending_from.as_microsecond())
+        .array(rows, |(_, row)| row.running_from.as_microsecond());
     Some(statement)
 }
 

@@ -89,7 +89,8 @@ pub(crate) async fn contents(store: &Store) -> Result<Vec<String>, Error> {
                 lines.push(format!("{job:?} {blobs:?}"));
             }
         }
-        lines.push(format!("{queue:?}"));
+        let counters = [queue.bytes, queue.last_number, queue.finished_bytes, queue.result_bytes];
+        lines.push(format!("{} {counters:?}", queue.name));
     }
     for log in store.collections(CollectionKind::Log, None).await? {
         let events = store.events(&log.name, 0, usize::MAX).await?;
