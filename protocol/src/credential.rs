@@ -11,6 +11,9 @@ use crate::signing::{Key, Service};
 /// The header in which a function sends its token.
 pub const TOKEN_HEADER: &str = "x-fissile-token";
 
+/// The gRPC metadata in which a router sends a [`router_proof`] for each signing secret that it has.
+pub const ROUTER_PROOF_METADATA: &str = "x-fissile-router-proof";
+
 const FORMAT: &str = "fissile1";
 
 /// The function that a token names. Its versions have the same identity.
@@ -53,6 +56,12 @@ impl TokenKey {
             _ => None,
         }
     }
+}
+
+/// Shows the daemon that a router has the signing secret. A router vouches for administrators and functions,
+/// and the feed's token alone, which any embedding proxy has, must not allow that.
+pub fn router_proof(master: &[u8]) -> String {
+    hex::encode(Key::new(master, Service::Work).hmac.chain_update("router").finalize().into_bytes())
 }
 
 #[cfg(test)]

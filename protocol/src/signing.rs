@@ -43,6 +43,8 @@ pub enum Service {
     FunctionTokens,
     /// The state API on the router's internal listener, as Fission's CLI signs for it.
     StateApi,
+    /// The daemon's service `Work`, which takes a router's [proof](crate::credential::router_proof).
+    Work,
 }
 
 impl Service {
@@ -55,6 +57,7 @@ impl Service {
             Self::Builder => "builder",
             Self::FunctionTokens => "function-tokens",
             Self::StateApi => "stateapi",
+            Self::Work => "work",
             // Keys are derived from these strings, so they can never change.
             Self::Observability => "insight",
         }

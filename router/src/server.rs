@@ -12,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use fissile_protocol::credential::router_proof;
 use fissile_tasks::{Health, Supervisor};
 use router_core::Router;
 use tokio::{sync::Semaphore, time::timeout};
@@ -78,6 +79,7 @@ impl Server {
             observer: RequestObserver::start(&options.telemetry, &mut tasks)?,
             recorder: Recorder::default(),
             daemon: feed.daemon.clone(),
+            router_proofs: secrets.iter().map(|secret| router_proof(secret.as_bytes())).collect(),
             public_bodies: Default::default(),
             private_bodies: Default::default(),
             random: tls::crypto_provider().secure_random,

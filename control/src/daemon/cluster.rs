@@ -23,7 +23,7 @@ pub(crate) async fn cluster_parts(config: Config, cluster_options: ClusterOption
     let feed_token = required_variable("FISSILE_FEED_TOKEN")?;
     let secret = required_variable("FISSION_INTERNAL_AUTH_SECRET")?;
     let old_secret = variable("FISSION_INTERNAL_AUTH_SECRET_OLD").unwrap_or_default();
-    let feed_server = FeedServer::new(feed_tls, &feed_token)?;
+    let feed_server = FeedServer::new(feed_tls, &feed_token, &[&secret, &old_secret])?;
 
     fissile_storage::install_crypto();
     let client =

@@ -35,7 +35,7 @@ pub(crate) async fn local_parts(config: Config, credentials: &Credentials) -> Re
         router_address,
         router_call_url,
     } = config;
-    let feed_server = FeedServer::new(feed_tls, &credentials.feed_token)?;
+    let feed_server = FeedServer::new(feed_tls, &credentials.feed_token, &[&credentials.internal_secret])?;
     let logs = options.new_logs()?;
 
     // The store's lock keeps a second daemon away from everything else in the folder, so the store

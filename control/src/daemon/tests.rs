@@ -143,7 +143,7 @@ impl Candidate {
             leadership: Leadership::Elected(Box::new(election.clone())),
             listeners: Listeners {
                 feed: bind().await.unwrap(),
-                feed_server: FeedServer::new(None, "token").unwrap(),
+                feed_server: FeedServer::new(None, "token", &[]).unwrap(),
                 http: bind().await.unwrap(),
                 http_service: HttpService::Storage { signing_secrets: vec!["secret".into()] },
                 archive_routes: axum::Router::new(),

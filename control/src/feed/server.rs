@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use fissile_protocol::certificate::Certificate;
+use fissile_protocol::credential::router_proof;
 use fissile_protocol::feed::recording_server::RecordingServer;
 use fissile_protocol::feed::work_server::WorkServer;
 use fissile_protocol::feed::{
@@ -18,7 +19,7 @@ use tonic::transport::{Identity, Server, ServerTlsConfig};
 use tower::Service as _;
 
 use super::gate::FeedGate;
-use super::service::{FeedService, check_token};
+use super::service::{FeedService, check_router_proof, check_token};
 use crate::config::FeedTls;
 use crate::error::Error;
 use crate::work::WorkService;
@@ -33,11 +34,13 @@ const MAX_PENDING_RESETS: usize = 4096;
 pub(crate) struct FeedServer {
     server: Server,
     token: String,
+    router_proofs: Vec<String>,
 }
 
 impl FeedServer {
-    /// Routers must present `token`. Without `tls` the feed is not encrypted.
-    pub(crate) fn new(tls: Option<FeedTls>, token: &str) -> Result<Self, Error> {
+    /// Routers must present `token`, and for durable work also prove that they have one of `signing_secrets`.
+    /// Without `tls` the feed is not encrypted.
+    pub(crate) fn new(tls: Option<FeedTls>, token: &str, signing_secrets: &[&str]) -> Result<Self, Error> {
         let mut server = Server::builder()
             .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
             .initial_stream_window_size(WORK_STREAM_WINDOW_BYTES)
@@ -51,11 +54,14 @@ impl FeedServer {
                 Error::FeedTls(cause.to_string())
             })?;
         }
-        Ok(Self { server, token: token.to_owned() })
+        let secrets = signing_secrets.iter().filter(|secret| !secret.is_empty());
+        let router_proofs = secrets.map(|secret| router_proof(secret.as_bytes())).collect();
+        Ok(Self { server, token: token.to_owned(), router_proofs })
     }
 
     pub(crate) async fn serve(self, listener: TcpListener, gate: FeedGate, work: WorkService) {
         let token = self.token;
+        let router_proofs = self.router_proofs;
         let service = FeedService { gate };
         let feed = feed_server::FeedServer::new(service.clone()).max_decoding_message_size(MAX_REPORT_BYTES);
         let recording = RecordingServer::new(service);
@@ -63,11 +69,18 @@ impl FeedServer {
 
         // A gRPC path is `/<service>/<method>`.
         let dispatch = tower::service_fn(move |request: http::Request<tonic::body::Body>| {
-            // The token is checked before any message is read, since one may be large.
-            if let Err(refusal) = check_token(request.headers(), &token) {
+            let service_name = request.uri().path().split('/').nth(1);
+
+            // Credentials are checked before any message is read, since one may be large.
+            let mut permission = check_token(request.headers(), &token);
+            if permission.is_ok() && service_name == Some(WorkServer::<WorkService>::NAME) {
+                permission = check_router_proof(request.headers(), &router_proofs);
+            }
+            if let Err(refusal) = permission {
                 return Box::pin(std::future::ready(Ok(refusal.into_http()))) as _;
             }
-            match request.uri().path().split('/').nth(1) {
+
+            match service_name {
                 Some(RecordingServer::<FeedService>::NAME) => recording.clone().call(request),
                 Some(WorkServer::<WorkService>::NAME) => work.clone().call(request),
                 _ => feed.clone().call(request),

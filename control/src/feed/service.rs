@@ -1,5 +1,6 @@
 //! The two gRPC calls that routers make: one for the feed itself, and one for recordings.
 
+use fissile_protocol::credential::ROUTER_PROOF_METADATA;
 use fissile_protocol::feed::feed_server::Feed;
 use fissile_protocol::feed::recording_server::Recording;
 use fissile_protocol::feed::{Exchange, Report, Subjects, Update};
@@ -27,6 +28,14 @@ pub(super) fn check_token(headers: &http::HeaderMap, token: &str) -> Result<(), 
     let has_token = offered_token.is_some_and(|offered| offered.ct_eq(token.as_bytes()).into());
     if !has_token {
         return Err(Status::unauthenticated("the feed's token is missing or wrong"));
+    }
+    Ok(())
+}
+
+pub(super) fn check_router_proof(headers: &http::HeaderMap, proofs: &[String]) -> Result<(), Status> {
+    let is_valid = |offered: &[u8]| proofs.iter().any(|proof| offered.ct_eq(proof.as_bytes()).into());
+    if !headers.get_all(ROUTER_PROOF_METADATA).iter().any(|offered| is_valid(offered.as_bytes())) {
+        return Err(Status::permission_denied("durable work needs a proof of the signing secret"));
     }
     Ok(())
 }

@@ -18,7 +18,7 @@ use tower::ServiceExt;
 const NO_STORE: &str = "this platform has no lasting place for asynchronous calls, topics or state; \
                         give it a PostgreSQL database with the chart's value `database`";
 
-/// It doesn't check the feed's token. The feed's server does.
+/// It checks no credential. The feed's server does.
 #[derive(Clone)]
 pub(crate) struct WorkService {
     work: Work,

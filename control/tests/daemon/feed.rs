@@ -1,6 +1,9 @@
 //! The feed, as a router sees it.
 
-use fissile_protocol::feed::{Part, Report, change::Kind};
+use fissile_protocol::credential::{ROUTER_PROOF_METADATA, router_proof};
+use fissile_protocol::feed::{
+    Part, Report, WorkRequest, change::Kind, work_client::WorkClient, work_request,
+};
 use fissile_resources::{Archive, CorsConfig, Function, FunctionReference, HttpTrigger, Package, Resource};
 use fissile_test_wait::{soon, until_true};
 
@@ -112,4 +115,34 @@ async fn each_trigger_gets_its_own_status_and_is_judged_again_when_its_cause_goe
     daemon.function("g", "true", |_| {}).await;
     daemon.ready::<HttpTrigger>("b", "RouteAdmitted").await;
     daemon.ready::<HttpTrigger>("c", "RouteAdmitted").await;
+}
+
+#[tokio::test]
+async fn durable_work_needs_the_signing_secret_as_well_as_the_feeds_token() {
+    let daemon = Daemon::start().await;
+    let credentials = daemon.home.credentials().unwrap();
+    let endpoint = tonic::transport::Endpoint::from_shared(format!("http://{}", daemon.addresses["feed"]));
+    let client = WorkClient::new(endpoint.unwrap().connect().await.unwrap());
+    let list_queues = async |token: &str, secrets: &[&str]| {
+        let mut request = tonic::Request::new(WorkRequest {
+            caller: Some(work_request::Caller::Administrator(true)),
+            method: "GET".into(),
+            target: "/v1/async/queues".into(),
+            ..WorkRequest::default()
+        });
+        let metadata = request.metadata_mut();
+        metadata.insert("authorization", format!("Bearer {token}").parse().unwrap());
+        for secret in secrets {
+            metadata.append(ROUTER_PROOF_METADATA, router_proof(secret.as_bytes()).parse().unwrap());
+        }
+        let reply = client.clone().relay(request).await;
+        reply.map(|reply| reply.into_inner().status).map_err(|status| status.code())
+    };
+
+    let token = &credentials.feed_token;
+    let secret = &credentials.internal_secret;
+    assert_eq!(list_queues(token, &["newer", secret]).await, Ok(200));
+    assert_eq!(list_queues(token, &[]).await, Err(tonic::Code::PermissionDenied));
+    assert_eq!(list_queues(token, &["", token]).await, Err(tonic::Code::PermissionDenied));
+    assert_eq!(list_queues("wrong", &[secret]).await, Err(tonic::Code::Unauthenticated));
 }

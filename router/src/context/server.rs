@@ -30,6 +30,8 @@ pub(crate) struct ServerContext {
     pub(crate) observer: Option<RequestObserver>,
     pub(crate) recorder: Recorder,
     pub(crate) daemon: DaemonClient,
+    /// What shows the daemon that this router has the signing secret.
+    pub(crate) router_proofs: Vec<String>,
     /// For the bodies that public callers send to the daemon.
     pub(crate) public_bodies: BodyBudget,
     /// For those of functions and administrators, whom public callers therefore can't crowd out.

@@ -62,7 +62,7 @@ impl Worker {
             server: server.clone(),
             public_service,
             internal_service,
-            work_client: WorkClient::new(server.daemon.clone()),
+            work_client: WorkClient::new(server.daemon.clone(), &server.router_proofs),
             open_connections: AtomicUsize::new(0),
         })
     }

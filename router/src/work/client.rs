@@ -4,6 +4,7 @@ use std::{error::Error, iter::successors, sync::OnceLock, time::Duration};
 
 use backon::{ConstantBuilder, Retryable};
 use bytes::Bytes;
+use fissile_protocol::credential::ROUTER_PROOF_METADATA;
 use fissile_protocol::feed::{
     MAX_WORK_MESSAGE_BYTES, Submission, WORK_CONNECTION_WINDOW_BYTES, WORK_STREAM_WINDOW_BYTES, WorkHeader,
     WorkReply, WorkRequest, work_client,
@@ -12,7 +13,7 @@ use http::{HeaderName, HeaderValue, Response, StatusCode};
 use metrics::counter;
 use router_core::forward::ResponseBody;
 use tokio::time::{Instant, timeout};
-use tonic::{Code, ConnectError, Status, transport::Channel};
+use tonic::{Code, ConnectError, Status, metadata::AsciiMetadataValue, transport::Channel};
 
 use super::refusal::Refusal;
 use crate::{feed::DaemonClient, message::reply};
@@ -30,6 +31,8 @@ type GrpcClient = work_client::WorkClient<Channel>;
 
 pub(crate) struct WorkClient {
     daemon: DaemonClient,
+    /// There are two while the signing secret is being rotated.
+    proofs: Vec<AsciiMetadataValue>,
     /// Made by the first request, so that the connection's tasks run on the worker's thread.
     grpc: OnceLock<GrpcClient>,
 }
@@ -43,8 +46,9 @@ enum Repeat {
 }
 
 impl WorkClient {
-    pub(crate) fn new(daemon: DaemonClient) -> Self {
-        Self { daemon, grpc: OnceLock::new() }
+    pub(crate) fn new(daemon: DaemonClient, proofs: &[String]) -> Self {
+        let proofs = proofs.iter().filter_map(|proof| proof.parse().ok()).collect();
+        Self { daemon, proofs, grpc: OnceLock::new() }
     }
 
     /// The daemon knows a repeated submission by its id.
@@ -78,6 +82,9 @@ impl WorkClient {
     fn authorized<T>(&self, message: T) -> tonic::Request<T> {
         let mut request = tonic::Request::new(message);
         request.metadata_mut().insert("authorization", self.daemon.authorization.clone());
+        for proof in &self.proofs {
+            request.metadata_mut().append(ROUTER_PROOF_METADATA, proof.clone());
+        }
         request
     }
 }
@@ -117,6 +124,7 @@ fn explain(status: &Status, may_have_arrived: bool) -> (&'static str, &'static s
             ("unimplemented", "the daemon is of a release that has no asynchronous calls, topics or state")
         }
         Code::Unauthenticated => ("unauthenticated", "the daemon refuses the router's feed token"),
+        Code::PermissionDenied => ("unauthenticated", "the router lacks the daemon's signing secret"),
         _ if may_have_arrived => ("broken", "the daemon gave no answer; the request may have taken effect"),
         _ => ("unreachable", "the router can't reach the daemon; the request has had no effect"),
     }
