@@ -88,7 +88,7 @@ async fn without_its_database_the_platform_serves_requests_and_refuses_durable_w
     platform.serves("/size", "0\n").await;
     let refusal = submit(&platform, 1, "0s").await;
     assert_eq!((refusal.status, refusal.headers.contains_key("retry-after")), (503, true));
-    assert_has(&platform.fails("fn state set --name size --key k --value v").await, &["unavailable"]);
+    assert_has(&platform.fails("fn state set --name size --key k --value v").await, &["503", "slow or away"]);
     assert_has(&platform.fails("topic publish --topic news --data 1").await, &["unavailable"]);
     assert!(!platform.process.log().contains("test-password"));
 
@@ -114,7 +114,7 @@ async fn durable_work_is_moved_to_a_database_and_never_left_behind() {
     platform.ok("fn state set --name size --key k --value kept").await;
     platform.ok("topic publish --topic news --data headline").await;
 
-    assert_has(&platform.fails(&format!("database import {flag}")).await, &["stop the platform"]);
+    assert_has(&platform.fails(&format!("database import {flag}")).await, &["is running; stop it first"]);
     platform.process.kill();
     assert_has(&platform.fails(&platform.up_command(&flag)).await, &["fissile database import"]);
     platform.ok(&format!("database import {flag}")).await;
