@@ -70,12 +70,25 @@ pub(crate) trait Backend: Send + Sync {
 
     async fn blob(&self, id: JobId, part: BlobPart) -> Result<Option<Bytes>, Error>;
 
+    /// The entries after the number `after`. Ends with the one that reaches `max_bytes`.
+    async fn journal(&self, id: JobId, after: u64, limit: usize, max_bytes: u64)
+    -> Result<Vec<Bytes>, Error>;
+
     /// In the order of due time and sequence, after the pair `after`.
     async fn jobs(
         &self,
         queue: &Name,
         state: JobState,
         after: (i64, i64),
+        limit: usize,
+    ) -> Result<Vec<Job>, Error>;
+
+    /// In the opposite order, before the pair `before`.
+    async fn jobs_backwards(
+        &self,
+        queue: &Name,
+        state: JobState,
+        before: (i64, i64),
         limit: usize,
     ) -> Result<Vec<Job>, Error>;
 

@@ -20,7 +20,7 @@ macro_rules! collection_columns {
 macro_rules! job_columns {
     () => {
         "id, namespace, queue, state, due_at, sequence, created_at, queued_at, changed_at, starts, attempts, \
-         header, outcome, body_bytes, result_bytes, dedup_key"
+         header, outcome, body_bytes, result_bytes, dedup_key, journal_entries, journal_bytes"
     };
 }
 
@@ -41,7 +41,7 @@ macro_rules! entry_columns {
 pub(crate) use {collection_columns, entry_columns, event_columns, job_columns};
 
 /// The place of a column that a query adds after [`job_columns`].
-const AFTER_JOB_COLUMNS: usize = 16;
+const AFTER_JOB_COLUMNS: usize = 18;
 
 /// One row of a query's result.
 pub(crate) trait Row {
@@ -111,6 +111,8 @@ pub(crate) fn job(row: &dyn Row) -> Result<Job, Error> {
         body_bytes: row.count(13)?,
         result_bytes: row.count(14)?,
         dedup_key: row.optional_bytes(15)?.map(Bytes::copy_from_slice),
+        journal_entries: row.count(16)?,
+        journal_bytes: row.count(17)?,
     })
 }
 

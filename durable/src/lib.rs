@@ -1,8 +1,11 @@
-//! The transactional store behind asynchronous calls, topics, state and triggers.
+//! The transactional store behind asynchronous calls, topics, state, triggers and workflows.
 //!
 //! It has three kinds of [`Collection`]: queues of [`Job`]s, logs of [`Event`]s, and keyspaces of
 //! [`Entry`]s. [`Store::commit`] makes any list of [`Write`]s to them as one transaction, and returns
 //! once that is on disk. The store gives no meaning to the bytes that it keeps.
+//!
+//! A long job may have a *journal*: numbered entries that its worker and others add, and that are kept,
+//! counted and deleted with the job.
 //!
 //! ```
 //! use fissile_durable::{Clock, Name, Put, Store, Write};
@@ -51,5 +54,6 @@ pub use store::{Store, Wakeups};
 pub use sweep::FinishedLimit;
 pub use transfer::{Copied, copy_to_postgres, holds_data};
 pub use write::{
-    Append, Claim, Claimed, ClaimedJob, Dedup, Ending, Enqueue, Increment, Put, Quota, Retry, Write, Written,
+    Append, Claim, Claimed, ClaimedJob, Dedup, Ending, Enqueue, Increment, Message, Progress, Put, Quota,
+    Retry, Write, Written,
 };

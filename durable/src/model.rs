@@ -138,6 +138,16 @@ impl JobId {
         hex::decode_to_slice(text, &mut bytes).ok()?;
         Some(Self(bytes))
     }
+
+    /// Reads the same, or a UUID with its hyphens.
+    pub fn parse_uuid(text: &str) -> Option<Self> {
+        uuid::Uuid::try_parse(text).ok().map(|uuid| Self(uuid.into_bytes()))
+    }
+
+    /// Its digits with the hyphens of a UUID.
+    pub fn to_uuid(self) -> String {
+        uuid::Uuid::from_bytes(self.0).to_string()
+    }
 }
 
 impl fmt::Display for JobId {
@@ -201,6 +211,10 @@ pub struct Job {
     pub result_bytes: u64,
     /// The key by which it absorbs later jobs.
     pub dedup_key: Option<Bytes>,
+    /// How many entries its journal has. They are numbered from 1.
+    pub journal_entries: u64,
+    /// Their length together.
+    pub journal_bytes: u64,
 }
 
 impl Job {
@@ -210,7 +224,11 @@ impl Job {
     }
 
     pub(crate) fn counted_bytes(&self) -> u64 {
-        ROW_OVERHEAD_BYTES + self.header.len() as u64 + self.body_bytes + self.result_bytes
+        ROW_OVERHEAD_BYTES
+            + self.header.len() as u64
+            + self.body_bytes
+            + self.result_bytes
+            + self.journal_bytes
     }
 }
 
@@ -265,6 +283,8 @@ pub enum Wakeup {
     Queue(Name),
     /// A running job of this queue has been cancelled, so its worker's next renewal fails.
     Cancelled(Name),
+    /// This job has a journal. It has ended, announced its progress, or got a message while it is running.
+    Job(JobId),
     /// This log has a new event.
     Log(Name),
     /// Wake-ups may have been missed, so look at everything.

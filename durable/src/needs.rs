@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 
 use crate::model::{CollectionKind, JobId, Name};
-use crate::write::{Retry, Write};
+use crate::write::{Message, Progress, Retry, Write};
 
 /// A claim brings a body up to this size with its job. A larger one would hold up the whole group.
 pub(crate) const INLINE_BODY_BYTES: i64 = 16 << 10;
@@ -61,10 +61,15 @@ impl Needs {
                 let count = self.due_jobs.entry(name.clone()).or_default();
                 *count = count.saturating_add(claim.max_jobs.max(1));
             }
-            Write::Renew(lease, _) | Write::Retry(Retry { lease, .. }) | Write::Finish(lease, _) => {
+            Write::Renew(lease, _)
+            | Write::Retry(Retry { lease, .. })
+            | Write::Progress(Progress { lease, .. })
+            | Write::Finish(lease, _) => {
                 self.jobs.insert(lease.id);
             }
             Write::Cancel(_, id, _)
+            | Write::ClaimJob(_, id, _)
+            | Write::Message(Message { id, .. })
             | Write::Redrive(_, id)
             | Write::DeleteJob(_, id)
             | Write::DeleteResult(_, id) => {

@@ -5,14 +5,27 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use bytes::Bytes;
 use jiff::Timestamp;
 
+use crate::backend::signed;
 use crate::model::{Collection, CollectionKind, Entry, Event, Job, JobId, JobState, Name, Wakeup};
 
 /// A job's large parts have rows of their own, so that a change of state doesn't write them again.
-/// The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum BlobPart {
-    Body = 1,
-    Result = 2,
+    Body,
+    Result,
+    /// The journal's entry of this number.
+    Journal(u64),
+}
+
+impl BlobPart {
+    /// What is stored for it.
+    pub(crate) fn number(self) -> i64 {
+        match self {
+            Self::Body => 1,
+            Self::Result => 2,
+            Self::Journal(entry) => signed(entry).saturating_add(2),
+        }
+    }
 }
 
 /// Some of a table's rows, with a log of what has been done to them.

@@ -20,8 +20,8 @@ const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_WAITING_COMMITS: usize = 4096;
 /// A subscriber that is this far behind gets [`Wakeup::All`] instead.
 const MAX_WAITING_WAKEUPS: usize = 1024;
-/// How much one call of [`Store::events`] reads, apart from its last event.
-const EVENT_PAGE_BYTES: u64 = 4 << 20;
+/// How much one call of [`Store::events`] or [`Store::journal`] reads, apart from its last item.
+const PAGE_BYTES: u64 = 4 << 20;
 /// How many rows one transaction deletes when there are many.
 pub(crate) const DELETE_BATCH: usize = 500;
 
@@ -221,6 +221,25 @@ impl Store {
         self.backend.jobs(queue, state, after.unwrap_or((i64::MIN, 0)), limit).await
     }
 
+    /// As [`jobs`](Self::jobs), from the other end.
+    pub async fn jobs_backwards(
+        &self,
+        queue: &Name,
+        state: JobState,
+        before: Option<(jiff::Timestamp, u64)>,
+        limit: usize,
+    ) -> Result<Vec<Job>, Error> {
+        validate(queue)?;
+        let before = before.map(|(due_at, sequence)| (due_at.as_microsecond(), signed(sequence)));
+        self.backend.jobs_backwards(queue, state, before.unwrap_or((i64::MAX, 0)), limit).await
+    }
+
+    /// The entries of a job's journal that follow the number `after`. It reads at most `limit`, and stops
+    /// early at 4 MiB, so only an empty list means that there are no more.
+    pub async fn journal(&self, id: JobId, after: u64, limit: usize) -> Result<Vec<Bytes>, Error> {
+        self.backend.journal(id, after, limit, PAGE_BYTES).await
+    }
+
     /// Dead jobs in the order of their ids: all, or those of a namespace, or of a queue's name, or both.
     pub async fn dead_jobs(
         &self,
@@ -239,7 +258,7 @@ impl Store {
     /// only an empty list means that there are no more.
     pub async fn events(&self, log: &Name, after: u64, limit: usize) -> Result<Vec<Event>, Error> {
         validate(log)?;
-        self.backend.events(log, after, limit, EVENT_PAGE_BYTES).await
+        self.backend.events(log, after, limit, PAGE_BYTES).await
     }
 
     /// A key's entry, unless it is absent or has expired.

@@ -10,6 +10,8 @@ use crate::store::{DELETE_BATCH, Store};
 use crate::write::Write;
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(30);
+/// A transaction takes no further job once their journals have this many entries.
+const JOURNAL_ENTRIES_PER_BATCH: u64 = 5000;
 
 /// A job's place among its queue's jobs of one state.
 type Position = (Timestamp, u64);
@@ -83,6 +85,12 @@ impl Store {
         Ok(())
     }
 
+    /// Deletes a queue's finished jobs, those that expire first, until it has no more than `kept`.
+    pub async fn trim_finished(&self, queue: &Name, kept: u64) -> Result<(), Error> {
+        let finished = self.collection(CollectionKind::Queue, queue).await?.finished;
+        self.delete_jobs(queue, JobState::Finished, finished.saturating_sub(kept), 0).await
+    }
+
     async fn delete_jobs(
         &self,
         queue: &Name,
@@ -133,14 +141,20 @@ impl Store {
         let mut page_size = 1;
         loop {
             let mut writes = Vec::new();
+            let mut journal_entries = 0;
             for job in self.jobs(queue, state, after, page_size).await? {
                 let position = (job.due_at, job.sequence);
+                let entries = job.journal_entries;
                 let Some(write) = write_for(job) else { break };
                 after = Some(position);
                 writes.push(write);
+                journal_entries += entries;
+                if journal_entries >= JOURNAL_ENTRIES_PER_BATCH {
+                    break;
+                }
             }
 
-            let is_last_page = writes.len() < page_size;
+            let is_last_page = writes.len() < page_size && journal_entries < JOURNAL_ENTRIES_PER_BATCH;
             if !writes.is_empty() {
                 self.commit(writes).await?;
             }

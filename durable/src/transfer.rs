@@ -94,6 +94,19 @@ async fn copy_queue(source: &Embedded, import: &Import, queue: &Name) -> Result<
                         blob_bytes += length;
                     }
                 }
+                let mut copied_entries = 0;
+                while copied_entries < job.journal_entries {
+                    let entries = source.journal(job.id, copied_entries, PAGE_ROWS, PAGE_BYTES).await?;
+                    if entries.is_empty() {
+                        break;
+                    }
+                    for entry in entries {
+                        copied_entries += 1;
+                        changes.blobs.put.push(((job.id, BlobPart::Journal(copied_entries)), entry));
+                    }
+                }
+                blob_bytes += job.journal_bytes;
+
                 changes.jobs.put.push((job.id, job));
                 count += 1;
                 if blob_bytes >= PAGE_BYTES {

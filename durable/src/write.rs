@@ -34,6 +34,16 @@ pub enum Write {
     /// Deletes the result of a finished job. Gives [`Written::Unchanged`] if there is no such result.
     DeleteResult(Name, JobId),
 
+    /// Claims one job if it is pending, whether or not it is due and however many are running. Gives
+    /// [`Written::Claimed`] with that job or none.
+    ClaimJob(Name, JobId, Duration),
+    /// Records a running job's progress. Gives [`Written::Appended`] with the journal's length. It is
+    /// refused if the lease has been lost.
+    Progress(Progress),
+    /// Adds to the journal of a job, and wakes it. Gives [`Written::Appended`], or [`Written::Unchanged`]
+    /// if the job is gone or stays ended.
+    Message(Message),
+
     /// Adds an event to a log. Gives [`Written::Appended`].
     Append(Append),
     /// Deletes a log's events up to and including this number. [`Store::trim`](crate::Store::trim) does
@@ -95,6 +105,8 @@ pub struct Enqueue {
     pub header: Bytes,
     /// Its input.
     pub body: Bytes,
+    /// The first entry of its journal, if it is to have one.
+    pub journal_entry: Option<Bytes>,
     /// When it may start, or `None` for now. Jobs start in the order of this time, and then in the order
     /// in which they were enqueued.
     pub due_at: Option<Timestamp>,
@@ -114,6 +126,7 @@ impl Enqueue {
             id: JobId::generate(),
             header: header.into(),
             body: body.into(),
+            journal_entry: None,
             due_at: None,
             dedup: None,
             ending: None,
@@ -123,7 +136,8 @@ impl Enqueue {
 
     /// What the job counts against a quota.
     pub fn counted_bytes(&self) -> u64 {
-        ROW_OVERHEAD_BYTES + (self.header.len() + self.body.len()) as u64
+        let journal_bytes = self.journal_entry.as_ref().map_or(0, Bytes::len);
+        ROW_OVERHEAD_BYTES + (self.header.len() + self.body.len() + journal_bytes) as u64
     }
 }
 
@@ -161,6 +175,37 @@ pub struct Retry {
     pub attempts: u32,
     /// The new [`Job::outcome`].
     pub outcome: Bytes,
+}
+
+/// What a worker records of a job that it holds.
+#[derive(Clone, Debug)]
+pub struct Progress {
+    /// The worker's lease.
+    pub lease: Lease,
+    /// The write is refused, as a conflict of versions, unless the journal has this many entries. So a
+    /// worker can give a job back, or end it, only if it has read every [`Message`].
+    pub expected_entries: Option<u64>,
+    /// An entry for the journal.
+    pub entry: Option<Bytes>,
+    /// The new [`Job::outcome`].
+    pub outcome: Bytes,
+    /// Whether somebody follows the job, and is to get a [`Wakeup::Job`](crate::Wakeup::Job).
+    pub is_announced: bool,
+}
+
+/// An entry for a job's journal from somebody who doesn't hold the job. A pending job falls due at once.
+#[derive(Clone, Debug)]
+pub struct Message {
+    /// The job's queue.
+    pub queue: Name,
+    /// The job.
+    pub id: JobId,
+    /// The entry.
+    pub entry: Bytes,
+    /// Whether a finished job becomes pending again.
+    pub reopens: bool,
+    /// The queue's limits.
+    pub quota: Option<Quota>,
 }
 
 /// How a job has ended.
@@ -262,7 +307,7 @@ pub enum Written {
     Duplicate(Box<Job>),
     /// The jobs that were claimed.
     Claimed(Claimed),
-    /// The event's number.
+    /// The number of the event, or of the journal's last entry.
     Appended(u64),
     /// The key's new version.
     Version(u64),
@@ -303,13 +348,16 @@ impl Write {
         match self {
             Self::Enqueue(Enqueue { queue, .. })
             | Self::Claim(Claim { queue, .. })
+            | Self::Message(Message { queue, .. })
+            | Self::ClaimJob(queue, ..)
             | Self::Cancel(queue, ..)
             | Self::Redrive(queue, _)
             | Self::DeleteJob(queue, _)
             | Self::DeleteResult(queue, _) => (Queue, queue),
-            Self::Renew(lease, _) | Self::Retry(Retry { lease, .. }) | Self::Finish(lease, _) => {
-                (Queue, &lease.queue)
-            }
+            Self::Renew(lease, _)
+            | Self::Retry(Retry { lease, .. })
+            | Self::Progress(Progress { lease, .. })
+            | Self::Finish(lease, _) => (Queue, &lease.queue),
             Self::Append(Append { log, .. }) | Self::Trim(log, _) | Self::DeleteLog(log) => (Log, log),
             Self::Put(Put { keyspace, .. })
             | Self::Increment(Increment { keyspace, .. })
@@ -333,9 +381,10 @@ impl Write {
     /// About how much it sends to the database.
     pub fn payload_bytes(&self) -> usize {
         match self {
-            Self::Enqueue(Enqueue { header, body, .. }) | Self::Append(Append { header, body, .. }) => {
-                header.len() + body.len()
-            }
+            Self::Enqueue(enqueue) => (enqueue.counted_bytes() - ROW_OVERHEAD_BYTES) as usize,
+            Self::Append(append) => append.header.len() + append.body.len(),
+            Self::Progress(progress) => progress.entry.as_ref().map_or(0, Bytes::len),
+            Self::Message(message) => message.entry.len(),
             Self::Finish(_, ending) => ending.result.len(),
             Self::Put(put) => put.value.len(),
             _ => 0,

@@ -99,8 +99,13 @@ impl RetryPolicy {
             return Decision::GiveUp(GiveUp::AttemptsExhausted);
         }
 
-        let full_delay = doubled(self.backoff_base, attempts.failures).min(self.backoff_cap);
-        Decision::RetryAfter(if self.jitter { full_delay.mul_f64(fastrand::f64()) } else { full_delay })
+        Decision::RetryAfter(self.backoff(attempts.failures, fastrand::f64()))
+    }
+
+    /// The wait after this many of a function's own failures. `draw` is a random number from 0 to 1.
+    pub fn backoff(&self, failures: u32, draw: f64) -> Duration {
+        let full_delay = doubled(self.backoff_base, failures).min(self.backoff_cap);
+        if self.jitter { full_delay.mul_f64(draw) } else { full_delay }
     }
 
     /// The wait after this many faults of the platform in a row. Up to a fifth is added at random.

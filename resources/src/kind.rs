@@ -44,6 +44,10 @@ impl Kind {
     pub const CANARY_CONFIG: Self = Self::new(FISSION, "CanaryConfig", "canaryconfigs");
     /// [`Recorder`](crate::Recorder).
     pub const RECORDER: Self = Self::new(FISSION, "Recorder", "recorders");
+    /// [`Workflow`](crate::Workflow).
+    pub const WORKFLOW: Self = Self::new(FISSION, "Workflow", "workflows");
+    /// [`WorkflowRun`](crate::WorkflowRun).
+    pub const WORKFLOW_RUN: Self = Self::new(FISSION, "WorkflowRun", "workflowruns");
     /// [`Secret`](crate::Secret).
     pub const SECRET: Self = Self::new("v1", "Secret", "secrets");
     /// [`ConfigMap`](crate::ConfigMap).
@@ -54,7 +58,7 @@ impl Kind {
     pub const SERVICE: Self = Self::new("v1", "Service", "services").short(&["svc"]);
 
     /// The kinds that the platform is configured with.
-    pub const STORED: [Self; 14] = [
+    pub const STORED: [Self; 16] = [
         Self::ENVIRONMENT,
         Self::PACKAGE,
         Self::FUNCTION,
@@ -67,6 +71,8 @@ impl Kind {
         Self::KUBERNETES_WATCH_TRIGGER,
         Self::CANARY_CONFIG,
         Self::RECORDER,
+        Self::WORKFLOW,
+        Self::WORKFLOW_RUN,
         Self::SECRET,
         Self::CONFIG_MAP,
     ];

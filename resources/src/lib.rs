@@ -43,4 +43,6 @@ pub use resource::Resource;
 pub use schedule::{Schedule, ScheduleError};
 pub use selector::{Query, Selector};
 pub use store::{Event, Store};
-pub use validate::{Validate, is_dns_label, pooled_variable_fault, validate_change, validate_json};
+pub use validate::{
+    Validate, is_dns_label, is_subdomain, pooled_variable_fault, validate_change, validate_json,
+};

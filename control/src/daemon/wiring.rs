@@ -16,6 +16,7 @@ use fissile_tasks::{Health, Supervisor};
 use fissile_triggers::PlatformPublisher;
 use fissile_work::Work;
 use fissile_work::topics::BrokerPublisher;
+use fissile_workflows::Workflows;
 use futures_util::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 
@@ -107,6 +108,7 @@ pub(super) struct RunningDaemon {
     triggers: Option<Triggers>,
 
     work: Work,
+    workflows: Workflows,
     brokers: Arc<dyn BrokerPublisher>,
     dispatcher: Option<Dispatcher>,
 
@@ -139,6 +141,7 @@ impl RunningDaemon {
             leader: None,
             trigger_parts: triggers,
             triggers: None,
+            workflows: Workflows::new(work.clone()),
             work,
             brokers,
             dispatcher: None,
@@ -163,7 +166,7 @@ impl RunningDaemon {
 
     fn start_serving(&mut self, listeners: Listeners) {
         let Listeners { feed, feed_server, http, http_service, archive_routes, probes } = listeners;
-        let work_service = WorkService::new(self.work.clone(), self.brokers.clone());
+        let work_service = WorkService::new(self.workflows.clone(), self.brokers.clone());
         self.background_tasks
             .spawn("feed", feed_server.serve(feed.socket, self.feed_gate.clone(), work_service));
         if let Some(ProbeListener { listener, registry }) = probes {
@@ -189,7 +192,7 @@ impl RunningDaemon {
     async fn start_leading(&mut self) {
         let Some(parts) = self.leader_parts.take() else { return };
         let mut tasks = Supervisor::new(&self.health, &self.stopping);
-        crate::work::spawn_cleanup(&self.work, &mut tasks);
+        crate::work::spawn_cleanup(&self.workflows, &mut tasks);
         self.leader = Some(Leader::start(parts, &self.live_figures, &self.feed_gate, tasks).await);
     }
 
@@ -207,7 +210,7 @@ impl RunningDaemon {
         if self.dispatcher.is_none() {
             let invoker = self.invoker(router_url)?;
             self.dispatcher =
-                Some(Dispatcher::start(&self.work, invoker, self.brokers.clone(), &self.health));
+                Some(Dispatcher::start(&self.workflows, invoker, self.brokers.clone(), &self.health));
         }
         Ok(())
     }

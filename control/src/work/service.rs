@@ -11,11 +11,12 @@ use fissile_protocol::feed::{
 use fissile_work::api::{Caller, Refusal};
 use fissile_work::topics::BrokerPublisher;
 use fissile_work::{Work, calls, state, topics};
+use fissile_workflows::Workflows;
 use http::StatusCode;
 use tonic::{Request, Response, Status};
 use tower::ServiceExt;
 
-const NO_STORE: &str = "this platform has no lasting place for asynchronous calls, topics or state; \
+const NO_STORE: &str = "this platform has no lasting place for asynchronous calls, topics, state or workflows; \
                         give it a PostgreSQL database with the chart's value `database`";
 
 /// It checks no credential. The feed's server does.
@@ -26,11 +27,13 @@ pub(crate) struct WorkService {
 }
 
 impl WorkService {
-    pub(crate) fn new(work: Work, brokers: Arc<dyn BrokerPublisher>) -> Self {
+    pub(crate) fn new(workflows: Workflows, brokers: Arc<dyn BrokerPublisher>) -> Self {
+        let work = workflows.work().clone();
         let routes = calls::routes(work.clone())
             .merge(topics::routes(work.clone(), brokers))
             .merge(state::routes(work.clone()))
             .merge(fissile_triggers::timer_routes(work.clone()))
+            .merge(fissile_workflows::routes(workflows))
             .fallback(async || Refusal::not_found("the API has no such path"))
             // The size of a gRPC message is bounded already, and each route has a limit of its own.
             .layer(DefaultBodyLimit::disable());

@@ -7,9 +7,10 @@ use fissile_tasks::{Health, Supervisor};
 use fissile_triggers::TriggerGate;
 use fissile_work::topics::BrokerPublisher;
 use fissile_work::{Work, calls, state, topics};
+use fissile_workflows::Workflows;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-/// What every daemon runs: the delivery of queued calls, and the sweeping of those that have expired.
+/// What every daemon runs: the runs of workflows, the delivery of queued calls, and the sweeping of what has expired.
 /// Dropping it ends them at once.
 pub(crate) struct Dispatcher {
     stop: DropGuard,
@@ -18,14 +19,21 @@ pub(crate) struct Dispatcher {
 
 impl Dispatcher {
     pub(crate) fn start(
-        work: &Work,
+        workflows: &Workflows,
         invoker: Arc<dyn Invoker>,
         brokers: Arc<dyn BrokerPublisher>,
         health: &Health,
     ) -> Self {
+        let work = workflows.work();
         let stop = CancellationToken::new();
         let mut tasks = Supervisor::new(health, &stop);
 
+        tasks.spawn_restarting("workflows", {
+            let workflows = workflows.clone();
+            let invoker = invoker.clone();
+            let stop = stop.clone();
+            move || fissile_workflows::drive(workflows.clone(), invoker.clone(), stop.clone())
+        });
         tasks.spawn_restarting("queued calls", {
             let invoker = Arc::new(TriggerGate::new(work, invoker));
             let work = work.clone();
@@ -51,8 +59,13 @@ async fn sweep(work: Work, stop: CancellationToken) {
     stop.run_until_cancelled(work.store().sweep_forever(work.settings().finished_limit())).await;
 }
 
-/// What only the leader runs: the trimming of topics, and the erasing of deleted functions' state.
-pub(crate) fn spawn_cleanup(work: &Work, tasks: &mut Supervisor) {
+/// What only the leader runs: the trimming of topics and of finished runs, and the erasing of deleted functions' state.
+pub(crate) fn spawn_cleanup(workflows: &Workflows, tasks: &mut Supervisor) {
+    let work = workflows.work();
+    tasks.spawn_restarting("finished runs", {
+        let workflows = workflows.clone();
+        move || fissile_workflows::trim_forever(workflows.clone())
+    });
     tasks.spawn_restarting("topics", {
         let work = work.clone();
         move || topics::trim_forever(work.clone())

@@ -1,7 +1,8 @@
 //! The store's rules: what each write does to rows in memory. Nothing here does any I/O.
 //!
-//! `queue`, `log` and `keyspace` have the writes of each kind. `usage` keeps the counters and checks quotas.
+//! `queue`, `journal`, `log` and `keyspace` have the writes of each kind. `usage` keeps the counters and checks quotas.
 
+mod journal;
 mod keyspace;
 mod log;
 mod queue;
@@ -41,6 +42,10 @@ fn apply_write(rows: &mut Rows, write: &Write, now: Timestamp) -> Result<Written
         Write::Redrive(name, id) => Ok(queue::redrive(rows, name, *id, now)),
         Write::DeleteJob(name, id) => Ok(queue::delete(rows, name, *id)),
         Write::DeleteResult(name, id) => Ok(queue::delete_result(rows, name, *id)),
+
+        Write::ClaimJob(name, id, lease_time) => Ok(queue::claim_job(rows, name, *id, *lease_time, now)),
+        Write::Progress(progress) => journal::progress(rows, progress),
+        Write::Message(message) => journal::message(rows, message, now),
 
         Write::Append(append) => log::append(rows, append, now),
         Write::Trim(name, through) => Ok(log::trim(rows, name, *through)),

@@ -40,6 +40,8 @@ pub(super) fn enqueue(rows: &mut Rows, enqueue: &Enqueue, now: Timestamp) -> Res
         body_bytes: enqueue.body.len() as u64,
         result_bytes: 0,
         dedup_key: enqueue.dedup.as_ref().map(|dedup| dedup.key.clone()),
+        journal_entries: enqueue.journal_entry.is_some().into(),
+        journal_bytes: enqueue.journal_entry.as_ref().map_or(0, |entry| entry.len() as u64),
     };
     count_in(&mut queue, &job);
     usage::check(rows, &queue, enqueue.quota.as_ref())?;
@@ -47,6 +49,9 @@ pub(super) fn enqueue(rows: &mut Rows, enqueue: &Enqueue, now: Timestamp) -> Res
     usage::save(rows, queue);
     if !enqueue.body.is_empty() {
         rows.blobs.put((job.id, BlobPart::Body), enqueue.body.clone());
+    }
+    if let Some(entry) = &enqueue.journal_entry {
+        rows.blobs.put((job.id, BlobPart::Journal(1)), entry.clone());
     }
     rows.jobs.put(job.id, job.clone());
     match &enqueue.ending {
@@ -94,6 +99,18 @@ pub(super) fn claim(rows: &mut Rows, claim: &Claim, now: Timestamp) -> Written {
     let next_start = earliest_due_at(rows, &claim.queue, JobState::Pending).filter(|_| has_free_slot);
     let next_due_at = next_lease_end.into_iter().chain(next_start).min().map(|time| time.max(now));
     Written::Claimed(Claimed { jobs, next_due_at })
+}
+
+pub(super) fn claim_job(
+    rows: &mut Rows,
+    queue: &Name,
+    id: JobId,
+    lease_time: Duration,
+    now: Timestamp,
+) -> Written {
+    let pending = find(rows, queue, id, &[JobState::Pending]);
+    let jobs = pending.into_iter().map(|job| start(rows, job, lease_time, now)).collect();
+    Written::Claimed(Claimed { jobs, next_due_at: None })
 }
 
 /// The first due jobs of one state, in their order.
@@ -206,6 +223,9 @@ pub(super) fn delete(rows: &mut Rows, name: &Name, id: JobId) -> Written {
 
     delete_blob(rows, id, BlobPart::Body, &mut job.body_bytes);
     delete_blob(rows, id, BlobPart::Result, &mut job.result_bytes);
+    for number in 1..=job.journal_entries {
+        rows.blobs.delete((id, BlobPart::Journal(number)));
+    }
     rows.jobs.delete(id);
     Written::Done
 }
@@ -230,6 +250,9 @@ fn end(rows: &mut Rows, mut job: Job, ending: &Ending, now: Timestamp) {
     if !ending.is_dead {
         delete_blob(rows, job.id, BlobPart::Body, &mut job.body_bytes);
     }
+    if job.journal_entries > 0 {
+        rows.wakeups.push(Wakeup::Job(job.id));
+    }
 
     // On a full disk the job ends without its result. If it couldn't end, it would run again.
     let result_bytes = ending.result.len() as u64;
@@ -248,24 +271,30 @@ fn delete_blob(rows: &mut Rows, id: JobId, part: BlobPart, length: &mut u64) {
 }
 
 /// The job must be of the named queue, because only that queue's namespace is locked.
-fn find(rows: &Rows, queue: &Name, id: JobId, states: &[JobState]) -> Option<Job> {
+pub(super) fn find(rows: &Rows, queue: &Name, id: JobId, states: &[JobState]) -> Option<Job> {
     rows.jobs.get(&id).filter(|job| job.queue == *queue && states.contains(&job.state)).cloned()
 }
 
-fn leased_job(rows: &Rows, lease: &Lease) -> Result<Job, Error> {
+pub(super) fn leased_job(rows: &Rows, lease: &Lease) -> Result<Job, Error> {
     let running = find(rows, &lease.queue, lease.id, &[JobState::Running]);
     running.filter(|job| job.starts == lease.start).ok_or(Error::LeaseLost)
 }
 
 /// Stores a changed job, and moves it between its queue's counters.
-fn replace(rows: &mut Rows, job: Job) {
+pub(super) fn replace(rows: &mut Rows, job: Job) {
+    let queue = counters_with(rows, &job);
+    usage::save(rows, queue);
+    rows.jobs.put(job.id, job);
+}
+
+/// What the counters of a job's queue will be once the changed job is stored.
+pub(super) fn counters_with(rows: &Rows, job: &Job) -> Collection {
     let mut queue = usage::counters(rows, CollectionKind::Queue, &job.queue);
     if let Some(old) = rows.jobs.get(&job.id) {
         count_out(&mut queue, old);
     }
-    count_in(&mut queue, &job);
-    usage::save(rows, queue);
-    rows.jobs.put(job.id, job);
+    count_in(&mut queue, job);
+    queue
 }
 
 fn count_in(queue: &mut Collection, job: &Job) {

@@ -53,12 +53,13 @@ const PUT_COLLECTION: &str = concat!(
 const PUT_JOB: &str = concat!(
     "INSERT INTO jobs (",
     job_columns!(),
-    ") VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+    ") VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
      ON CONFLICT (id) DO UPDATE SET
         state = excluded.state, due_at = excluded.due_at, queued_at = excluded.queued_at,
         changed_at = excluded.changed_at, starts = excluded.starts, attempts = excluded.attempts,
         outcome = excluded.outcome, body_bytes = excluded.body_bytes, result_bytes = excluded.result_bytes,
-        dedup_key = excluded.dedup_key"
+        dedup_key = excluded.dedup_key, journal_entries = excluded.journal_entries,
+        journal_bytes = excluded.journal_bytes"
 );
 
 pub(super) fn commit(
@@ -199,6 +200,8 @@ fn save(connection: &Connection, changes: &Changes) -> Result<(), Error> {
             signed(job.body_bytes),
             signed(job.result_bytes),
             job.dedup_key.as_deref(),
+            signed(job.journal_entries),
+            signed(job.journal_bytes),
         ];
         execute(connection, PUT_JOB, values)?;
     }
@@ -206,7 +209,7 @@ fn save(connection: &Connection, changes: &Changes) -> Result<(), Error> {
         execute(
             connection,
             "REPLACE INTO blobs VALUES (?, ?, ?)",
-            params![id.0, *part as i64, &content[..]],
+            params![id.0, part.number(), &content[..]],
         )?;
     }
     for ((log, _), event) in &changes.events.put {
@@ -249,7 +252,7 @@ fn save_deletions(connection: &Connection, changes: &Changes) -> Result<(), Erro
         execute(connection, "DELETE FROM jobs WHERE id = ?", params![id.0])?;
     }
     for (id, part) in &changes.blobs.deleted {
-        execute(connection, "DELETE FROM blobs WHERE job_id = ? AND part = ?", params![id.0, *part as i64])?;
+        execute(connection, "DELETE FROM blobs WHERE job_id = ? AND part = ?", params![id.0, part.number()])?;
     }
     for (log, sequence) in &changes.events.deleted {
         let sql = "DELETE FROM events WHERE namespace = ? AND log = ? AND sequence = ?";

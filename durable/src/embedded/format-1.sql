@@ -38,7 +38,9 @@ CREATE TABLE jobs (
     outcome BLOB NOT NULL,
     body_bytes INTEGER NOT NULL,
     result_bytes INTEGER NOT NULL,
-    dedup_key BLOB
+    dedup_key BLOB,
+    journal_entries INTEGER NOT NULL,
+    journal_bytes INTEGER NOT NULL
 ) STRICT;
 CREATE INDEX jobs_in_order ON jobs (state, namespace, queue, due_at, sequence);
 CREATE INDEX jobs_by_dedup_key ON jobs (dedup_key, namespace, queue) WHERE dedup_key IS NOT NULL;

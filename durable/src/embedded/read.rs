@@ -30,6 +30,14 @@ const JOBS: &str = concat!(
      WHERE state = ? AND namespace = ? AND queue = ? AND (due_at, sequence) > (?, ?)
      ORDER BY due_at, sequence LIMIT ?"
 );
+const JOBS_BACKWARDS: &str = concat!(
+    "SELECT ",
+    job_columns!(),
+    " FROM jobs INDEXED BY jobs_in_order
+     WHERE state = ? AND namespace = ? AND queue = ? AND (due_at, sequence) < (?, ?)
+     ORDER BY due_at DESC, sequence DESC LIMIT ?"
+);
+const JOURNAL: &str = "SELECT content FROM blobs WHERE job_id = ? AND part > ? ORDER BY part LIMIT +?";
 const DEAD_JOBS: &str = concat!(
     "SELECT ",
     job_columns!(),
@@ -99,7 +107,7 @@ impl Backend for Embedded {
     }
 
     async fn blob(&self, id: JobId, part: BlobPart) -> Result<Option<Bytes>, Error> {
-        self.read(move |connection| one(connection, BLOB, params![id.0, part as i64], |row| row.bytes(0)))
+        self.read(move |connection| one(connection, BLOB, params![id.0, part.number()], |row| row.bytes(0)))
             .await
     }
 
@@ -115,6 +123,44 @@ impl Backend for Embedded {
             let parameters =
                 params![state as i64, queue.namespace(), queue.name(), after.0, after.1, signed(limit)];
             all(connection, JOBS, parameters, columns::job)
+        })
+        .await
+    }
+
+    async fn jobs_backwards(
+        &self,
+        queue: &Name,
+        state: JobState,
+        before: (i64, i64),
+        limit: usize,
+    ) -> Result<Vec<Job>, Error> {
+        let queue = queue.clone();
+        self.read(move |connection| {
+            let parameters =
+                params![state as i64, queue.namespace(), queue.name(), before.0, before.1, signed(limit)];
+            all(connection, JOBS_BACKWARDS, parameters, columns::job)
+        })
+        .await
+    }
+
+    async fn journal(
+        &self,
+        id: JobId,
+        after: u64,
+        limit: usize,
+        max_bytes: u64,
+    ) -> Result<Vec<Bytes>, Error> {
+        self.read(move |connection| {
+            let mut entries = Vec::new();
+            let mut bytes = 0;
+            let parameters = params![id.0, BlobPart::Journal(after).number(), signed(limit)];
+            scan(connection, JOURNAL, parameters, &mut |row| {
+                let entry = row.bytes(0)?;
+                bytes += entry.len() as u64;
+                entries.push(entry);
+                Ok(bytes < max_bytes)
+            })?;
+            Ok(entries)
         })
         .await
     }

@@ -41,7 +41,9 @@ CREATE TABLE fissile.jobs (
     outcome bytea NOT NULL,
     body_bytes bigint NOT NULL,
     result_bytes bigint NOT NULL,
-    dedup_key bytea
+    dedup_key bytea,
+    journal_entries bigint NOT NULL,
+    journal_bytes bigint NOT NULL
 );
 CREATE INDEX jobs_in_order ON fissile.jobs (state, namespace, queue, due_at, sequence);
 CREATE INDEX jobs_by_dedup_key ON fissile.jobs (dedup_key, namespace, queue) WHERE dedup_key IS NOT NULL;

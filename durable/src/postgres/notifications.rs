@@ -1,6 +1,6 @@
 //! Carries wake-ups between daemons, with `NOTIFY` and `LISTEN`.
 //!
-//! A payload is `<origin>\n<kind>\n<length of the namespace>\n<namespace><name>`.
+//! A payload is `<origin>\n<kind>\n<length of the namespace>\n<namespace><name>`, or `<origin>\njob\n<id>`.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use tokio::sync::{broadcast, mpsc};
 use super::connection::Connector;
 use super::statement::{Statement, failed};
 use crate::error::OpenError;
-use crate::model::{Name, Wakeup};
+use crate::model::{JobId, Name, Wakeup};
 
 const RECONNECT_DELAY: Duration = Duration::from_millis(250);
 
@@ -54,6 +54,7 @@ fn encode(origin: &str, wakeup: &Wakeup) -> String {
         Wakeup::Queue(name) => ("queue", name),
         Wakeup::Cancelled(name) => ("cancelled", name),
         Wakeup::Log(name) => ("log", name),
+        Wakeup::Job(id) => return format!("{origin}\njob\n{id}"),
         Wakeup::All => return format!("{origin}\nall"),
     };
     format!("{origin}\n{kind}\n{}\n{}{}", name.namespace().len(), name.namespace(), name.name())
@@ -61,6 +62,9 @@ fn encode(origin: &str, wakeup: &Wakeup) -> String {
 
 fn decode(text: &str) -> Option<Wakeup> {
     let (kind, rest) = text.split_once('\n')?;
+    if kind == "job" {
+        return JobId::parse(rest).map(Wakeup::Job);
+    }
     let (namespace_length, names) = rest.split_once('\n')?;
     let (namespace, name) = names.split_at_checked(namespace_length.parse().ok()?)?;
     let name = Name::new(namespace, name);

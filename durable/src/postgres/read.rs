@@ -37,6 +37,18 @@ const JOBS: &str = concat!(
      WHERE state = $1 AND namespace = $2 AND queue = $3 AND (due_at, sequence) > ($4, $5)
      ORDER BY due_at, sequence LIMIT $6"
 );
+const JOBS_BACKWARDS: &str = concat!(
+    "SELECT ",
+    job_columns!(),
+    " FROM fissile.jobs
+     WHERE state = $1 AND namespace = $2 AND queue = $3 AND (due_at, sequence) < ($4, $5)
+     ORDER BY due_at DESC, sequence DESC LIMIT $6"
+);
+const JOURNAL: &str = "
+    SELECT content FROM (
+        SELECT part, content, sum(length(content)) OVER (ORDER BY part) - length(content) AS bytes_before
+        FROM fissile.blobs WHERE job_id = $1 AND part > $2 ORDER BY part LIMIT $3
+    ) AS page WHERE bytes_before < $4::bigint ORDER BY part";
 const DEAD_JOBS: &str = concat!(
     "SELECT ",
     job_columns!(),
@@ -109,7 +121,7 @@ impl Backend for Postgres {
     }
 
     async fn blob(&self, id: JobId, part: BlobPart) -> Result<Option<Bytes>, Error> {
-        let statement = Statement::new(BLOB).value(&id.0[..]).value(part as i64);
+        let statement = Statement::new(BLOB).value(&id.0[..]).value(part.number());
         Ok(self.read(statement, |row| row.bytes(0)).await?.pop())
     }
 
@@ -128,6 +140,38 @@ impl Backend for Postgres {
             .value(after.1)
             .value(signed(limit));
         self.read(statement, columns::job).await
+    }
+
+    async fn jobs_backwards(
+        &self,
+        queue: &Name,
+        state: JobState,
+        before: (i64, i64),
+        limit: usize,
+    ) -> Result<Vec<Job>, Error> {
+        let statement = Statement::new(JOBS_BACKWARDS)
+            .value(state as i64)
+            .value(queue.namespace())
+            .value(queue.name())
+            .value(before.0)
+            .value(before.1)
+            .value(signed(limit));
+        self.read(statement, columns::job).await
+    }
+
+    async fn journal(
+        &self,
+        id: JobId,
+        after: u64,
+        limit: usize,
+        max_bytes: u64,
+    ) -> Result<Vec<Bytes>, Error> {
+        let statement = Statement::new(JOURNAL)
+            .value(&id.0[..])
+            .value(BlobPart::Journal(after).number())
+            .value(signed(limit))
+            .value(signed(max_bytes));
+        self.read(statement, |row| row.bytes(0)).await
     }
 
     async fn dead_jobs(

@@ -48,12 +48,13 @@ const PUT_JOBS: &str = concat!(
     ")
      SELECT * FROM unnest($1::bytea[], $2::text[], $3::text[], $4::bigint[], $5::bigint[], $6::bigint[],
         $7::bigint[], $8::bigint[], $9::bigint[], $10::bigint[], $11::bigint[], $12::bytea[], $13::bytea[],
-        $14::bigint[], $15::bigint[], $16::bytea[])
+        $14::bigint[], $15::bigint[], $16::bytea[], $17::bigint[], $18::bigint[])
      ON CONFLICT (id) DO UPDATE SET
         state = excluded.state, due_at = excluded.due_at, queued_at = excluded.queued_at,
         changed_at = excluded.changed_at, starts = excluded.starts, attempts = excluded.attempts,
         outcome = excluded.outcome, body_bytes = excluded.body_bytes, result_bytes = excluded.result_bytes,
-        dedup_key = excluded.dedup_key"
+        dedup_key = excluded.dedup_key, journal_entries = excluded.journal_entries,
+        journal_bytes = excluded.journal_bytes"
 );
 const PUT_BLOBS: &str = "
     INSERT INTO fissile.blobs SELECT * FROM unnest($1::bytea[], $2::bigint[], $3::bytea[])
@@ -113,7 +114,7 @@ fn delete_jobs(changes: &Changes) -> Option<Statement<'_>> {
 
 fn delete_blobs(changes: &Changes) -> Option<Statement<'_>> {
     let keys = non_empty(&changes.blobs.deleted)?;
-    Some(Statement::new(DELETE_BLOBS).array(keys, |(id, _)| &id.0[..]).array(keys, |(_, part)| *part as i64))
+    Some(Statement::new(DELETE_BLOBS).array(keys, |(id, _)| &id.0[..]).array(keys, |(_, part)| part.number()))
 }
 
 fn delete_events(changes: &Changes) -> Option<Statement<'_>> {
@@ -172,7 +173,9 @@ fn put_jobs(changes: &Changes) -> Option<Statement<'_>> {
         .array(rows, |(_, job)| &job.outcome[..])
         .array(rows, |(_, job)| signed(job.body_bytes))
         .array(rows, |(_, job)| signed(job.result_bytes))
-        .array(rows, |(_, job)| job.dedup_key.as_deref());
+        .array(rows, |(_, job)| job.dedup_key.as_deref())
+        .array(rows, |(_, job)| signed(job.journal_entries))
+        .array(rows, |(_, job)| signed(job.journal_bytes));
     Some(statement)
 }
 
@@ -180,7 +183,7 @@ fn put_blobs(changes: &Changes) -> Option<Statement<'_>> {
     let rows = non_empty(&changes.blobs.put)?;
     let statement = Statement::new(PUT_BLOBS)
         .array(rows, |((id, _), _)| &id.0[..])
-        .array(rows, |((_, part), _)| *part as i64)
+        .array(rows, |((_, part), _)| part.number())
         .array(rows, |(_, content)| &content[..]);
     Some(statement)
 }

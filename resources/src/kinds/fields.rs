@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use schemars::{Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer};
+
+use crate::parse_duration;
 
 /// The pattern of a name in a reference.
 pub(super) const DNS_LABEL_OR_EMPTY: &str = "^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$";
@@ -40,4 +43,13 @@ pub(super) fn seconds_or(value: i64, default: u32) -> Duration {
 
 pub(super) fn non_empty_or<'a>(value: &'a str, default: &'a str) -> &'a str {
     if value.is_empty() { default } else { value }
+}
+
+pub(super) fn positive_duration(text: &str) -> Option<Duration> {
+    parse_duration(text).filter(|duration| !duration.is_zero())
+}
+
+/// The schema of a field that may hold any JSON value.
+pub(super) fn any_value(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"x-kubernetes-preserve-unknown-fields": true})
 }

@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::common::FunctionReference;
-use super::fields::{is_default, non_empty_or, null_as_default, positive_or};
-use crate::parse_duration;
+use super::fields::{is_default, non_empty_or, null_as_default, positive_duration, positive_or};
 
 /// What happens to a function's asynchronous calls.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -149,8 +148,4 @@ impl TopicReference {
         let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
         (1..=249).contains(&name.len()) && name.bytes().all(is_allowed)
     }
-}
-
-fn positive_duration(text: &str) -> Option<Duration> {
-    parse_duration(text).filter(|duration| !duration.is_zero())
 }

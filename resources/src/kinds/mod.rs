@@ -24,6 +24,9 @@ mod revision;
 mod state;
 mod triggers;
 mod version;
+mod workflow;
+mod workflow_run;
+mod workflow_state;
 
 pub use alias::*;
 pub use common::*;
@@ -41,3 +44,6 @@ pub use revision::*;
 pub use state::*;
 pub use triggers::*;
 pub use version::*;
+pub use workflow::*;
+pub use workflow_run::*;
+pub use workflow_state::*;

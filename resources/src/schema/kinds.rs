@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::structural::schema_of;
 use crate::{
     CanaryConfig, Environment, Function, FunctionAlias, FunctionRevision, FunctionVersion, HttpTrigger, Kind,
-    KubernetesWatchTrigger, MessageQueueTrigger, Package, Recorder, TimeTrigger,
+    KubernetesWatchTrigger, MessageQueueTrigger, Package, Recorder, TimeTrigger, Workflow, WorkflowRun,
 };
 
 /// The kind's OpenAPI schema. Kinds outside `fission.io` get one that allows anything.
@@ -23,6 +23,8 @@ pub fn schema(kind: Kind) -> Value {
         Kind::KUBERNETES_WATCH_TRIGGER => schema_of::<KubernetesWatchTrigger>(),
         Kind::CANARY_CONFIG => schema_of::<CanaryConfig>(),
         Kind::RECORDER => schema_of::<Recorder>(),
+        Kind::WORKFLOW => schema_of::<Workflow>(),
+        Kind::WORKFLOW_RUN => schema_of::<WorkflowRun>(),
         _ => return schema_of::<Value>(),
     };
     schema["properties"]["metadata"] = json!({"type": "object"});

@@ -20,7 +20,10 @@ fn make_structural(schema: &mut Schema) {
     // The API server drops a `null` from a field that isn't nullable, which is how we read one too.
     keywords.shift_remove("nullable");
 
-    // Only a `serde_json::Value` has no type, and ours all hold Kubernetes objects such as a podspec.
+    if keywords.contains_key("x-kubernetes-preserve-unknown-fields") {
+        return;
+    }
+    // Only a `serde_json::Value` has no type. Unless it is marked as above, it holds Kubernetes objects such as a podspec.
     let is_object = *keywords.entry("type").or_insert("object".into()) == "object";
     let is_map = keywords.contains_key("additionalProperties");
     if is_object && !is_map {

@@ -24,6 +24,10 @@ impl<'a> Check<'a> {
         if self.faults.is_empty() { Ok(()) } else { Err(Faults(self.faults)) }
     }
 
+    pub(super) fn fault_count(&self) -> usize {
+        self.faults.len()
+    }
+
     pub(super) fn fail(&mut self, field: &str, message: impl Into<String>) {
         if self.faults.len() < MAX_FAULTS {
             self.faults.push(Fault { field: field.escape_debug().to_string(), message: message.into() });

@@ -13,16 +13,17 @@ mod reference;
 mod route;
 mod variables;
 mod versions;
+mod workflow;
 
 use serde_json::Value;
 
 use self::check::Check;
-pub use self::names::is_dns_label;
+pub use self::names::{is_dns_label, is_subdomain};
 pub use self::variables::pooled_variable_fault;
 use crate::{
     CanaryConfig, ConfigMap, Environment, Faults, Function, FunctionAlias, FunctionRevision, FunctionVersion,
     HttpTrigger, Kind, KubernetesWatchTrigger, MessageQueueTrigger, Package, Recorder, Resource, Secret,
-    TimeTrigger,
+    TimeTrigger, Workflow, WorkflowRun,
 };
 
 /// A kind that has rules.
@@ -71,6 +72,8 @@ validators! {
     KubernetesWatchTrigger => other_kinds::watch_trigger,
     CanaryConfig => other_kinds::canary,
     Recorder => other_kinds::recorder,
+    Workflow => workflow::workflow,
+    WorkflowRun => workflow::run,
     Secret => other_kinds::secret,
     ConfigMap => other_kinds::config_map,
 }
@@ -79,7 +82,7 @@ validators! {
 pub fn validate_change(kind: Kind, old: &Value, new: &Value) -> Result<(), Faults> {
     let immutable: &[&str] = match kind {
         Kind::ENVIRONMENT => &["/spec/version"],
-        Kind::FUNCTION_VERSION => &["/spec"],
+        Kind::FUNCTION_VERSION | Kind::WORKFLOW_RUN => &["/spec"],
         Kind::FUNCTION_ALIAS => &["/spec/functionName"],
         Kind::SECRET | Kind::CONFIG_MAP if old["immutable"] == true => {
             &["/immutable", "/data", "/binaryData", "/stringData"]

@@ -5,7 +5,8 @@ pub fn is_dns_label(text: &str) -> bool {
     text.len() <= 63 && is_word(text, |c| c.is_ascii_lowercase() || c.is_ascii_digit(), "-")
 }
 
-pub(super) fn is_subdomain(text: &str) -> bool {
+/// Whether this is a DNS-1123 subdomain, as the names of objects must be.
+pub fn is_subdomain(text: &str) -> bool {
     let is_part = |part| is_word(part, |c| c.is_ascii_lowercase() || c.is_ascii_digit(), "-");
     text.len() <= 253 && text.split('.').all(is_part)
 }

@@ -1,7 +1,7 @@
 //! The paths of the API that the internal listener and the call listener relay.
 
 pub(crate) fn is_api_path(path: &str) -> bool {
-    let prefixes = ["/v1/async/", "/v1/eventing/", "/v1/timers/"];
+    let prefixes = ["/v1/async/", "/v1/eventing/", "/v1/timers/", "/v1/workflow/", "/history/"];
     prefixes.iter().any(|prefix| path.starts_with(prefix)) || is_state_path(path)
 }
 

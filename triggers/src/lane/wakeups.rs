@@ -32,7 +32,7 @@ impl LogWakeups {
                     }
                 }
                 Wakeup::All => self.0.lock().values().for_each(|sender| sender.send_replace(())),
-                Wakeup::Queue(_) | Wakeup::Cancelled(_) => {}
+                Wakeup::Queue(_) | Wakeup::Cancelled(_) | Wakeup::Job(_) => {}
             }
         }
     }

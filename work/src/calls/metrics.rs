@@ -7,7 +7,7 @@ use metrics::{Counter, Gauge, Histogram, Label};
 use tokio::sync::Notify;
 
 use super::envelope::Condition;
-use super::lane::kind_and_name;
+use super::lane::{Lane, kind_and_name};
 
 /// The least time between two readings of the queues' lengths.
 const GAUGE_INTERVAL: Duration = Duration::from_secs(5);
@@ -87,10 +87,11 @@ impl Drop for QueueSeries {
 pub(super) async fn report_queues(store: &Store, activity: &Notify) {
     let mut series: HashMap<Name, QueueSeries> = HashMap::new();
     loop {
-        let Ok(queues) = store.collections(CollectionKind::Queue, None).await else {
+        let Ok(mut queues) = store.collections(CollectionKind::Queue, None).await else {
             tokio::time::sleep(GAUGE_INTERVAL).await;
             continue;
         };
+        queues.retain(|queue| Lane::of(&queue.name).is_some());
         let mut earlier = std::mem::take(&mut series);
         for queue in &queues {
             let handles = earlier.remove(&queue.name).unwrap_or_else(|| QueueSeries::new(&queue.name));

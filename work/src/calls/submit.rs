@@ -84,8 +84,8 @@ async fn accept(work: &Work, submission: Submission) -> Result<Response, Refusal
     Ok(accepted(earlier.id, ticket, earlier.id != id))
 }
 
-/// The last quarter is left for functions, administrators and triggers.
-fn public_share(quota: Quota) -> Quota {
+/// What public callers may fill of a quota. The last quarter is left for functions, administrators and triggers.
+pub fn public_share(quota: Quota) -> Quota {
     let share = |limit: u64| limit - limit / 4;
     Quota {
         items: share(quota.items),

@@ -1,6 +1,7 @@
 //! What both backends must do. Each case runs once on each.
 
 pub(crate) mod groups;
+mod journals;
 mod keyspaces;
 mod logs;
 mod queues;
@@ -27,6 +28,9 @@ macro_rules! on_both_backends {
 
 on_both_backends! {
     groups::a_group_does_what_its_transactions_would_do_one_by_one,
+    journals::a_journal_is_read_counted_and_deleted_with_its_job,
+    journals::a_message_wakes_its_job_and_keeps_it_from_being_given_back,
+    journals::finished_jobs_are_listed_backwards_and_trimmed,
     keyspaces::versions_rise_by_one_and_never_repeat,
     keyspaces::increments_are_atomic,
     keyspaces::expired_keys_are_absent_and_take_no_quota,

@@ -3,7 +3,7 @@
 use fissile_durable::{Job, JobState};
 
 use crate::api::Refusal;
-use crate::calls::envelope::parse_invocation_id;
+use crate::calls::{envelope::parse_invocation_id, lane::Lane};
 use crate::context::Work;
 
 const DEFAULT_PAGE: usize = 100;
@@ -18,7 +18,7 @@ pub(super) fn no_such_call() -> Refusal {
 
 pub(super) async fn find(work: &Work, id: &str) -> Result<Option<Job>, Refusal> {
     let Some(id) = parse_invocation_id(id) else { return Ok(None) };
-    Ok(work.store().job(id).await?.filter(|job| !has_expired(work, job)))
+    Ok(work.store().job(id).await?.filter(|job| Lane::of(&job.queue).is_some() && !has_expired(work, job)))
 }
 
 /// A job stays in the store for a while after its time, until it is swept.

@@ -10,11 +10,11 @@ use metrics::Histogram;
 use super::bodies::{BodyPermit, LaneBodies};
 use super::call::{Call, FRONT};
 use super::destination::MAX_PAYLOAD_BYTES;
-use super::missing::{Missing, Targets};
 use super::settlement::{Finding, Settlement, Step};
 use super::shared::{LaneShared, Shared};
 use crate::calls::envelope::{Condition, Envelope, invocation_id};
 use crate::calls::lane::{Lane, split_qualifier};
+use crate::calls::missing::{Missing, Targets};
 use crate::calls::outcome::{DEAD_LETTER_RETENTION, Outcome};
 use crate::calls::publication::event_header;
 use crate::topics;
@@ -126,13 +126,7 @@ async fn deliver(shared: &Shared, targets: &Targets, mut call: Call) -> Settleme
                 invocation.function = function.to_owned();
                 continue;
             }
-            Ok(Missing::Qualifier) => {
-                format!(
-                    "the function {function:?} has no alias or version {:?}",
-                    qualifier.unwrap_or_default()
-                )
-            }
-            Ok(Missing::Function) => format!("the function {function:?} doesn't exist"),
+            Ok(missing) => missing.cause(&invocation.function),
         };
         call.job.attempts += 1;
         call.outcome.status_code = Some(404);

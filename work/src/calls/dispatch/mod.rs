@@ -9,7 +9,6 @@ mod bodies;
 mod call;
 mod destination;
 mod leases;
-mod missing;
 mod pause;
 mod settlement;
 mod shared;
@@ -60,7 +59,7 @@ pub async fn dispatch(
                     workers.signals.values().for_each(|signals| signals.check_leases());
                     needs_listing.notify_one();
                 }
-                Wakeup::Log(_) => {}
+                Wakeup::Log(_) | Wakeup::Job(_) => {}
             },
             queues = &mut listing => {
                 queues.into_iter().for_each(|queue| workers.wake(queue));

@@ -7,7 +7,7 @@ use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use super::bodies::{BodyBudget, LaneBodies};
-use super::missing::Targets;
+use crate::calls::missing::Targets;
 use crate::{context::Work, topics::BrokerPublisher};
 
 /// How long the calls in flight may go on once the daemon is stopping. The chart allows for it.

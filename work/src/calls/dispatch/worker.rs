@@ -14,9 +14,9 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::attempt;
 use super::leases::{LEASE_TIME, Leases};
-use super::missing::Missing;
 use super::pause::Pause;
 use super::shared::{LaneShared, Shared, Slots};
+use crate::calls::missing::Missing;
 use crate::calls::{lane::Lane, metrics};
 use crate::topics;
 

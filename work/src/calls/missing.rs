@@ -11,18 +11,37 @@ use crate::context::Work;
 
 const ANSWER_LIFETIME: Duration = Duration::from_secs(1);
 
+/// What the resource store lacks of a target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Missing {
+pub enum Missing {
     /// The target exists, and the router has yet to hear of it.
     Nothing,
+    /// There is no such function.
     Function,
     /// The function exists, but not its alias or version.
     Qualifier,
 }
 
+impl Missing {
+    /// A sentence for a status.
+    pub fn cause(self, target: &str) -> String {
+        let (function, qualifier) = split_qualifier(target);
+        match self {
+            Self::Nothing => format!("the router has yet to hear of the function {target:?}"),
+            Self::Function => format!("the function {function:?} doesn't exist"),
+            Self::Qualifier => {
+                format!(
+                    "the function {function:?} has no alias or version {:?}",
+                    qualifier.unwrap_or_default()
+                )
+            }
+        }
+    }
+}
+
 /// What the resource store has lately said of one lane's targets, so that a backlog doesn't ask for each call.
 #[derive(Default)]
-pub(super) struct Targets {
+pub struct Targets {
     /// It stays locked during a lookup, so that calls which are in flight together share the answer.
     answers: Mutex<HashMap<String, Answer>>,
 }
@@ -35,7 +54,7 @@ struct Answer {
 
 impl Targets {
     /// An answer from before `queued_at` doesn't count, since the target may have been made for that call.
-    pub(super) async fn what_is_missing(
+    pub async fn what_is_missing(
         &self,
         work: &Work,
         namespace: &str,
