@@ -43,6 +43,8 @@ pub enum Service {
     FunctionTokens,
     /// The state API on the router's internal listener, as Fission's CLI signs for it.
     StateApi,
+    /// A run's history on the router's internal listener, as Fission's CLI signs for it.
+    Workflow,
     /// The daemon's service `Work`, which takes a router's [proof](crate::credential::router_proof).
     Work,
 }
@@ -57,6 +59,7 @@ impl Service {
             Self::Builder => "builder",
             Self::FunctionTokens => "function-tokens",
             Self::StateApi => "stateapi",
+            Self::Workflow => "workflow",
             Self::Work => "work",
             // Keys are derived from these strings, so they can never change.
             Self::Observability => "insight",

@@ -45,9 +45,9 @@ impl Kind {
     /// [`Recorder`](crate::Recorder).
     pub const RECORDER: Self = Self::new(FISSION, "Recorder", "recorders");
     /// [`Workflow`](crate::Workflow).
-    pub const WORKFLOW: Self = Self::new(FISSION, "Workflow", "workflows");
+    pub const WORKFLOW: Self = Self::new(FISSION, "Workflow", "workflows").short(&["wf"]);
     /// [`WorkflowRun`](crate::WorkflowRun).
-    pub const WORKFLOW_RUN: Self = Self::new(FISSION, "WorkflowRun", "workflowruns");
+    pub const WORKFLOW_RUN: Self = Self::new(FISSION, "WorkflowRun", "workflowruns").short(&["wfr"]);
     /// [`Secret`](crate::Secret).
     pub const SECRET: Self = Self::new("v1", "Secret", "secrets");
     /// [`ConfigMap`](crate::ConfigMap).

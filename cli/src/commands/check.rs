@@ -14,7 +14,13 @@ use crate::{
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(20);
 /// A cluster that has Fission's CRDs, or those of an earlier release, lacks some of these.
-const VERSION_KINDS: [Kind; 3] = [Kind::FUNCTION_VERSION, Kind::FUNCTION_ALIAS, Kind::FUNCTION_REVISION];
+const OPTIONAL_KINDS: [Kind; 5] = [
+    Kind::FUNCTION_VERSION,
+    Kind::FUNCTION_ALIAS,
+    Kind::FUNCTION_REVISION,
+    Kind::WORKFLOW,
+    Kind::WORKFLOW_RUN,
+];
 const INSTALL_CRDS: &str = "kubectl apply --server-side --force-conflicts -f deploy/helm/fissile/crds";
 
 #[derive(clap::Args)]
@@ -67,7 +73,7 @@ async fn check_kinds(platform: &Platform) -> Result<String> {
     let mut missing = Vec::new();
     // Fission's own CRDs have no recorders.
     for kind in Kind::STORED.into_iter().filter(|kind| kind.is_fission() && *kind != Kind::RECORDER) {
-        let is_optional = VERSION_KINDS.contains(&kind);
+        let is_optional = OPTIONAL_KINDS.contains(&kind);
         match platform.store.raw().list(kind, &query).await {
             Err(error) if error.is_missing_kind() && is_optional => missing.push(kind.plural),
             Err(error @ Error::Refused { status: 403, .. }) if is_optional => warn!("{error}"),
@@ -75,7 +81,10 @@ async fn check_kinds(platform: &Platform) -> Result<String> {
         }
     }
     if !missing.is_empty() {
-        say!("! the cluster has no CRD for {}, which versions and rollbacks need", missing.join(", "));
+        say!(
+            "! the cluster has no CRD for {}, which versions, rollbacks or workflows need",
+            missing.join(", ")
+        );
         say!("  From Fissile's source folder, run: {INSTALL_CRDS}");
     }
     Ok(format!("namespace {}", platform.namespace))

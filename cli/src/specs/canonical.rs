@@ -2,7 +2,7 @@
 
 use fissile_resources::{
     ByteString, CanaryConfig, ConfigMap, Environment, Faults, Function, FunctionAlias, HttpTrigger, Kind,
-    KubernetesWatchTrigger, MessageQueueTrigger, Package, Recorder, Resource, Secret, TimeTrigger,
+    KubernetesWatchTrigger, MessageQueueTrigger, Package, Recorder, Resource, Secret, TimeTrigger, Workflow,
 };
 use serde_json::Value;
 
@@ -18,6 +18,7 @@ pub(super) fn canonical(kind: Kind, value: &Value) -> Result<Value, Faults> {
         Kind::KUBERNETES_WATCH_TRIGGER => round_trip::<KubernetesWatchTrigger>(value),
         Kind::CANARY_CONFIG => round_trip::<CanaryConfig>(value),
         Kind::RECORDER => round_trip::<Recorder>(value),
+        Kind::WORKFLOW => round_trip::<Workflow>(value),
         Kind::CONFIG_MAP => round_trip::<ConfigMap>(value),
         Kind::SECRET => canonical_secret(value),
         _ => Ok(value.clone()),

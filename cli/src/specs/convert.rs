@@ -10,7 +10,7 @@ use serde_saphyr::{Location, Spanned};
 
 use super::{
     document::{Document, SubstitutedText, WHOLE_DOCUMENT},
-    field_types::{self, kubernetes_field_schema},
+    field_types::{self, is_any_json, kubernetes_field_schema},
     findings::Findings,
     kinds::DISCARD,
     template::OPENING,
@@ -128,7 +128,7 @@ impl SchemaConverter<'_, '_> {
             return None;
         }
         let expanded = self.expand(&key.value, &key.defined, parent_path)?;
-        if !parent_schema["additionalProperties"].is_object() {
+        if !parent_schema["additionalProperties"].is_object() && !is_any_json(parent_schema) {
             let problem = format!("{:?} is the name of a field, and can't have a variable", key.value);
             self.findings.error(self.document, parent_path, problem);
             self.is_incomplete = true;
@@ -138,11 +138,12 @@ impl SchemaConverter<'_, '_> {
     }
 
     fn convert_list(&mut self, items: &[Node], schema: &Value, path: &str) -> Value {
+        let item_schema = if is_any_json(schema) { schema } else { &schema["items"] };
         let mut converted = Vec::with_capacity(items.len());
         for (index, item) in items.iter().enumerate() {
             let item_path = format!("{path}[{index}]");
             self.document.lines.insert(item_path.clone(), item.referenced.line());
-            converted.push(self.convert(item, &schema["items"], &item_path));
+            converted.push(self.convert(item, item_schema, &item_path));
         }
         converted.into()
     }
@@ -192,7 +193,7 @@ impl SchemaConverter<'_, '_> {
 
         // In a map whose keys are the user's own, such as labels, a key without a value still counts.
         let entry_schema = &parent_schema["additionalProperties"];
-        if entry_schema.is_object() && value.is_null() {
+        if (entry_schema.is_object() || is_any_json(parent_schema)) && value.is_null() {
             let empty = if entry_schema["type"] == "string" { json!("") } else { Value::Null };
             converted.insert(key, empty);
             return;
@@ -215,6 +216,13 @@ struct Field<'a> {
 
 impl<'a> Field<'a> {
     fn look_up(written_key: &str, parent_schema: &'a Value) -> Self {
+        if is_any_json(parent_schema) {
+            return Self {
+                key: written_key.to_owned(),
+                schema: Cow::Borrowed(parent_schema),
+                is_unknown: false,
+            };
+        }
         let properties = parent_schema["properties"].as_object();
         let entry_schema = &parent_schema["additionalProperties"];
 

@@ -53,12 +53,21 @@ pub(super) fn kubernetes_field_schema(key: &str) -> Value {
     }
 }
 
+/// Whether a field holds the user's own JSON, as a workflow's `parameters` do. It is taken as it is written.
+pub(super) fn is_any_json(schema: &Value) -> bool {
+    schema["x-kubernetes-preserve-unknown-fields"] == true && schema["type"].is_null()
+}
+
 /// A text that variables have made, as the type that the field at `path` needs. The error says what that is.
 pub(super) fn typed(text: &str, schema: &Value, path: &str) -> Result<Value, &'static str> {
+    if is_any_json(schema) {
+        return Ok(text.into());
+    }
     let field = path.rsplit('.').next().unwrap_or(path);
     let key = field.split('[').next().unwrap_or(field);
     match schema["type"].as_str().unwrap_or_else(|| kubernetes_type(key, text)) {
         "integer" => integer(key, text).map(Value::from).ok_or("a whole number"),
+        "number" => text.parse().map(Value::Number).map_err(|_| "a number"),
         "boolean" => boolean(text).map(Value::from).ok_or("true or false"),
         "array" if schema["items"]["type"] == "string" => Ok(json!([text])),
         _ => Ok(text.into()),

@@ -11,6 +11,8 @@ pub(super) const UPLOAD_SPEC: &str = "ArchiveUploadSpec";
 /// warning, so that what `kubectl get -o yaml` prints can be applied.
 pub(super) const DISCARD: &str = "discard";
 
+/// How deeply a workflow's Parallels and Maps may be nested.
+const MAX_BRANCH_DEPTH: usize = 5;
 const FISSION_GROUP: &str = "fission.io";
 /// The group of secrets and configmaps, whose `apiVersion` is just `v1`.
 const CORE_GROUP: &str = "";
@@ -18,13 +20,14 @@ const SERVER_METADATA: [&str; 7] =
     ["creationTimestamp", "generation", "resourceVersion", "uid", "selfLink", "managedFields", "finalizers"];
 
 /// The order in which kinds are applied: each after those that it refers to.
-pub(super) const APPLY_ORDER: [Kind; 12] = [
+pub(super) const APPLY_ORDER: [Kind; 13] = [
     Kind::SECRET,
     Kind::CONFIG_MAP,
     Kind::ENVIRONMENT,
     Kind::PACKAGE,
     Kind::FUNCTION,
     Kind::FUNCTION_ALIAS,
+    Kind::WORKFLOW,
     Kind::HTTP_TRIGGER,
     Kind::TIME_TRIGGER,
     Kind::MESSAGE_QUEUE_TRIGGER,
@@ -33,10 +36,12 @@ pub(super) const APPLY_ORDER: [Kind; 12] = [
     Kind::RECORDER,
 ];
 
-/// The kinds that record what a function was, with what to do instead of writing one.
-const RECORDED_KINDS: [(Kind, &str); 2] = [
+/// The kinds that record what has happened, with what to do instead of writing one.
+const RECORDED_KINDS: [(Kind, &str); 3] = [
     (Kind::FUNCTION_VERSION, "set the function's `versioning`, or run `fissile function publish`"),
     (Kind::FUNCTION_REVISION, "the platform records one for each update that loads"),
+    // It is deleted when its run expires, so the next apply would start the run again.
+    (Kind::WORKFLOW_RUN, "start a run with `fissile workflow run`"),
 ];
 
 static KNOWN_KINDS: LazyLock<Vec<KnownKind>> = LazyLock::new(|| {
@@ -178,6 +183,16 @@ fn stored_kind_schema(kind: Kind) -> Value {
         let package = &mut properties["spec"]["properties"]["package"]["properties"];
         for key in ["type", "url", "ref", "subpath", "entrypoint"] {
             package[key] = json!({"type": "string"});
+        }
+    }
+    // A CRD can't be recursive, so the kind's own schema leaves the states of a branch open.
+    if kind == Kind::WORKFLOW {
+        let mut states = &mut properties["spec"]["properties"]["states"];
+        let one_level = states.clone();
+        for _ in 0..MAX_BRANCH_DEPTH {
+            let branch = &mut states["additionalProperties"]["properties"]["branches"]["items"];
+            states = &mut branch["properties"]["states"];
+            *states = one_level.clone();
         }
     }
     schema

@@ -139,11 +139,17 @@ fn references_of(from: &SpecObject) -> Vec<ObjectReference<'_>> {
         }
     }
 
-    for (field, reference) in [
-        ("spec.functionref", &spec["functionref"]),
-        ("spec.invocation.onSuccess.function", &spec["invocation"]["onSuccess"]["function"]),
-        ("spec.invocation.onFailure.function", &spec["invocation"]["onFailure"]["function"]),
-    ] {
+    let mut function_references = vec![
+        ("spec.functionref".to_owned(), &spec["functionref"]),
+        ("spec.invocation.onSuccess.function".to_owned(), &spec["invocation"]["onSuccess"]["function"]),
+        ("spec.invocation.onFailure.function".to_owned(), &spec["invocation"]["onFailure"]["function"]),
+    ];
+    for (field, state) in workflow_states("spec", spec) {
+        function_references.push((format!("{field}.function"), &state["function"]));
+        add(&format!("{field}.workflow"), Kind::WORKFLOW, &json::text(&state["workflow"]));
+    }
+    for (field, reference) in function_references {
+        let field = field.as_str();
         let functions: FunctionReference = serde_json::from_value(reference.clone()).unwrap_or_default();
         for (name, _weight) in functions.targets() {
             add(field, Kind::FUNCTION, name);
@@ -162,6 +168,19 @@ fn references_of(from: &SpecObject) -> Vec<ObjectReference<'_>> {
         }
     }
     references
+}
+
+/// The states of a workflow's spec or of a branch, and of the branches in them, each with its field.
+fn workflow_states<'a>(field: &str, graph: &'a Value) -> Vec<(String, &'a Value)> {
+    let mut found = Vec::new();
+    for (name, state) in graph["states"].as_object().into_iter().flatten() {
+        let field = format!("{field}.states.{name}");
+        for (index, branch) in json::items(&state["branches"]).iter().enumerate() {
+            found.extend(workflow_states(&format!("{field}.branches[{index}]"), branch));
+        }
+        found.push((field, state));
+    }
+    found
 }
 
 /// The name in a reference to a secret or a configmap. It is empty if the reference is optional.

@@ -59,9 +59,18 @@ async fn sweep(work: Work, stop: CancellationToken) {
     stop.run_until_cancelled(work.store().sweep_forever(work.settings().finished_limit())).await;
 }
 
-/// What only the leader runs: the trimming of topics and of finished runs, and the erasing of deleted functions' state.
+/// What only the leader runs: the controllers of Workflows and WorkflowRuns, the trimming of topics and of finished
+/// runs, and the erasing of deleted functions' state.
 pub(crate) fn spawn_cleanup(workflows: &Workflows, tasks: &mut Supervisor) {
     let work = workflows.work();
+    tasks.spawn_restarting("WorkflowRuns", {
+        let workflows = workflows.clone();
+        move || fissile_workflows::reconcile_runs(workflows.clone())
+    });
+    tasks.spawn_restarting("workflows' status", {
+        let resources = work.resources().clone();
+        move || fissile_workflows::report_validity(resources.clone())
+    });
     tasks.spawn_restarting("finished runs", {
         let workflows = workflows.clone();
         move || fissile_workflows::trim_forever(workflows.clone())

@@ -67,10 +67,7 @@ async fn serves_what_fissions_cli_reads() {
         1
     );
     assert_eq!(count("/api/v1/namespaces/default/pods?labelSelector=functionName%3Dother").await, 0);
-    assert_eq!(
-        count("/apis/fission.io/v1/workflows").await + count("/apis/fission.io/v1/functionaliases").await,
-        0
-    );
+    assert_eq!(platform.get("/apis/apps/v1/namespaces/fission/deployments/workflow").await.0, 200);
     assert_eq!(platform.get("/apis/apps/v1/namespaces/fission/deployments/executor").await.0, 200);
 
     let secret = platform.get("/api/v1/namespaces/fission/secrets/fission-internal-auth").await.1;

@@ -226,6 +226,9 @@ pub(super) fn delete(rows: &mut Rows, name: &Name, id: JobId) -> Written {
     for number in 1..=job.journal_entries {
         rows.blobs.delete((id, BlobPart::Journal(number)));
     }
+    if job.journal_entries > 0 {
+        rows.wakeups.push(Wakeup::Job(id));
+    }
     rows.jobs.delete(id);
     Written::Done
 }

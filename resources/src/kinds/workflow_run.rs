@@ -7,8 +7,8 @@ use serde_json::{Map, Value};
 use super::common::Condition;
 use super::fields::{any_value, is_default, null_as_default};
 use super::object::{Object, Spec};
-use crate::Kind;
 use crate::resource::impl_resource;
+use crate::{Kind, Resource};
 
 /// One run of a workflow, which starts when the object is created.
 pub type WorkflowRun = Object<WorkflowRunSpec>;
@@ -116,4 +116,12 @@ pub struct RecentEvent {
 impl WorkflowRun {
     /// Any value of this annotation but an empty one cancels the run.
     pub const CANCEL_ANNOTATION: &str = "fission.io/cancel-requested";
+    /// The daemon sets this to the object's UID once its run has started or been refused. An object that is
+    /// created with it is a copy, as from a backup, and gets no run.
+    pub const STARTED_ANNOTATION: &str = "fissile/started-as";
+
+    /// Whether it has the annotation that cancels it.
+    pub fn is_cancel_requested(&self) -> bool {
+        self.annotation(Self::CANCEL_ANNOTATION).is_some_and(|value| !value.is_empty())
+    }
 }

@@ -5,6 +5,7 @@ use serde_json::Value;
 use crate::Kind;
 
 const READY_PATH: &str = ".status.conditions[?(@.type==\"Ready\")].status";
+const VALIDATED_PATH: &str = ".status.conditions[?(@.type==\"Validated\")].status";
 const READY: (&str, &str) = ("Ready", READY_PATH);
 const FUNCTION: (&str, &str) = ("Function", ".spec.functionref.name");
 const OWNER: (&str, &str) = ("Function", ".spec.functionName");
@@ -45,6 +46,13 @@ pub fn columns(kind: Kind) -> &'static [(&'static str, &'static str)] {
             ("Enabled", ".spec.enabled"),
             READY,
         ],
+        Kind::WORKFLOW => &[("StartAt", ".spec.startAt"), ("Validated", VALIDATED_PATH)],
+        Kind::WORKFLOW_RUN => &[
+            ("Workflow", ".spec.workflowRef"),
+            ("Phase", ".status.phase"),
+            ("Active", ".status.activeStates"),
+            ("Error", ".status.errorType"),
+        ],
         Kind::SECRET => &[("Type", ".type")],
         Kind::POD => &[READY, ("Status", ".status.phase"), ("Function", ".metadata.labels.functionName")],
         _ => &[],
@@ -53,11 +61,13 @@ pub fn columns(kind: Kind) -> &'static [(&'static str, &'static str)] {
 
 /// What a path from [`columns`] selects in an object.
 pub fn cell<'a>(object: &'a Value, path: &str) -> &'a Value {
-    // This is the only path with a filter. The others are plain chains of keys.
-    if path == READY_PATH {
-        let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
-        let ready = conditions.find(|condition| condition["type"] == "Ready");
-        return ready.map_or(&Value::Null, |ready| &ready["status"]);
-    }
-    path.split('.').skip(1).fold(object, |value, key| &value[key])
+    // Only these paths have a filter. The others are plain chains of keys.
+    let condition_type = match path {
+        READY_PATH => "Ready",
+        VALIDATED_PATH => "Validated",
+        _ => return path.split('.').skip(1).fold(object, |value, key| &value[key]),
+    };
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    let condition = conditions.find(|condition| condition["type"] == condition_type);
+    condition.map_or(&Value::Null, |condition| &condition["status"])
 }

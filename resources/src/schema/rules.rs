@@ -38,6 +38,8 @@ pub(super) fn add(kind: Kind, object: &mut Node<'_>) {
         Kind::KUBERNETES_WATCH_TRIGGER => watch_trigger(spec),
         Kind::CANARY_CONFIG => canary(spec),
         Kind::RECORDER => recorder(spec),
+        Kind::WORKFLOW => workflow(spec),
+        Kind::WORKFLOW_RUN => workflow_run(spec),
         _ => {}
     }
 }
@@ -409,4 +411,22 @@ fn recorder(spec: &mut Node<'_>) {
         &format!("{} || (has(self.triggers) && size(self.triggers) > 0)", is_set("function")),
         "is required, unless spec.triggers is set",
     );
+}
+
+/// The rules of the graph are beyond CEL. The daemon reports them in the condition `Validated`.
+fn workflow(spec: &mut Node<'_>) {
+    spec.rule("startAt", &is_set("startAt"), REQUIRED);
+    spec.rule("states", "has(self.states)", REQUIRED);
+    spec.at("states").set("minProperties", 1).set("maxProperties", 100);
+    duration(&mut spec.at("timeout"));
+    retry(&mut spec.at("defaultRetry"));
+    duration(&mut spec.at("historyRetention.maxAge"));
+    spec.at("historyRetention.maxCount").set("minimum", 0);
+}
+
+/// CEL can't see the input, which has no type. It is read only once, when the run starts.
+fn workflow_run(spec: &mut Node<'_>) {
+    spec.rule("workflowRef", &is_set("workflowRef"), REQUIRED);
+    spec.at("workflowRef").set("maxLength", 253).set("pattern", format!("^({})?$", subdomain())).immutable();
+    spec.at("workflowGeneration").immutable();
 }

@@ -71,6 +71,7 @@ pub(crate) fn all() -> Vec<Sample> {
         invocations,
         states,
         versions,
+        workflows,
         http_triggers,
         triggers,
         topic_triggers,
@@ -362,6 +363,36 @@ fn triggers() -> Vec<Sample> {
     sets.into_iter()
         .flat_map(|(kind, spec, changes)| variants(kind, json!({"spec": spec}), changes))
         .collect()
+}
+
+/// `workflows.rs` has the rules of the graph.
+fn workflows() -> Vec<Sample> {
+    let inner = json!({"startAt": "b", "states": {"b": {"type": "Pass", "parameters": [1], "end": true}}});
+    let choice = json!({"type": "Choice", "choices": [{"variable": "$", "numericEquals": 0.5, "next": "b"}]});
+    let workflows = json!({
+        "good": [
+            ["spec.timeout", "1h30m"], ["spec.historyRetention", {"maxCount": 0, "maxAge": ""}],
+            ["spec.states.a", {"type": "Parallel", "branches": [inner], "end": true}],
+            ["spec.states", {"a": choice, "b": {"type": "Fail"}}],
+        ],
+        "bad": [
+            ["spec.startAt", ""], ["spec.states", {}], ["spec.states.a.type", "Finish"], ["spec.timeout", "1d"],
+            ["spec.defaultRetry.backoffBase", "soon"], ["spec.historyRetention.maxAge", "7d"],
+            ["spec.historyRetention.maxCount", -1],
+        ],
+        "bad to Fissile": [
+            ["spec.startAt", "b"], ["spec.timeout", "0s"], ["spec.retry", {}], ["spec.historyRetention.count", 1],
+        ],
+    });
+    let runs = json!({
+        "good": [["spec.input", "text"], ["spec.input", [{"a": null}]], ["spec.workflowGeneration", 3]],
+        "bad": [["spec.workflowRef", ""], ["spec.workflowRef", "Order"]],
+        "bad to Fissile": [["spec.input", "x".repeat(256 << 10)], ["spec.inputs", 1]],
+    });
+    let workflow = json!({"spec": {"startAt": "a", "states": {"a": {"type": "Succeed"}}}});
+    let mut samples = variants(Kind::WORKFLOW, workflow, workflows);
+    samples.extend(variants(Kind::WORKFLOW_RUN, json!({"spec": {"workflowRef": "order"}}), runs));
+    samples
 }
 
 fn others() -> Vec<Sample> {

@@ -27,6 +27,8 @@ pub(crate) struct SignatureVerifier {
     keys: Vec<Key>,
     /// These are taken too, but only for the state API.
     state_api_keys: Vec<Key>,
+    /// And these only for a run's history.
+    history_keys: Vec<Key>,
     /// One permit for each byte that may still be buffered.
     unverified_bytes: Semaphore,
 }
@@ -38,6 +40,7 @@ impl SignatureVerifier {
         Self {
             keys: keys_for(Service::RouterInternal),
             state_api_keys: keys_for(Service::StateApi),
+            history_keys: keys_for(Service::Workflow),
             unverified_bytes: Semaphore::new(MAX_UNVERIFIED_BYTES),
         }
     }
@@ -65,7 +68,8 @@ impl SignatureVerifier {
         };
         let is_signed_with = |keys: &[Key]| keys.iter().any(|key| key.verify(message, &signature).is_ok());
         let is_valid = is_signed_with(&self.keys)
-            || (work::is_state_path(request.uri.path()) && is_signed_with(&self.state_api_keys));
+            || (work::is_state_path(request.uri.path()) && is_signed_with(&self.state_api_keys))
+            || (request.uri.path().starts_with("/history/") && is_signed_with(&self.history_keys));
         if is_valid { Ok(body.bytes) } else { Err(StatusCode::UNAUTHORIZED) }
     }
 

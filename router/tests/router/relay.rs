@@ -54,6 +54,17 @@ async fn a_signature_for_the_state_api_opens_nothing_else() {
 }
 
 #[tokio::test]
+async fn a_signature_for_workflows_opens_only_histories() {
+    let mut router = Router::cold(command(&[])).await;
+    let sent = |target| signed_for(Service::Workflow, "GET", target, "", "");
+    let (relayed, _) = router.relay("internal", sent("/history/default/run?uid=1")).await;
+    assert_eq!(relayed.caller, Some(Caller::Administrator(true)));
+    for target in ["/v1/workflow/runs", "/v1/state/k", "/fission-function/f"] {
+        assert_eq!(router.ask_at("internal", sent(target)).await.status(), 401);
+    }
+}
+
+#[tokio::test]
 async fn the_routers_refusals_of_the_state_api_are_json() {
     let router = Router::cold(command(&CALL_LISTEN)).await;
     let too_long = format!(

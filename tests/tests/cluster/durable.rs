@@ -8,6 +8,7 @@ use futures_util::{StreamExt, stream};
 use reqwest::Method;
 
 use crate::availability::{kill_leader, settled};
+use crate::workflows;
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/helm/fissile");
 const CALLS: usize = 500;
@@ -92,7 +93,7 @@ async fn submit(cluster: &Cluster, call: &str, delay: &str) -> String {
 }
 
 /// Repeats a command until it prints `expected`, since a daemon may be on its way back.
-async fn prints(cluster: &Cluster, line: &str, expected: &str) {
+pub(crate) async fn prints(cluster: &Cluster, line: &str, expected: &str) {
     until(line, async || {
         let output = cluster.run(line).await;
         if output.stdout.contains(expected) { Ok(()) } else { Err(output) }
@@ -122,6 +123,7 @@ async fn work_outlasts_a_restart_the_move_to_postgres_and_the_loss_of_a_leader()
     .await;
     assert_eq!(refusal.status, 501);
     assert_has(&refusal.body, &["database"]);
+    workflows::apply_without_a_store(&cluster).await;
 
     let volume = "storage.volume.existingClaim=fissile-archives,storage.volume.accessMode";
     release.set(&cluster, &format!("control.replicas=1,{volume}=ReadWriteOnce")).await;
@@ -136,6 +138,7 @@ async fn work_outlasts_a_restart_the_move_to_postgres_and_the_loss_of_a_leader()
     prints(&cluster, &format!("invocation result --id {first}"), "did first").await;
     prints(&cluster, "fn state get --name job --key runs/first", "1").await;
     cluster.ok(&format!("invocation cancel --id {later}")).await;
+    workflows::start_runs(&cluster).await;
 
     let submit_all = async |calls: std::ops::Range<usize>| {
         let submit_one = async |call: usize| _ = submit(&cluster, &call.to_string(), "0s").await;
@@ -151,6 +154,7 @@ async fn work_outlasts_a_restart_the_move_to_postgres_and_the_loss_of_a_leader()
     .await;
     let keys = cluster.ok("fn state list --name job --prefix runs/").await;
     assert_eq!(keys.lines().count(), CALLS + 1);
+    workflows::end_runs(&cluster).await;
 
     drop(release);
     settled(&cluster, "control").await;

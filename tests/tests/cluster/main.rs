@@ -13,6 +13,7 @@ mod observability;
 mod triggers;
 mod tutorial;
 mod wasm;
+mod workflows;
 
 /// A Python function that answers with this text.
 fn answering(text: &str) -> String {

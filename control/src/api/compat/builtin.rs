@@ -15,15 +15,13 @@ pub(in crate::api) const NAMESPACE: Kind = Kind::new("v1", "Namespace", "namespa
 const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");
 
 /// The kinds that are served but not stored.
-pub(in crate::api) const KINDS: [Kind; 7] = [
+pub(in crate::api) const KINDS: [Kind; 5] = [
     Kind::POD,
     Kind::SERVICE,
     NAMESPACE,
     DEPLOYMENT,
-    // These are always empty. `kubectl describe` and Fission's `spec` commands list them.
+    // There are never any, but `kubectl describe` lists them.
     Kind::new("v1", "Event", "events"),
-    Kind::new("fission.io/v1", "FunctionAlias", "functionaliases"),
-    Kind::new("fission.io/v1", "Workflow", "workflows"),
 ];
 
 /// Where Fission's CLI looks for the platform.
@@ -37,11 +35,12 @@ struct Component {
     application_label: &'static str,
 }
 
-const COMPONENTS: [Component; 4] = [
+const COMPONENTS: [Component; 5] = [
     Component { deployment: "executor", service: "executor", application_label: "fission-executor" },
     Component { deployment: "router", service: "router", application_label: "fission-router" },
     Component { deployment: STORAGE_SERVICE, service: STORAGE_SERVICE, application_label: "fission-storage" },
     Component { deployment: "webhook", service: "webhook-service", application_label: "fission-webhook" },
+    Component { deployment: "workflow", service: "workflow", application_label: "fission-workflow" },
 ];
 
 impl Component {

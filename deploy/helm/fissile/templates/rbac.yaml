@@ -14,7 +14,7 @@ metadata:
   labels:
     {{- include "fissile.labels" (list . "control") | nindent 4 }}
 rules:
-  {{- $kinds := list "environments" "packages" "functions" "functionversions" "functionaliases" "functionrevisions" "httptriggers" "timetriggers" "messagequeuetriggers" "kuberneteswatchtriggers" "canaryconfigs" "recorders" }}
+  {{- $kinds := list "environments" "packages" "functions" "functionversions" "functionaliases" "functionrevisions" "httptriggers" "timetriggers" "messagequeuetriggers" "kuberneteswatchtriggers" "canaryconfigs" "recorders" "workflows" "workflowruns" }}
   - apiGroups: [fission.io]
     resources:
       {{- toYaml $kinds | nindent 6 }}
@@ -38,6 +38,10 @@ rules:
   - apiGroups: [fission.io]
     resources: [functionaliases]
     verbs: [delete]
+  # The daemon annotates a WorkflowRun that has started, and deletes it when its run expires.
+  - apiGroups: [fission.io]
+    resources: [workflowruns]
+    verbs: [update, delete]
   # Archives are tied to the UID of this CRD, so that they outlast its deletion.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

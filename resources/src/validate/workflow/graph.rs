@@ -59,9 +59,9 @@ pub(super) fn graph(check: &mut Check<'_>, field: &str, start_at: &str, states: 
 pub(super) fn target(check: &mut Check<'_>, field: &str, name: &str, states: &States) {
     check.required(field, name);
     if !name.trim().is_empty() && !states.contains_key(name) {
-        let mut known: Vec<_> = states.keys().map(String::as_str).take(12).collect();
+        let mut known: Vec<_> = states.keys().map(|name| name.escape_debug().to_string()).take(12).collect();
         if states.len() > known.len() {
-            known.push("and others");
+            known.push("and others".into());
         }
         check.fail(field, format!("there is no state {name:?} here; there are {}", known.join(", ")));
     }

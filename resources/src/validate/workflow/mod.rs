@@ -44,6 +44,7 @@ pub(super) fn workflow(check: &mut Check<'_>, workflow: &Workflow) {
 }
 
 pub(super) fn run(check: &mut Check<'_>, run: &WorkflowRun) {
+    no_unknown_fields(check, "spec", &run.spec.extra);
     check.required("spec.workflowRef", &run.spec.workflow_ref);
     if !run.spec.workflow_ref.is_empty() {
         check.subdomain("spec.workflowRef", &run.spec.workflow_ref);

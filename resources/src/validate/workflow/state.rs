@@ -150,6 +150,11 @@ fn task(check: &mut Check<'_>, field: &str, state: &WorkflowState) {
         let field = format!("{field}.function");
         no_unknown_fields(check, &field, &function.extra);
         function_ref_at(check, &field, function, &["name"]);
+        check.that(
+            function.weights.is_empty(),
+            &format!("{field}.functionweights"),
+            "is not a field of a Task",
+        );
     }
     if !state.workflow.is_empty() {
         check.subdomain(&format!("{field}.workflow"), &state.workflow);

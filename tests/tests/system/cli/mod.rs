@@ -11,5 +11,6 @@ mod sources;
 mod spec_diff;
 mod spec_releases;
 mod spec_variables;
+mod spec_workflows;
 mod specs;
 mod wrapped;
