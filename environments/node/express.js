@@ -51,21 +51,44 @@ Object.setPrototypeOf(Response.prototype, app.response);
 
 /** @type {import("express").RequestHandler[]} */
 let parsers = [];
+/**
+ * Those for the steps of workflows, which are made at the first step.
+ * @type {import("express").RequestHandler[] | undefined}
+ */
+let stepParsers;
 readSettings();
 
 /** Sets Express up from this process's variables. It throws if `BODY_PARSER_LIMIT` is no size. */
 function readSettings() {
   app.set("env", process.env.NODE_ENV || "development");
-  const limit = process.env.BODY_PARSER_LIMIT || "1mb";
-  const options = { limit, verify: keepRawBody };
-  parsers = [
-    express.json(options),
+  parsers = makeParsers("1mb", true);
+  stepParsers = undefined;
+}
+
+/**
+ * @param {string} defaultLimit
+ * @param {boolean} strict Whether JSON must be an object or an array.
+ */
+function makeParsers(defaultLimit, strict) {
+  const options = { limit: process.env.BODY_PARSER_LIMIT || defaultLimit, verify: keepRawBody };
+  /** @type {import("express").RequestHandler[]} */
+  const made = [
+    express.json({ ...options, strict }),
     express.urlencoded({ ...options, extended: false }),
     express.raw(options),
     express.text({ ...options, type: "text/*" }),
   ];
   // Express 5 has a getter for the query instead.
-  if (IS_EXPRESS_4) parsers.unshift(/** @type {any} */ (express).query(app.get("query parser fn")));
+  if (IS_EXPRESS_4) made.unshift(/** @type {any} */ (express).query(app.get("query parser fn")));
+  return made;
+}
+
+/**
+ * Whether the request is a step of a workflow. The router lets nobody else send this header.
+ * @param {http.IncomingMessage} request
+ */
+function isWorkflowStep(request) {
+  return request.headers["x-fission-workflow-run"] !== undefined;
 }
 
 /**
@@ -97,9 +120,11 @@ function parseRequest(request, response, done) {
  * @param {number} next
  */
 function runParsers(request, response, done, next) {
-  parsers[next](request, response, (error) => {
+  // A step's input may be any JSON value, and as large as a run's document.
+  const chosen = isWorkflowStep(request) ? (stepParsers ??= makeParsers("8mb", false)) : parsers;
+  chosen[next](request, response, (error) => {
     const isParsed = !IS_EXPRESS_4 && request.body !== undefined;
-    if (error || isParsed || next === parsers.length - 1) done(error);
+    if (error || isParsed || next === chosen.length - 1) done(error);
     else runParsers(request, response, done, next + 1);
   });
 }
@@ -131,4 +156,4 @@ function fail(response, error, status = 500) {
   }
 }
 
-module.exports = { Request, Response, fail, parseRequest, readSettings, sendText };
+module.exports = { Request, Response, fail, isWorkflowStep, parseRequest, readSettings, sendText };

@@ -2,7 +2,7 @@
 "use strict";
 
 const { dispatch } = require("./dispatch");
-const { fail, parseRequest, sendText } = require("./express");
+const { fail, isWorkflowStep, parseRequest, sendText } = require("./express");
 const { isStream, sendStream } = require("./stream-body");
 
 /**
@@ -47,7 +47,9 @@ async function call(handler, request, response) {
       return;
     }
     const result = await handler({ request, response });
-    if (result?.status && result !== response) {
+    if (isWorkflowStep(request) && isPlainValue(result) && !response.headersSent) {
+      response.json(result);
+    } else if (result?.status && result !== response) {
       reply(response, result.status, result.body, result.headers);
     } else if ((typeof result === "string" || handler.length === 0) && !response.headersSent) {
       fail(response, "its result has no status; return {status, body, headers}");
@@ -56,6 +58,19 @@ async function call(handler, request, response) {
   } catch (error) {
     fail(response, error);
   }
+}
+
+/**
+ * Whether a handler's result is a JSON value, and neither `{status, body, headers}` nor what a handler that answers
+ * later happens to return, such as a timer or a stream.
+ * @param {any} result
+ */
+function isPlainValue(result) {
+  if (result === null || Array.isArray(result)) return true;
+  if (typeof result !== "object") return ["string", "number", "boolean"].includes(typeof result);
+  const prototype = Object.getPrototypeOf(result);
+  const hasHttpStatus = /^[1-5]\d\d$/.test(result.status);
+  return (prototype === Object.prototype || prototype === null) && !hasHttpStatus;
 }
 
 /**

@@ -82,6 +82,7 @@ impl Server {
             router_proofs: secrets.iter().map(|secret| router_proof(secret.as_bytes())).collect(),
             public_bodies: Default::default(),
             private_bodies: Default::default(),
+            run_waiters: tokio::sync::Semaphore::new(crate::request::MAX_RUN_WAITERS),
             random: tls::crypto_provider().secure_random,
             #[cfg(target_os = "linux")]
             pipes: Default::default(),

@@ -11,6 +11,7 @@ mod api;
 mod control;
 mod definition;
 mod driver;
+mod entry;
 mod error;
 mod interpreter;
 mod journal;
@@ -24,6 +25,7 @@ mod workflows;
 
 pub use api::routes;
 pub use driver::drive;
+pub use entry::{RunStarter, submit};
 pub use error::RunError;
 pub use interpreter::{Event, EventType, Phase, StateOutcome};
 pub use objects::{reconcile_runs, report_validity};

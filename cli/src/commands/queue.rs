@@ -6,7 +6,7 @@ use fissile_resources::{FunctionReference, Kind, MessageQueueTrigger, TopicRefer
 
 use super::{
     resource::{ObjectEdit, StandardHelp, StandardKind, TableRow},
-    target::TriggerTargetFlags,
+    target::{TriggerTargetFlags, require_function_or_workflow},
 };
 use crate::{
     arguments::{
@@ -102,8 +102,7 @@ impl StandardKind for QueueFlags {
                 flag.default_value(value).default_value_if("broker_type", TopicReference::STATESTORE, None)
             }
         };
-        create
-            .mut_arg("function", |flag| flag.required(true))
+        require_function_or_workflow(create)
             .mut_arg("topic", |flag| flag.required(true))
             .mut_arg("broker_type", |flag| flag.default_value("kafka"))
             .mut_arg("trigger_kind", |flag| flag.default_value("keda"))

@@ -24,6 +24,7 @@ Examples:
   fissile route create --url /hello --function hello
   fissile route create --url '/users/{id:[0-9]+}' --method GET --method PUT --function users
   fissile route create --url /resize --function resize --function-alias prod
+  fissile route create --url /orders --workflow order
   fissile route create --prefix /api --function v1 --weight 90 --function v2 --weight 10";
 
 /// The value of an Ingress flag that removes its setting.
@@ -69,6 +70,9 @@ pub(crate) enum RouteCommand {
         /// Only those to this function
         #[arg(long)]
         function: Option<String>,
+        /// Only those to this workflow
+        #[arg(long, conflicts_with = "function")]
+        workflow: Option<String>,
         #[command(flatten)]
         list: ListFlags,
     },
@@ -81,7 +85,10 @@ impl RouteCommand {
         match self {
             Self::Create { name, destination, flags } => {
                 ensure!(flags.matching.has_path(), "give the path with --url or --prefix");
-                ensure!(!flags.functions.is_empty(), "give the function with --function");
+                ensure!(
+                    !flags.functions.is_empty() || flags.target.names_workflow(),
+                    "give the function with --function, or a workflow with --workflow"
+                );
                 let route =
                     resource::new_object(context, &resource::name_or_uuid(name), &destination).await?;
                 resource::create(context, route, &flags, &destination).await?;
@@ -98,10 +105,15 @@ impl RouteCommand {
             Self::Delete { function, ignore_not_found, .. } => {
                 delete_routes_to(context, &function.unwrap_or_default(), ignore_not_found).await
             }
-            Self::List { function, list } => {
+            Self::List { function, workflow, list } => {
                 let mut routes = resource::select(context, &list).await?;
                 if let Some(function) = function {
                     routes.retain(|route| calls(route, &function));
+                }
+                if let Some(workflow) = workflow {
+                    routes.retain(|route| {
+                        route.spec.function_ref.is_workflow() && route.spec.function_ref.name == workflow
+                    });
                 }
                 resource::print_objects(&routes, list.output.format)
             }
@@ -137,7 +149,7 @@ pub(crate) struct MatchFlags {
     /// Route every path under this one
     #[arg(long, value_name = "PATH")]
     prefix: Option<String>,
-    /// A method to route, or ANY for all of them [default: GET]
+    /// A method to route, or ANY for all of them [default: GET; POST for a workflow]
     #[arg(long = "method", value_name = "METHOD", value_delimiter = ',', value_parser = values::route_method)]
     methods: Vec<String>,
 }
@@ -172,11 +184,11 @@ pub(crate) struct RouteFlags {
     #[command(flatten)]
     matching: MatchFlags,
     /// The function to call. Give several, each with a --weight, to split the requests
-    #[arg(long = "function", value_name = "NAME", value_delimiter = ',')]
+    #[arg(id = "function", long, value_name = "NAME", value_delimiter = ',')]
     functions: Vec<String>,
     /// A function's percentage of the requests
     #[arg(long = "weight", value_name = "WEIGHT", value_delimiter = ',')]
-    #[arg(value_parser = clap::value_parser!(i64).range(0..=100), requires = "functions")]
+    #[arg(value_parser = clap::value_parser!(i64).range(0..=100), requires = "function", conflicts_with = "workflow")]
     weights: Vec<i64>,
     #[command(flatten)]
     target: TriggerTargetFlags,
@@ -264,6 +276,10 @@ impl ObjectEdit for RouteFlags {
     fn apply(&self, route: &mut HttpTrigger) -> Result<()> {
         self.metadata.apply(&mut route.metadata);
         let spec = &mut route.spec;
+        // A run's input is the request's body, and a link that is merely followed should start none.
+        if self.target.names_workflow() && spec.effective_methods().is_empty() {
+            spec.methods = vec!["POST".into()];
+        }
         self.matching.apply(spec);
         set_if_given(&mut spec.function_ref, &self.function_reference()?);
         self.target.apply(&mut spec.function_ref)?;

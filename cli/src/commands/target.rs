@@ -1,7 +1,7 @@
-//! The flags that choose an alias or a version of a function, in place of its present code.
+//! The flags that choose an alias or a version of a function, in place of its present code, or a workflow.
 
 use anyhow::{Result, ensure};
-use clap::Args;
+use clap::{Args, Command};
 use fissile_control::versions::alias_targets;
 use fissile_resources::{FunctionReference, Kind};
 
@@ -19,6 +19,14 @@ pub(crate) struct TriggerTargetFlags {
     /// Call this version of the function: 3, v3 or its full name
     #[arg(long, value_name = "VERSION")]
     function_version: Option<String>,
+    /// Start a run of this workflow, in place of calling a function
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["function", "function_alias", "function_version"])]
+    workflow: Option<String>,
+}
+
+/// For a `create` command that has [`TriggerTargetFlags`].
+pub(super) fn require_function_or_workflow(create: Command) -> Command {
+    create.mut_arg("function", |flag| flag.required_unless_present("workflow"))
 }
 
 impl TriggerTargetFlags {
@@ -26,13 +34,20 @@ impl TriggerTargetFlags {
         self.function_alias.is_some() || self.function_version.is_some()
     }
 
+    pub(super) fn names_workflow(&self) -> bool {
+        self.workflow.is_some()
+    }
+
     /// Call it once the reference names its function.
     pub(super) fn apply(&self, reference: &mut FunctionReference) -> Result<()> {
+        if let Some(workflow) = &self.workflow {
+            *reference = FunctionReference::workflow(workflow);
+        }
         if !self.is_given() {
             return Ok(());
         }
         ensure!(
-            !reference.is_weighted(),
+            !reference.is_weighted() && !reference.is_workflow(),
             "--function-alias and --function-version need exactly one --function"
         );
         let alias = self.function_alias.as_deref().unwrap_or_default();
@@ -44,6 +59,9 @@ impl TriggerTargetFlags {
 
     /// A missing target is no error, because objects may be created in any order.
     pub(super) async fn warn_if_missing(&self, platform: &Platform, reference: &FunctionReference) {
+        if let Some(workflow) = &self.workflow {
+            objects::warn_if_missing(platform, Kind::WORKFLOW, workflow).await;
+        }
         if self.is_given() {
             warn_of_missing_qualifier(platform, reference).await;
         }

@@ -6,7 +6,7 @@ use fissile_resources::{FunctionReference, Kind, KubernetesWatchTrigger};
 
 use super::{
     resource::{ObjectEdit, StandardHelp, StandardKind, TableRow, join_pairs},
-    target::TriggerTargetFlags,
+    target::{TriggerTargetFlags, require_function_or_workflow},
 };
 use crate::{
     arguments::{
@@ -52,9 +52,7 @@ impl StandardKind for WatchFlags {
     };
 
     fn configure_create(create: Command) -> Command {
-        create
-            .mut_arg("function", |flag| flag.required(true))
-            .mut_arg("object_type", |flag| flag.default_value("pod"))
+        require_function_or_workflow(create).mut_arg("object_type", |flag| flag.default_value("pod"))
     }
 }
 

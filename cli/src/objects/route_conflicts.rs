@@ -14,9 +14,10 @@ use tokio::time::{Instant, sleep};
 use super::polling::PollBackoff;
 use crate::platform::Platform;
 
-/// Two of the reasons that the daemon gives in a route's `RouteAdmitted` condition.
+/// Some of the reasons that the daemon gives in a route's `RouteAdmitted` condition.
 const ROUTE_CONFLICT: &str = "RouteConflict";
 const FUNCTION_NOT_FOUND: &str = "FunctionNotFound";
+const WORKFLOW_NOT_FOUND: &str = "WorkflowNotFound";
 
 /// How long the daemon may go without deciding on any of the routes. A cluster may have no daemon running.
 const LOCAL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -192,8 +193,9 @@ impl<'a> ConflictCheck<'a> {
                 continue;
             };
             let Condition { reason, message, .. } = condition;
-            // A route may be created before its function, and the commands warn of that themselves.
-            let needs_warning = !condition.is_true() && reason != FUNCTION_NOT_FOUND;
+            // A route may be created before its function or workflow, and the commands warn of that themselves.
+            let needs_warning =
+                !condition.is_true() && reason != FUNCTION_NOT_FOUND && reason != WORKFLOW_NOT_FOUND;
             if reason == ROUTE_CONFLICT {
                 conflicts.push(format!("{}: {ROUTE_CONFLICT}: {message}", title(route)));
             } else if needs_warning {

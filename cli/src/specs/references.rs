@@ -154,6 +154,9 @@ fn references_of(from: &SpecObject) -> Vec<ObjectReference<'_>> {
         for (name, _weight) in functions.targets() {
             add(field, Kind::FUNCTION, name);
         }
+        if functions.is_workflow() {
+            add(field, Kind::WORKFLOW, &functions.name);
+        }
         if !functions.alias.is_empty() {
             let alias = format!("{}.{}", functions.name, functions.alias);
             add(&format!("{field}.alias"), Kind::FUNCTION_ALIAS, &alias);

@@ -16,7 +16,7 @@ use fissile_tasks::{Health, Supervisor};
 use fissile_triggers::PlatformPublisher;
 use fissile_work::Work;
 use fissile_work::topics::BrokerPublisher;
-use fissile_workflows::Workflows;
+use fissile_workflows::{RunStarter, Workflows};
 use futures_util::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 
@@ -216,7 +216,8 @@ impl RunningDaemon {
     }
 
     fn invoker(&self, router_url: &str) -> Result<Arc<dyn Invoker>, Error> {
-        Ok(Arc::new(RouterInvoker::new(router_url, self.trigger_parts.internal_secret.as_bytes())?))
+        let functions = RouterInvoker::new(router_url, self.trigger_parts.internal_secret.as_bytes())?;
+        Ok(Arc::new(RunStarter::new(self.workflows.clone(), Arc::new(functions))))
     }
 
     /// Stands by, leads once it has won, and shuts down when `stopping` is cancelled.

@@ -18,7 +18,7 @@ use super::translate::RouteStatus;
 /// A router that is this many batches behind is dropped.
 const MAX_QUEUED_BATCHES: usize = 4096;
 const MAX_EVENTS_PER_BATCH: usize = 256;
-/// How long the statuses of routes to versions and aliases wait for the first listings of those kinds.
+/// How long the statuses of routes to versions, aliases and workflows wait for the first listings of those kinds.
 const LISTING_TIMEOUT: Duration = Duration::from_secs(3);
 
 enum StoreEvent {
@@ -49,12 +49,13 @@ impl Routes {
         routes.apply_batch(function_listing.into_iter().chain(trigger_listing), &statuses);
 
         // Routes don't wait for these listings, which never come in a cluster that lacks the CRDs.
-        let version_and_alias_events = stream::select_all([
+        let optional_events = stream::select_all([
             store.subscribe().map(TargetEvent::Version).boxed(),
             store.subscribe().map(TargetEvent::Alias).boxed(),
+            store.subscribe().map(TargetEvent::Workflow).boxed(),
             stream::once(sleep(LISTING_TIMEOUT)).map(|()| TargetEvent::ListingsOverdue).boxed(),
         ]);
-        let target_events = stream::select(function_events, version_and_alias_events.map(StoreEvent::Target));
+        let target_events = stream::select(function_events, optional_events.map(StoreEvent::Target));
         let mut batches = stream::select(target_events, trigger_events).ready_chunks(MAX_EVENTS_PER_BATCH);
         let follow = {
             let routes = routes.clone();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fissile_executor::Name;
 use fissile_protocol::feed::{Change, Route, change::Kind};
-use fissile_resources::{HttpTrigger, Resource};
+use fissile_resources::{FunctionReference, HttpTrigger, Resource};
 use router_core::Conflicts;
 
 use super::conflicts::{conflict_message, matching_rules};
@@ -24,7 +24,7 @@ struct KnownTrigger {
 pub(super) struct RouteTable {
     triggers: HashMap<Name, KnownTrigger>,
     targets: Targets,
-    /// The triggers that depend on each name of a function, version or alias, whether or not it exists.
+    /// The triggers that depend on each name of a function, version, alias or workflow, whether or not it exists.
     triggers_by_object: HashMap<Name, BTreeSet<Name>>,
     conflicts: Conflicts,
     /// The triggers whose status may have changed. All of them are in `triggers`.
@@ -105,8 +105,11 @@ impl RouteTable {
 
     fn awaits_listing(&self, trigger: &Name) -> bool {
         let route = self.triggers.get(trigger).and_then(|known| known.route.as_ref().ok());
-        route
-            .is_some_and(|route| needed_targets(route).any(|target| self.targets.awaits_listing_for(&target)))
+        let Some(route) = route else { return false };
+        if route.workflow.is_some() {
+            return !self.targets.has_listed_workflows();
+        }
+        needed_targets(route).any(|target| self.targets.awaits_listing_for(&target))
     }
 
     /// Works out a trigger's status again, and returns it if it has changed.
@@ -144,6 +147,14 @@ impl RouteTable {
         // and a client that waits for the status must not miss the conflict for that.
         if let Some(conflict) = self.conflicts.find(&route.id, |rival| self.has_its_functions(rival)) {
             return Some(RouteRejection::new("RouteConflict", conflict_message(route, conflict)));
+        }
+        // Routers keep such a route's requests all the same, and the daemon answers them with 404.
+        if let Some(workflow) = needed_workflow(route).filter(|workflow| !self.targets.has_workflow(workflow))
+        {
+            return Some(RouteRejection::new(
+                "WorkflowNotFound",
+                format!("workflow {:?} not found", workflow.name),
+            ));
         }
         Some(RouteRejection::new("FunctionNotFound", self.missing_target(route)?))
     }
@@ -221,6 +232,11 @@ fn needed_targets(route: &Route) -> impl Iterator<Item = Name> {
     weighted.filter_map(|target| target.function.as_ref().map(Name::from))
 }
 
+fn needed_workflow(route: &Route) -> Option<Name> {
+    let workflow = route.workflow.as_ref()?;
+    Some(Name::new(&workflow.namespace, FunctionReference::workflow_in(&workflow.name)?))
+}
+
 fn needed_objects(route: &Route) -> impl Iterator<Item = Name> {
-    needed_targets(route).flat_map(|target| objects_behind(&target))
+    needed_targets(route).flat_map(|target| objects_behind(&target)).chain(needed_workflow(route))
 }

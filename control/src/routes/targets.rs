@@ -1,17 +1,18 @@
-//! The functions, versions and aliases that exist, as far as a route's status depends on them.
+//! The functions, versions, aliases and workflows that exist, as far as a route's status depends on them.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use fissile_executor::Name;
-use fissile_resources::{Event, Function, FunctionAlias, FunctionVersion, Resource};
+use fissile_resources::{Event, Function, FunctionAlias, FunctionVersion, Resource, Workflow};
 
 /// A change to one of the kinds that a route can name.
 pub(super) enum TargetEvent {
     Function(Event<Arc<Function>>),
     Version(Event<Arc<FunctionVersion>>),
     Alias(Event<Arc<FunctionAlias>>),
-    /// Versions and aliases have not been listed in time. A cluster may lack their CRDs.
+    Workflow(Event<Arc<Workflow>>),
+    /// Versions, aliases and workflows have not been listed in time. A cluster may lack their CRDs.
     ListingsOverdue,
 }
 
@@ -21,6 +22,8 @@ pub(super) struct Targets {
     functions: HashMap<Name, ()>,
     versions: HashMap<Name, KnownVersion>,
     aliases: HashMap<Name, KnownAlias>,
+    workflows: HashMap<Name, ()>,
+    has_listed_workflows: bool,
     has_listed_versions: bool,
     has_listed_aliases: bool,
 }
@@ -57,7 +60,12 @@ impl Targets {
                     is_resolved: !alias.status.resolved_version.is_empty(),
                 })
             }
+            TargetEvent::Workflow(event) => {
+                self.has_listed_workflows = true;
+                apply_to(&mut self.workflows, event, |_| ())
+            }
             TargetEvent::ListingsOverdue => {
+                self.has_listed_workflows = true;
                 self.has_listed_versions = true;
                 self.has_listed_aliases = true;
                 Vec::new()
@@ -68,6 +76,14 @@ impl Targets {
     /// Whether it is too early to say that `target` is missing.
     pub(super) fn awaits_listing_for(&self, target: &Name) -> bool {
         target.qualifier().is_some() && !(self.has_listed_versions && self.has_listed_aliases)
+    }
+
+    pub(super) fn has_listed_workflows(&self) -> bool {
+        self.has_listed_workflows
+    }
+
+    pub(super) fn has_workflow(&self, workflow: &Name) -> bool {
+        self.workflows.contains_key(workflow)
     }
 
     /// Why routers can't serve `target`, which may be qualified, if they can't.

@@ -36,12 +36,16 @@ pub(super) fn to_route(trigger: &HttpTrigger) -> Result<Route, RouteRejection> {
     let name = Name::of(trigger);
     let spec = &trigger.spec;
     let target = |function: &str, weight| Target { function: Some((&name.sibling(function)).into()), weight };
-    let targets = if spec.function_ref.is_weighted() {
-        spec.function_ref.targets().into_iter().map(|(function, weight)| target(function, weight)).collect()
+    let reference = &spec.function_ref;
+    let workflow = reference.is_workflow().then(|| (&name.sibling(&reference.qualified_name())).into());
+    let targets = if reference.is_workflow() {
+        Vec::new()
+    } else if reference.is_weighted() {
+        reference.targets().into_iter().map(|(function, weight)| target(function, weight)).collect()
     } else {
-        vec![target(&spec.function_ref.qualified_name(), 1)]
+        vec![target(&reference.qualified_name(), 1)]
     };
-    if targets.iter().all(|target| target.weight == 0) {
+    if workflow.is_none() && targets.iter().all(|target| target.weight == 0) {
         return Err(RouteRejection::new(OTHER_FAULT_REASON, "spec.functionref: the weights total 0".into()));
     }
 
@@ -56,6 +60,7 @@ pub(super) fn to_route(trigger: &HttpTrigger) -> Result<Route, RouteRejection> {
         targets,
         cors: spec.cors_config.as_ref().map(cors_policy),
         asynchronous: spec.invocation_mode == "async",
+        workflow,
     })
 }
 

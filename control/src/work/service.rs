@@ -1,4 +1,4 @@
-//! The gRPC service through which routers pass on asynchronous calls and requests to the API.
+//! The gRPC service through which routers pass on asynchronous calls, starts of runs, and requests to the API.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use fissile_protocol::feed::{
 };
 use fissile_work::api::{Caller, Refusal};
 use fissile_work::topics::BrokerPublisher;
-use fissile_work::{Work, calls, state, topics};
+use fissile_work::{calls, state, topics};
 use fissile_workflows::Workflows;
 use http::StatusCode;
 use tonic::{Request, Response, Status};
@@ -22,7 +22,7 @@ const NO_STORE: &str = "this platform has no lasting place for asynchronous call
 /// It checks no credential. The feed's server does.
 #[derive(Clone)]
 pub(crate) struct WorkService {
-    work: Work,
+    workflows: Workflows,
     routes: axum::Router,
 }
 
@@ -33,16 +33,16 @@ impl WorkService {
             .merge(topics::routes(work.clone(), brokers))
             .merge(state::routes(work.clone()))
             .merge(fissile_triggers::timer_routes(work.clone()))
-            .merge(fissile_workflows::routes(workflows))
+            .merge(fissile_workflows::routes(workflows.clone()))
             .fallback(async || Refusal::not_found("the API has no such path"))
             // The size of a gRPC message is bounded already, and each route has a limit of its own.
             .layer(DefaultBodyLimit::disable());
         // This turns the handlers into services once, and not for each request.
-        Self { work, routes: routes.with_state(()) }
+        Self { workflows, routes: routes.with_state(()) }
     }
 
     fn refusal(&self) -> Option<HttpResponse> {
-        let refuses = self.work.settings().refuses_work;
+        let refuses = self.workflows.work().settings().refuses_work;
         refuses.then(|| Refusal::new(StatusCode::NOT_IMPLEMENTED, NO_STORE).into_response())
     }
 }
@@ -50,10 +50,15 @@ impl WorkService {
 #[tonic::async_trait]
 impl work_server::Work for WorkService {
     async fn submit(&self, request: Request<Submission>) -> Result<Response<WorkReply>, Status> {
-        match self.refusal() {
-            Some(refusal) => reply(refusal).await,
-            None => reply(calls::submit(&self.work, request.into_inner()).await).await,
-        }
+        let submission = request.into_inner();
+        let response = match self.refusal() {
+            Some(refusal) => refusal,
+            None if submission.workflow.is_some() => {
+                fissile_workflows::submit(&self.workflows, submission).await
+            }
+            None => calls::submit(self.workflows.work(), submission).await,
+        };
+        reply(response).await
     }
 
     async fn relay(&self, request: Request<WorkRequest>) -> Result<Response<WorkReply>, Status> {

@@ -25,4 +25,16 @@ class FissileError extends Error {
 /** A key doesn't have the version that a write expected. */
 class VersionConflict extends FissileError {}
 
-module.exports = { FissileError, VersionConflict };
+/** A workflow's run has failed, timed out or been cancelled. `cause` is the JSON value that came with its error. */
+class RunFailed extends Error {
+  /** @param {{id: string, phase: string, errorType?: string, cause?: unknown}} run */
+  constructor({ id, phase, errorType, cause }) {
+    super(`the run ${id} has ended as ${phase}${errorType ? `, with ${errorType}` : ""}`, { cause });
+    this.name = "RunFailed";
+    this.id = id;
+    this.phase = phase;
+    this.errorType = errorType;
+  }
+}
+
+module.exports = { FissileError, RunFailed, VersionConflict };

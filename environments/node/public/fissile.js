@@ -1,7 +1,7 @@
 // The module `fissile`, which functions can require or import.
 "use strict";
 
-const { FissileError, VersionConflict } = require("../client/errors");
+const { FissileError, RunFailed, VersionConflict } = require("../client/errors");
 const { carriedHeaders, credential, functionUrl } = require("../client/request");
 const { trackRequests } = require("../request-context");
 
@@ -47,6 +47,21 @@ const state = lazily(
   () => require("../client/state"),
   ["delete", "entry", "get", "increment", "keys", "set", "setBytes", "update"],
 );
+const workflows = {
+  ...lazily(() => require("../client/workflows"), ["cancel", "signal", "start", "status", "wait"]),
+  RunFailed,
+};
 
 // An ES module can import only the names that Node.js finds in this one literal.
-module.exports = { call, cancel, enqueue, publish, result, state, status, VersionConflict, Error: FissileError };
+module.exports = {
+  call,
+  cancel,
+  enqueue,
+  publish,
+  result,
+  state,
+  status,
+  workflows,
+  VersionConflict,
+  Error: FissileError,
+};

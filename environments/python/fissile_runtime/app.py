@@ -33,6 +33,16 @@ logging.getLogger(NAME).addHandler(_output)
 logging.getLogger(NAME).propagate = False
 
 _NO_SESSION = NullSession()
+# Only a step of a workflow has this header.
+_STEP_HEADER = "HTTP_X_FISSION_WORKFLOW_RUN"
+
+
+class _Request(Request):
+    def on_json_loading_failed(self, e: ValueError | None) -> Any:
+        # The first step of a run that has no input gets an empty body.
+        if _STEP_HEADER in self.environ and not self.content_length:
+            return None
+        return super().on_json_loading_failed(e)
 
 
 class _Response(Response):
@@ -82,6 +92,7 @@ class _Context(RequestContext):
 
 
 class FunctionApp(Flask):
+    request_class = _Request
     response_class = _Response
 
     def __init__(self) -> None:
@@ -115,10 +126,15 @@ class FunctionApp(Flask):
         return _Context(self, environ)
 
     def dispatch_request(self) -> Any:
+        environ = request_ctx.request.environ
         try:
-            return self._call_handler(request_ctx.request.environ)
+            result = self._call_handler(environ)
         except SystemExit as request_to_exit:
             raise RuntimeError("the function called exit()") from request_to_exit
+        # Flask would refuse these, and a step's result may be any JSON value.
+        if _STEP_HEADER in environ and (result is None or isinstance(result, (int, float))):
+            return self.json.response(result)
+        return result
 
     def _call_handler(self, environ: dict[str, Any]) -> Any:
         try:

@@ -12,5 +12,6 @@ pub(crate) const NODE: Bundle = bundle!("node":
     "private-folder.js", "request-context.js", "typescript.js", "virtual-listener.js", "public/fissile.js",
     "build-hint.js", "cluster-refusal.js", "main-module.js",
     "client/api.js", "client/errors.js", "client/request.js", "client/state.js", "client/work.js",
+    "client/workflows.js",
     "hooks.mjs", "node-loader.cjs", "sample/module.mjs", "sample/sample.js",
 );

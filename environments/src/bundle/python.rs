@@ -70,5 +70,6 @@ pub(crate) const PYTHON: Bundle = bundle!("python":
     "lib/fissile/_threads.py",
     "lib/fissile/_work.py",
     "lib/fissile/state.py",
+    "lib/fissile/workflows.py",
     "sample/sample.py",
 );

@@ -27,16 +27,16 @@ pub struct Reference {
     pub extra: Map<String, Value>,
 }
 
-/// The function, or functions, that a trigger calls. They are in the trigger's namespace.
+/// The function or functions that a trigger calls, or the workflow that it starts. They are in its namespace.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
 pub struct FunctionReference {
-    /// `name` or `function-weights`.
+    /// `name`, `function-weights` on a route, or `workflow` on any trigger.
     #[serde(rename = "type", deserialize_with = "null_as_default")]
     #[schemars(extend("enum" = ["", "name", "function-weights"]))]
     pub type_: String,
 
-    /// The function, for type `name`.
+    /// The function for type `name`, or the workflow for type `workflow`.
     #[serde(deserialize_with = "null_as_default")]
     #[schemars(length(max = 63), pattern(DNS_LABEL_OR_EMPTY))]
     pub name: String,
@@ -120,6 +120,9 @@ impl Reference {
 }
 
 impl FunctionReference {
+    /// No function's name has a slash, so a workflow is never taken for the function of its name.
+    const WORKFLOW_PREFIX: &str = "workflow/";
+
     /// A reference to one function.
     pub fn named(name: &str) -> Self {
         Self { type_: "name".into(), name: name.into(), ..Self::default() }
@@ -130,24 +133,44 @@ impl FunctionReference {
         Self { type_: "function-weights".into(), weights, ..Self::default() }
     }
 
+    /// A reference by which a trigger starts runs of a workflow.
+    pub fn workflow(name: &str) -> Self {
+        Self { type_: "workflow".into(), name: name.into(), ..Self::default() }
+    }
+
+    /// Whether `name` is a workflow's.
+    pub fn is_workflow(&self) -> bool {
+        self.type_ == "workflow"
+    }
+
+    /// The workflow that a [qualified name](Self::qualified_name) stands for, if it is not a function's.
+    pub fn workflow_in(qualified_name: &str) -> Option<&str> {
+        qualified_name.strip_prefix(Self::WORKFLOW_PREFIX)
+    }
+
     /// Whether `weights` applies rather than `name`.
     pub fn is_weighted(&self) -> bool {
         non_empty_or(&self.type_, "name") == "function-weights"
     }
 
     /// The name by which routers know the target: the function's, followed by `:` and the alias or
-    /// version if there is one.
+    /// version if there is one. A workflow's is `workflow/<name>`.
     pub fn qualified_name(&self) -> String {
+        if self.is_workflow() {
+            return format!("{}{}", Self::WORKFLOW_PREFIX, self.name);
+        }
         match non_empty_or(&self.alias, &self.version) {
             "" => self.name.clone(),
             qualifier => format!("{}:{qualifier}", self.name),
         }
     }
 
-    /// The functions and their weights. A lone function has weight 1.
+    /// The functions and their weights. A lone function has weight 1, and a workflow is not listed.
     pub fn targets(&self) -> Vec<(&str, u32)> {
         if self.is_weighted() {
             self.weights.iter().map(|(name, weight)| (name.as_str(), positive_or(*weight, 0))).collect()
+        } else if self.is_workflow() {
+            Vec::new()
         } else {
             vec![(&self.name, 1)]
         }

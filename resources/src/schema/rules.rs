@@ -261,8 +261,13 @@ fn alias(spec: &mut Node<'_>) {
     );
 }
 
+/// Only a trigger's reference may name a workflow.
 fn function_ref(spec: &mut Node<'_>, may_be_weighted: bool) {
-    function_reference(&mut spec.at("functionref"), may_be_weighted);
+    let reference = &mut spec.at("functionref");
+    function_reference(reference, may_be_weighted);
+    let types: &[&str] =
+        if may_be_weighted { &["name", "function-weights", "workflow"] } else { &["name", "workflow"] };
+    reference.at("type").one_of(types);
 }
 
 fn function_reference(reference: &mut Node<'_>, may_be_weighted: bool) {
@@ -271,7 +276,7 @@ fn function_reference(reference: &mut Node<'_>, may_be_weighted: bool) {
     let pins = ["alias", "version"].map(|pin| format!("({} ? 1 : 0)", is_set(pin)));
     reference.rule(
         "",
-        &format!("{} <= ({is_weighted} ? 0 : 1)", pins.join(" + ")),
+        &format!("{} <= ({} in ['', 'name'] ? 1 : 0)", pins.join(" + "), cel_string("type")),
         "may have alias or version, not both, and only with type name",
     );
     if may_be_weighted {

@@ -77,12 +77,12 @@ pub(super) fn time_trigger(check: &mut Check<'_>, trigger: &TimeTrigger) {
     if let Some(retry) = &trigger.spec.retry {
         durable::retry(check, "spec.retry", retry);
     }
-    function_ref(check, &trigger.spec.function_ref, &["name"]);
+    function_ref(check, &trigger.spec.function_ref, &["name", "workflow"]);
 }
 
 pub(super) fn message_queue_trigger(check: &mut Check<'_>, trigger: &MessageQueueTrigger) {
     let spec = &trigger.spec;
-    function_ref(check, &spec.function_ref, &["name"]);
+    function_ref(check, &spec.function_ref, &["name", "workflow"]);
     check.required("spec.topic", &spec.topic);
     for (field, topic) in [("spec.respTopic", &spec.response_topic), ("spec.errorTopic", &spec.error_topic)] {
         check.that(
@@ -109,7 +109,7 @@ pub(super) fn watch_trigger(check: &mut Check<'_>, trigger: &KubernetesWatchTrig
         &["pod", "service", "replicationcontroller", "job"],
     );
     check.labels("spec.labelselector", &spec.label_selector);
-    function_ref(check, &spec.function_ref, &["name"]);
+    function_ref(check, &spec.function_ref, &["name", "workflow"]);
 }
 
 pub(super) fn canary(check: &mut Check<'_>, canary: &CanaryConfig) {

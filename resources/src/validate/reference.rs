@@ -16,7 +16,7 @@ pub(super) fn function_ref_at(
     let at = |key| format!("{field}.{key}");
     check.one_of(&at("type"), &reference.type_, types);
     let pins = [&reference.alias, &reference.version].iter().filter(|pin| !pin.is_empty()).count();
-    let holds = pins <= usize::from(!reference.is_weighted());
+    let holds = pins <= usize::from(!reference.is_weighted() && !reference.is_workflow());
     check.that(holds, field, "may have alias or version, not both, and only with type name");
     for (key, pin) in [("alias", &reference.alias), ("version", &reference.version)] {
         if !pin.is_empty() {

@@ -17,7 +17,7 @@ pub(super) fn http_trigger(check: &mut Check<'_>, trigger: &HttpTrigger) {
     if !spec.host.is_empty() {
         check.subdomain("spec.host", &spec.host);
     }
-    function_ref(check, &spec.function_ref, &["name", "function-weights"]);
+    function_ref(check, &spec.function_ref, &["name", "function-weights", "workflow"]);
     let ingress = &spec.ingress_config;
     if !["", "*"].contains(&ingress.host.as_str()) {
         check.subdomain("spec.ingressconfig.host", ingress.host.strip_prefix("*.").unwrap_or(&ingress.host));

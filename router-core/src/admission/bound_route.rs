@@ -124,6 +124,7 @@ impl IndexedRoute for BoundRoute {
     /// A target with weight 0 is never drawn, so its function need not exist.
     fn is_served(&self) -> bool {
         self.targets.iter().all(|target| target.weight == 0 || target.function.exists())
+            || self.route.starts_workflow
     }
 
     fn internal_name(&self) -> &FunctionName {

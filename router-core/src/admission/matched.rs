@@ -87,6 +87,13 @@ impl Match {
         self.route().is_asynchronous
     }
 
+    /// Whether the route's requests start runs of a workflow, which [`function`](Self::function) then names.
+    /// Acting on that is up to the proxy.
+    #[inline]
+    pub fn starts_workflow(&self) -> bool {
+        self.route().starts_workflow
+    }
+
     /// The function that will serve the request.
     pub fn function(&self) -> &FunctionName {
         &self.target_function().name

@@ -8,7 +8,7 @@
 pub(crate) enum AllowedSender {
     /// The router itself.
     Router,
-    /// A timer, message queue, watch or queue of asynchronous calls, which calls through the internal route.
+    /// A timer, message queue, watch, workflow or queue of asynchronous calls, which calls through the internal route.
     Trigger,
     /// A trusted proxy, which describes the original request.
     Proxy,
@@ -25,13 +25,14 @@ const ROUTER_PREFIXES: [&str; 8] = [
     "x-fission-request-id",
 ];
 
-const TRIGGER_PREFIXES: [&str; 8] = [
+const TRIGGER_PREFIXES: [&str; 9] = [
     "keda-",
     "x-fissile-timer-",
     "x-fissile-trigger-",
     "x-fission-invocation-",
     "x-fission-mqtrigger-",
     "x-fission-timer-",
+    "x-fission-workflow-",
     "x-kubernetes-event-type",
     "x-kubernetes-object-type",
 ];

@@ -36,6 +36,7 @@ pub(crate) struct Route {
     parameter_headers: Box<[Box<str>]>,
     rewrite: PathRewrite,
     pub(crate) is_asynchronous: bool,
+    pub(crate) starts_workflow: bool,
 }
 
 /// The path that the function sees.
@@ -98,6 +99,7 @@ impl Route {
             parameter_headers,
             rewrite,
             is_asynchronous: spec.asynchronous,
+            starts_workflow: spec.starts_workflow,
         })
     }
 
@@ -113,6 +115,7 @@ impl Route {
             parameter_headers: Box::default(),
             rewrite: PathRewrite::StripPrefix { segments, ends_in_slash: false },
             is_asynchronous: false,
+            starts_workflow: false,
         }
     }
 

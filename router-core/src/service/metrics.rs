@@ -21,7 +21,8 @@ const CALLER_LEFT_STATUS: u16 = 499;
 /// A request that has no response head yet. If it is dropped, its caller has left.
 pub(super) struct InFlightRequest<'a> {
     metrics: &'a MethodMetrics,
-    function: &'a FunctionName,
+    /// `None` if the request is not for a function.
+    function: Option<&'a FunctionName>,
     started_at: Instant,
 }
 
@@ -29,7 +30,12 @@ impl<'a> InFlightRequest<'a> {
     pub(super) fn begin(matched: &'a Match, method: &Method, started_at: Instant) -> Self {
         let metrics = method_metrics(matched, method);
         metrics.in_flight.increment(1);
-        Self { metrics, function: matched.function(), started_at }
+        Self { metrics, function: Some(matched.function()), started_at }
+    }
+
+    pub(super) fn without_function(mut self) -> Self {
+        self.function = None;
+        self
     }
 
     pub(super) fn end(self, status: StatusCode, now: Instant) {
@@ -42,7 +48,7 @@ impl<'a> InFlightRequest<'a> {
         self.metrics.in_flight.decrement(1);
         self.metrics.duration.record(seconds);
 
-        let status_metrics = self.metrics.for_status(status, Some(self.function));
+        let status_metrics = self.metrics.for_status(status, self.function);
         status_metrics.requests.increment(1);
         if let Some(function_metrics) = &status_metrics.function {
             function_metrics.calls.increment(1);

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use http::{HeaderMap, HeaderValue, Request, Response, header, request::Parts};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, header, request::Parts};
 use tokio::time::Instant;
 
 use super::{
@@ -221,6 +221,19 @@ impl RouterService {
             response.extensions_mut().insert(Served { matched, held: time_held });
         }
         with_request_id(response, id)
+    }
+
+    /// Counts a request to a [workflow's route](Match::starts_workflow), which the proxy answers by itself, in the
+    /// metrics of requests.
+    pub async fn measure<B>(
+        matched: &Match,
+        method: &Method,
+        answer: impl Future<Output = Response<B>>,
+    ) -> Response<B> {
+        let in_flight = InFlightRequest::begin(matched, method, Instant::now()).without_function();
+        let response = answer.await;
+        in_flight.end(response.status(), Instant::now());
+        response
     }
 
     #[cold]

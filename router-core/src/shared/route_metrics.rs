@@ -32,7 +32,7 @@ pub(crate) struct MethodMetrics {
 /// The handles of one target, method and status.
 pub(crate) struct StatusMetrics {
     pub(crate) requests: Counter,
-    /// `None` for requests that matched no route.
+    /// `None` for requests that matched no route, or a workflow's.
     pub(crate) function: Option<FunctionMetrics>,
 }
 

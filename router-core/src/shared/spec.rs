@@ -122,6 +122,9 @@ pub struct RouteSpec {
     pub cors: Option<Cors>,
     /// Its requests are to be queued and answered with 202. This crate only [says so](crate::Match::is_asynchronous).
     pub asynchronous: bool,
+    /// Its one target names a workflow, and it is served though no function has that name. This crate only
+    /// [says so](crate::Match::starts_workflow), and grants no lease for it.
+    pub starts_workflow: bool,
 }
 
 impl RouteSpec {
@@ -138,6 +141,7 @@ impl RouteSpec {
             targets: vec![(function, 1)],
             cors: None,
             asynchronous: false,
+            starts_workflow: false,
         }
     }
 }

@@ -88,6 +88,10 @@ fn targets(messages: Vec<feed::Target>) -> Vec<(FunctionName, u32)> {
 }
 
 fn route_spec(message: feed::Route) -> RouteSpec {
+    let targets = match &message.workflow {
+        Some(workflow) => vec![(function_name(workflow), 1)],
+        None => targets(message.targets),
+    };
     RouteSpec {
         id: message.id,
         host: message.host,
@@ -96,9 +100,10 @@ fn route_spec(message: feed::Route) -> RouteSpec {
         prefix: message.prefix,
         keep_prefix: message.keep_prefix,
         created: message.created,
-        targets: targets(message.targets),
+        targets,
         cors: message.cors.map(cors),
         asynchronous: message.asynchronous,
+        starts_workflow: message.workflow.is_some(),
     }
 }
 

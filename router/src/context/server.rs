@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use fissile_tasks::Health;
 use router_core::Router;
 use rustls::crypto::SecureRandom;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::call_graph::CallGraph;
@@ -36,6 +37,8 @@ pub(crate) struct ServerContext {
     pub(crate) public_bodies: BodyBudget,
     /// For those of functions and administrators, whom public callers therefore can't crowd out.
     pub(crate) private_bodies: BodyBudget,
+    /// One permit for each further caller who may wait for the end of a workflow's run.
+    pub(crate) run_waiters: Semaphore,
     pub(crate) random: &'static dyn SecureRandom,
     #[cfg(target_os = "linux")]
     pub(crate) pipes: super::pipe_pool::PipePool,

@@ -1,5 +1,5 @@
 //! The public paths of asynchronous calls, `/_fissile/invocations/<id>/<ticket>[/result]`. The ticket is a
-//! credential.
+//! credential. A workflow's run has such paths too, with `run-` before its id.
 
 use fissile_protocol::feed::REDACTED;
 

@@ -21,7 +21,7 @@ use crate::{
 const INVOKE_MODE: HeaderName = HeaderName::from_static("x-fission-invoke-mode");
 const INVOCATION_ID: HeaderName = HeaderName::from_static("x-fission-invocation-id");
 /// These are for the daemon, and not for the function.
-const OPTIONS: [&str; 3] = ["x-fission-dedup-key", "x-fissile-dedup-window", "x-fissile-delay"];
+pub(super) const OPTIONS: [&str; 3] = ["x-fission-dedup-key", "x-fissile-dedup-window", "x-fissile-delay"];
 /// The headers of a 202 that a script of an allowed origin may read.
 const EXPOSED_HEADERS: &str = "Location, X-Fission-Invocation-Id, X-Fissile-Duplicate";
 
@@ -57,13 +57,24 @@ pub(super) async fn submit(
 ) -> Response<ResponseBody> {
     let request_id = RequestId::of(&request.headers);
     let outcome = try_submit(connection, &matched, request, body, &peer, &request_id).await;
-    let mut response = outcome.unwrap_or_else(Refusal::into_text);
+    let response = outcome.unwrap_or_else(Refusal::into_text);
+    finish(connection, matched, request, request_id, EXPOSED_HEADERS, response)
+}
 
+/// Adds the headers that all of the route's responses have. A script may read `exposed_headers`.
+pub(super) fn finish(
+    connection: &ConnectionContext,
+    matched: Match,
+    request: &Parts,
+    request_id: RequestId,
+    exposed_headers: &'static str,
+    mut response: Response<ResponseBody>,
+) -> Response<ResponseBody> {
     let status = response.status();
     let headers = response.headers_mut();
     matched.edit_response(request.headers.get(header::ORIGIN), headers);
     if headers.contains_key(header::ACCESS_CONTROL_ALLOW_ORIGIN) {
-        headers.append(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static(EXPOSED_HEADERS));
+        headers.append(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static(exposed_headers));
     }
     headers.insert(RequestId::HEADER, request_id.into());
     if !is_public(connection) && !status.is_success() {
@@ -104,15 +115,16 @@ async fn try_submit(
         body: body.bytes.clone(),
         options: options.map(work::to_work_header).collect(),
         request_digest: if is_public { digest(request, &body.bytes) } else { Bytes::new() },
+        ..Submission::default()
     };
     connection.worker.work_client.submit(submission).await
 }
 
-fn is_public(connection: &ConnectionContext) -> bool {
+pub(super) fn is_public(connection: &ConnectionContext) -> bool {
     matches!(connection.listener, ListenerKind::Public | ListenerKind::Tls(_))
 }
 
-fn check_head(request: &Parts) -> Result<(), Refusal> {
+pub(super) fn check_head(request: &Parts) -> Result<(), Refusal> {
     for mode in request.headers.get_all(&INVOKE_MODE) {
         if !is_synchronous(mode) && !mode.as_bytes().eq_ignore_ascii_case(b"async") {
             let cause = format!("X-Fission-Invoke-Mode must be async or sync, not {mode:?}");
@@ -122,14 +134,14 @@ fn check_head(request: &Parts) -> Result<(), Refusal> {
     if forward::is_upgrade_request(request) {
         return Err(Refusal::new(
             StatusCode::BAD_REQUEST,
-            "a WebSocket or another upgrade can't be asynchronous",
+            "a WebSocket or another upgrade can't be asynchronous, or start a workflow",
         ));
     }
     Ok(())
 }
 
 /// Six bytes of the Unix time in milliseconds, and ten random ones.
-fn new_id(server: &ServerContext) -> Result<Bytes, Refusal> {
+pub(super) fn new_id(server: &ServerContext) -> Result<Bytes, Refusal> {
     let millis = jiff::Timestamp::now().as_millisecond().to_be_bytes();
     let mut random = [0; 10];
     server
@@ -154,7 +166,7 @@ fn stored_headers(method: &Method, edited: &HeaderMap) -> Vec<WorkHeader> {
 }
 
 /// Tells a repetition of a request from somebody else's request that has the same deduplication key.
-fn digest(request: &Parts, body: &[u8]) -> Bytes {
+pub(super) fn digest(request: &Parts, body: &[u8]) -> Bytes {
     let mut hasher = Sha256::new();
     // Each field has its length first, so that no two requests give the same bytes.
     let mut add = |field: &[u8]| {

@@ -1,14 +1,14 @@
 //! The steps of a request before and after router-core.
 //!
 //! In order: the check for ambiguous framing, the probes, the signature, token or login, the relay of the API,
-//! routing and recording, router-core itself or an asynchronous call, and the last changes to the response's
-//! head.
+//! routing and recording, router-core itself, an asynchronous call or a workflow's run, and the last changes to
+//! the response's head.
 
 use http::{HeaderValue, Method, Response, StatusCode, Version, header, request::Parts};
 use http_body::Body;
 use router_core::forward::ResponseBody;
 
-use super::{asynchronous, builtin_paths, exchange::Exchange, function_call, relay};
+use super::{asynchronous, builtin_paths, exchange::Exchange, function_call, relay, workflow};
 use crate::{
     auth,
     context::{ListenerKind, ServerContext},
@@ -136,6 +136,9 @@ async fn dispatch(
     if let Ok(matched) = &routed {
         if server.recorder.is_on() && !is_replay {
             exchange.recording = server.recorder.begin(matched, request, &mut body, &peer);
+        }
+        if matched.starts_workflow() && matched.preflight(request).is_none() {
+            return Box::pin(workflow::answer(connection, matched.clone(), request, body)).await;
         }
         if (asks_to_be_queued && !is_delivery) || asynchronous::is_required(matched, request) {
             return Box::pin(asynchronous::submit(connection, matched.clone(), request, body, peer)).await;

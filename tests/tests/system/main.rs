@@ -26,6 +26,7 @@ mod updates;
 mod variables;
 mod versions;
 mod wasm;
+mod workflows;
 
 use fissile_tests::{Platform, Project, until};
 

@@ -18,7 +18,7 @@ use fissile_invoke::Invocation;
 use fissile_resources::{KubernetesWatchTrigger, TimeTrigger};
 use fissile_work::Work;
 use fissile_work::api::Refusal;
-use fissile_work::calls::{self, Envelope, Lane};
+use fissile_work::calls::{self, Envelope, Lane, RunOrigin};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -77,9 +77,10 @@ impl QueuedTrigger for KubernetesWatchTrigger {
 }
 
 /// A request to the trigger's function, which the gate will know as this trigger's.
-pub(crate) fn invocation_of(trigger: &impl QueuedTrigger) -> Invocation {
+pub(crate) fn invocation_of<T: QueuedTrigger>(trigger: &T) -> Invocation {
     let mut invocation = Invocation::new(trigger.namespace(), &trigger.function());
     invocation.set_header(UID_HEADER, trigger.uid());
+    RunOrigin::set_source(&mut invocation, T::lane(trigger.name()).queue(trigger.namespace()).name());
     invocation
 }
 

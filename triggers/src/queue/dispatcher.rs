@@ -7,6 +7,7 @@ use std::{pin::pin, sync::Arc};
 
 use fissile_invoke::{FunctionResponse, Invocation, Invoker};
 use fissile_resources::{MessageQueueTrigger, MessageQueueTriggerSpec, Resource};
+use fissile_work::calls::RunOrigin;
 use fissile_work::topics::invocation_template;
 use http::header::{CONTENT_TYPE, HeaderValue};
 use tokio_util::sync::CancellationToken;
@@ -159,6 +160,7 @@ impl Dispatcher {
 
         let mut invocation = Invocation { headers, body: message.body.clone(), ..self.template.clone() };
         invocation.set_header("x-fission-mqtrigger-message-id", &message.id);
+        RunOrigin::set_scope(&mut invocation, &self.trigger_uid);
         invocation
     }
 

@@ -35,7 +35,9 @@ impl TimerCall {
         let envelope = match &spec.retry {
             Some(retry) => Envelope::new(&invocation, retry_policy(retry), RETRIED_MAX_AGE),
             None => {
-                let once = RetryPolicy { max_attempts: 1, at_most_once: true, ..RetryPolicy::default() };
+                // A tick that is repeated starts no second run, so one that was interrupted need not be lost.
+                let at_most_once = !spec.function_ref.is_workflow();
+                let once = RetryPolicy { max_attempts: 1, at_most_once, ..RetryPolicy::default() };
                 Envelope { keeps_dead_letter: false, ..Envelope::new(&invocation, once, LONGEST_MAX_AGE) }
             }
         };
@@ -44,8 +46,9 @@ impl TimerCall {
 
     pub(super) fn tick(&self, tick: Timestamp, next_tick: Option<Timestamp>) -> Envelope {
         let mut envelope = self.scheduled_at(tick);
+        let has_retry_policy = envelope.keeps_dead_letter;
         if let Some(next_tick) = next_tick
-            && envelope.retry.at_most_once
+            && !has_retry_policy
         {
             let interval = next_tick.duration_since(tick).unsigned_abs();
             envelope.max_age_ms = interval.clamp(SHORTEST_MAX_AGE, LONGEST_MAX_AGE).as_secs() * 1000;

@@ -256,7 +256,8 @@ impl Consumer {
             let deliverer = self.deliverer.clone();
             let stop = self.stop.child_token();
             self.delivery_stops.insert(event.sequence, stop.clone());
-            let delivery = async move { (event.sequence, deliverer.deliver(&event, &stop).await) };
+            let replay = self.cursor.replay.clone();
+            let delivery = async move { (event.sequence, deliverer.deliver(&event, &replay, &stop).await) };
             self.deliveries.spawn(delivery.in_current_span());
         }
     }

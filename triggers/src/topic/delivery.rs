@@ -7,6 +7,7 @@ use fissile_invoke::{FunctionResponse, Invoker};
 use fissile_resources::{MessageQueueTrigger, Resource};
 use fissile_work::Work;
 use fissile_work::api::Refusal;
+use fissile_work::calls::RunOrigin;
 use fissile_work::topics::{self, EventHeader, RESPONSE_REFUSED};
 use tokio_util::sync::CancellationToken;
 
@@ -29,11 +30,17 @@ pub(super) struct Deliverer {
 }
 
 impl Deliverer {
-    /// Gives `None` if `stop` is cancelled before the event has an outcome.
-    pub(super) async fn deliver(&self, event: &Event, stop: &CancellationToken) -> Option<Outcome> {
+    /// Gives `None` if `stop` is cancelled before the event has an outcome. `replay` is the cursor's.
+    pub(super) async fn deliver(
+        &self,
+        event: &Event,
+        replay: &str,
+        stop: &CancellationToken,
+    ) -> Option<Outcome> {
         let request = |attempt: u32| {
             let mut invocation = topics::invocation(&self.trigger, event);
             invocation.set_header("x-fission-mqtrigger-attempt", &attempt.to_string());
+            RunOrigin::set_scope(&mut invocation, replay);
             invocation
         };
 

@@ -1,6 +1,6 @@
 //! What is stored with a queued call. Its JSON is the job's header, and is part of the durable format.
 
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
 use bytes::Bytes;
 use fissile_durable::{Enqueue, Job, JobId};
@@ -9,6 +9,7 @@ use fissile_resources::{Destination, Function, RetrySpec};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use subtle::ConstantTimeEq;
 
 use super::lane::Lane;
 
@@ -18,8 +19,8 @@ const ID_PREFIX: &str = "asyncinv/";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Envelope {
-    /// The function, perhaps with `:` and an alias or a version. It is empty for a publication, whose lane
-    /// names the topic.
+    /// The function, perhaps with `:` and an alias or a version, or `workflow/<name>`. It is empty for a
+    /// publication, whose lane names the topic.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub function: String,
     /// The request's method.
@@ -81,6 +82,32 @@ pub struct Ticket {
     pub(super) secret: String,
     /// The hexadecimal digest of the request that it was given for.
     pub(super) request_digest: String,
+}
+
+impl Ticket {
+    /// A new one, for the request that has this digest.
+    pub fn issue(request_digest: &[u8]) -> Self {
+        Self {
+            secret: uuid::Uuid::new_v4().simple().to_string(),
+            request_digest: hex::encode(request_digest),
+        }
+    }
+
+    /// Only the same request may be told the ticket of an earlier one that has its key. Otherwise, whoever
+    /// guessed a key could read another caller's result.
+    pub fn is_for_same_request(&self, other: &Self) -> bool {
+        self.request_digest.as_bytes().ct_eq(other.request_digest.as_bytes()).into()
+    }
+
+    /// Whether a caller has given this ticket's secret.
+    pub fn has_secret(&self, secret: &str) -> bool {
+        self.secret.as_bytes().ct_eq(secret.as_bytes()).into()
+    }
+
+    /// The public path of what has this ticket and this id.
+    pub fn location(&self, id: impl Display) -> String {
+        format!("/_fissile/invocations/{id}/{}", self.secret)
+    }
 }
 
 impl Envelope {

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use fissile_resources::{Error, FunctionAlias, FunctionVersion};
+use fissile_resources::{Error, FunctionAlias, FunctionReference, FunctionVersion};
 use jiff::Timestamp;
 use tokio::{sync::Mutex, time::Instant};
 
@@ -20,6 +20,8 @@ pub enum Missing {
     Function,
     /// The function exists, but not its alias or version.
     Qualifier,
+    /// There is no such workflow.
+    Workflow,
 }
 
 impl Missing {
@@ -29,6 +31,12 @@ impl Missing {
         match self {
             Self::Nothing => format!("the router has yet to hear of the function {target:?}"),
             Self::Function => format!("the function {function:?} doesn't exist"),
+            Self::Workflow => {
+                format!(
+                    "the workflow {:?} doesn't exist",
+                    FunctionReference::workflow_in(target).unwrap_or(target)
+                )
+            }
             Self::Qualifier => {
                 format!(
                     "the function {function:?} has no alias or version {:?}",
@@ -61,6 +69,10 @@ impl Targets {
         target: &str,
         queued_at: Timestamp,
     ) -> Result<Missing, Error> {
+        // No router is asked for a workflow, so its absence is the resource store's own word already.
+        if FunctionReference::workflow_in(target).is_some() {
+            return Ok(Missing::Workflow);
+        }
         let mut answers = self.answers.lock().await;
         answers.retain(|_, answer| answer.expires_at > Instant::now());
         let has_function = work.functions().get(namespace, split_qualifier(target).0).is_some();

@@ -26,12 +26,12 @@ pub(super) struct Options {
 
 impl Options {
     pub(super) fn parse(headers: &[WorkHeader], is_public: bool, now: Timestamp) -> Result<Self, Refusal> {
-        let window = value(headers, DEDUP_WINDOW)?.map(parse_window).transpose()?;
-        let dedup = value(headers, DEDUP_KEY)?.map(|key| Dedup {
+        let window = option_value(headers, DEDUP_WINDOW)?.map(parse_window).transpose()?;
+        let dedup = option_value(headers, DEDUP_KEY)?.map(|key| Dedup {
             key: stored_key(key, is_public),
             window: window.unwrap_or(DEFAULT_DEDUP_WINDOW),
         });
-        let delay = value(headers, DELAY)?.map(|text| parse_delay(text, now)).transpose()?;
+        let delay = option_value(headers, DELAY)?.map(|text| parse_delay(text, now)).transpose()?;
         Ok(Self { dedup, delay })
     }
 
@@ -53,8 +53,8 @@ fn stored_key(key: &[u8], is_public: bool) -> Bytes {
     [prefix, &Sha256::digest(key)[..]].concat().into()
 }
 
-/// An empty header counts as absent.
-fn value<'a>(headers: &'a [WorkHeader], name: &str) -> Result<Option<&'a [u8]>, Refusal> {
+/// The value of one of a submission's options. An empty header counts as absent.
+pub fn option_value<'a>(headers: &'a [WorkHeader], name: &str) -> Result<Option<&'a [u8]>, Refusal> {
     let named = headers.iter().filter(|header| header.name.eq_ignore_ascii_case(name));
     let mut values = named.map(|header| header.value.trim_ascii()).filter(|value| !value.is_empty());
     let first = values.next();

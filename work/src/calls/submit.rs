@@ -8,7 +8,6 @@ use fissile_durable::{CollectionKind, Enqueue, Error, JobId, Name, Quota, Write,
 use fissile_invoke::Invocation;
 use fissile_protocol::feed::Submission;
 use http::{HeaderName, HeaderValue, StatusCode, header};
-use subtle::ConstantTimeEq;
 
 use super::envelope::{Envelope, Ticket, invocation_id, milliseconds};
 use super::lane::{Lane, split_qualifier};
@@ -30,10 +29,7 @@ async fn accept(work: &Work, submission: Submission) -> Result<Response, Refusal
     let clock = work.store().clock();
     let is_public = !submission.request_digest.is_empty();
     let options = Options::parse(&submission.options, is_public, clock.now())?;
-    let ticket = is_public.then(|| Ticket {
-        secret: uuid::Uuid::new_v4().simple().to_string(),
-        request_digest: hex::encode(&submission.request_digest),
-    });
+    let ticket = is_public.then(|| Ticket::issue(&submission.request_digest));
     let invocation = invocation(submission)?;
 
     let (name, version) = split_qualifier(&invocation.function);
@@ -73,12 +69,8 @@ async fn accept(work: &Work, submission: Submission) -> Result<Response, Refusal
         return Ok(accepted(id, envelope.ticket, false));
     };
 
-    // Only the same request is told the first one's ticket. Otherwise, whoever guessed a key could read
-    // another caller's result.
-    let is_same_request = |first: &Ticket| {
-        let digest = first.request_digest.as_bytes();
-        envelope.ticket.as_ref().is_some_and(|own| own.request_digest.as_bytes().ct_eq(digest).into())
-    };
+    let is_same_request =
+        |first: &Ticket| envelope.ticket.as_ref().is_some_and(|own| own.is_for_same_request(first));
     let ticket = Envelope::of(&earlier).ok().and_then(|first| first.ticket).filter(is_same_request);
     // The same id means that the router has repeated itself, and not the caller.
     Ok(accepted(earlier.id, ticket, earlier.id != id))
@@ -131,7 +123,6 @@ fn accepted(id: JobId, ticket: Option<Ticket>, is_duplicate: bool) -> Response {
     let name = invocation_id(id);
     let body = Json(serde_json::json!({ "invocationId": name }));
     let duplicate = is_duplicate.then_some([("x-fissile-duplicate", "true")]);
-    let location =
-        ticket.map(|ticket| [(header::LOCATION, format!("/_fissile/invocations/{id}/{}", ticket.secret))]);
+    let location = ticket.map(|ticket| [(header::LOCATION, ticket.location(id))]);
     (StatusCode::ACCEPTED, [("x-fission-invocation-id", name)], duplicate, location, body).into_response()
 }

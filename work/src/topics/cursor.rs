@@ -23,6 +23,10 @@ pub struct Cursor {
     pub uid: String,
     /// The consumer that has claimed it. A replay empties this, which makes the consumer start again.
     pub owner: String,
+    /// Tells one replay from another, so that a replayed event starts a new run of a workflow. It is empty
+    /// before the first.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub replay: String,
     /// The events that the trigger has finished.
     pub progress: Progress,
     /// The version of its key, which is 0 if it has never been stored.
@@ -56,7 +60,13 @@ impl Cursor {
         // An empty topic may be forgotten just now, and then numbers its events from 1 again. A floor
         // of 0 is right in both cases.
         let floor = if bounds.events() == 0 { 0 } else { floor };
-        Self { uid: trigger.uid().into(), owner: String::new(), progress: Progress::after(floor), version: 0 }
+        Self {
+            uid: trigger.uid().into(),
+            owner: String::new(),
+            replay: String::new(),
+            progress: Progress::after(floor),
+            version: 0,
+        }
     }
 
     pub(super) fn overwrite(&self, trigger: &MessageQueueTrigger) -> Put {

@@ -8,7 +8,7 @@ use fissile_resources::{MessageQueueTrigger, Resource};
 use http::header::{CONTENT_TYPE, HeaderValue};
 
 use super::event::{EventHeader, MAX_PAYLOAD_BYTES};
-use crate::calls::{self, ResponseTopic};
+use crate::calls::{self, ResponseTopic, RunOrigin};
 use crate::context::Work;
 
 /// The most jobs that a queue may have for a topic to add one: a dead letter, or a publication.
@@ -20,6 +20,7 @@ pub const RESPONSE_REFUSED: &str = "response refused";
 pub fn invocation_template(trigger: &MessageQueueTrigger) -> Invocation {
     let spec = &trigger.spec;
     let mut template = Invocation::new(trigger.namespace(), &spec.function_ref.qualified_name());
+    RunOrigin::set_source(&mut template, &format!("mqtrigger/{}", trigger.name()));
     template.set_header("x-fission-mqtrigger-topic", &spec.topic);
     template.set_header("x-fission-mqtrigger-resptopic", &spec.response_topic);
     template.set_header("x-fission-mqtrigger-errortopic", &spec.error_topic);

@@ -21,6 +21,7 @@ pub fn routes(workflows: Workflows) -> axum::Router {
         .route("/v1/workflow/runs/{id}/cancel", post(runs::cancel))
         .route("/v1/workflow/runs/{id}/retry", post(runs::retry))
         .route("/history/{namespace}/{name}", get(history::whole))
+        .merge(crate::entry::ticket_routes())
         .with_state(workflows)
 }
 

@@ -9,7 +9,7 @@ use jiff::{Timestamp, tz::TimeZone};
 
 use super::{
     resource::{self, ObjectEdit, StandardCommand, StandardHelp, StandardKind, TableRow},
-    target::TriggerTargetFlags,
+    target::{TriggerTargetFlags, require_function_or_workflow},
 };
 use crate::{
     arguments::{
@@ -124,7 +124,7 @@ impl StandardKind for TimerFlags {
     };
 
     fn configure_create(create: Command) -> Command {
-        create.mut_arg("function", |flag| flag.required(true)).mut_arg("cron", |flag| flag.required(true))
+        require_function_or_workflow(create).mut_arg("cron", |flag| flag.required(true))
     }
 
     async fn after_write(context: &Context, name: &str) -> Result<()> {

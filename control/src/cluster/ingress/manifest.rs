@@ -62,10 +62,12 @@ pub(super) fn ingress_for(trigger: &HttpTrigger, default_class: Option<&str>) ->
         annotations.as_ref().is_some_and(|annotations| annotations.contains_key(CLASS_ANNOTATION));
     let ingress_class_name = if has_class { None } else { default_class.map(str::to_owned) };
 
+    let reference = &trigger.spec.function_ref;
+    let function = if reference.is_workflow() { "" } else { &reference.name };
     let labels = BTreeMap::from([
         (TRIGGER_NAME_LABEL.to_owned(), trigger.name().to_owned()),
         (TRIGGER_NAMESPACE_LABEL.to_owned(), trigger.namespace().to_owned()),
-        (FUNCTION_NAME_LABEL.to_owned(), trigger.spec.function_ref.name.clone()),
+        (FUNCTION_NAME_LABEL.to_owned(), function.to_owned()),
     ]);
     Ok(Ingress {
         metadata: ObjectMeta { labels: Some(labels), annotations, ..ObjectMeta::default() },

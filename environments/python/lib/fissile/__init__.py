@@ -25,10 +25,11 @@ __all__ = [
     "state",
     "status",
     "status_async",
+    "workflows",
 ]
 
 if TYPE_CHECKING:
-    from . import state
+    from . import state, workflows
     from ._call import Response, call, call_async
     from ._errors import Error, VersionConflict
     from ._work import (
@@ -48,8 +49,8 @@ else:
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module 'fissile' has no attribute {name!r}")
-        if name == "state":
-            return importlib.import_module(".state", __name__)
+        if name in ("state", "workflows"):
+            return importlib.import_module(f".{name}", __name__)
         if name in ("Error", "VersionConflict"):
             part = "._errors"
         elif name in ("Response", "call", "call_async"):

@@ -3,7 +3,6 @@
 use axum::extract::{Path, State};
 use axum::response::Response;
 use fissile_durable::Job;
-use subtle::ConstantTimeEq;
 
 use super::cancel::cancel_one;
 use super::lookup::{find, no_such_call};
@@ -31,7 +30,7 @@ pub(super) async fn cancel(State(work): State<Work>, path: TicketPath) -> Result
 async fn ticketed_job(work: &Work, Path((id, secret)): TicketPath) -> Result<Job, Refusal> {
     let has_ticket = |job: &Job| {
         let ticket = Envelope::of(job).ok().and_then(|envelope| envelope.ticket);
-        ticket.is_some_and(|ticket| ticket.secret.as_bytes().ct_eq(secret.as_bytes()).into())
+        ticket.is_some_and(|ticket| ticket.has_secret(&secret))
     };
     find(work, &id).await?.filter(has_ticket).ok_or_else(no_such_call)
 }

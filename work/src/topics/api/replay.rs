@@ -1,7 +1,7 @@
 //! The two ways to change what a trigger gets next: to move its cursor, and to purge its topic.
 
 use axum::{Json, extract::State};
-use fissile_durable::{Name, Store, Write};
+use fissile_durable::{JobId, Name, Store, Write};
 use fissile_resources::{MessageQueueTrigger, Resource};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -26,8 +26,9 @@ pub(super) async fn replay(
     let bounds = Bounds::read(work.store(), &log).await?;
     let floor = floor_before(work.store(), &log, bounds, &parameters.from).await?;
 
+    let cursor = Cursor { replay: JobId::generate().to_string(), ..Cursor::after(&trigger, floor, bounds) };
     // This expects no version, so a busy consumer can't make it fail. The consumer's next write does.
-    let mut writes = vec![Write::Put(Cursor::after(&trigger, floor, bounds).overwrite(&trigger))];
+    let mut writes = vec![Write::Put(cursor.overwrite(&trigger))];
     writes.extend(announce_change(&namespace));
     work.store().commit(writes).await?;
     tracing::info!(namespace, trigger = trigger.name(), from = floor + 1, "moved a trigger's cursor");

@@ -1,0 +1,3 @@
+//! Workflows, on a whole platform.
+
+mod starts;
