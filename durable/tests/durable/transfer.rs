@@ -1,6 +1,6 @@
 //! The move from the embedded store to PostgreSQL.
 
-use fissile_durable::{Copied, Enqueue, OpenError, Put, Store, Write, copy_to_postgres, holds_data};
+use fissile_durable::{Copied, Enqueue, Message, OpenError, Put, Store, Write, copy_to_postgres, holds_data};
 use fissile_test_postgres::Postgres;
 use fissile_test_wait::until;
 use futures_util::future::join_all;
@@ -23,6 +23,11 @@ async fn everything_is_moved_once_and_never_into_a_database_in_use() {
         let job = Write::Enqueue(Enqueue::new(&many, "", "body"));
         source.store.commit(vec![put, job, append(&many, "event")]).await.unwrap();
     }
+    let long_job = Enqueue { journal_entry: Some("first".into()), ..Enqueue::new(&many, "", "") };
+    let id = long_job.id;
+    let message = Message { queue: many.clone(), id, entry: "next".into(), reopens: false, quota: None };
+    source.write(Write::Enqueue(long_job)).await;
+    source.store.commit(vec![Write::Message(message); 1100]).await.unwrap();
     // To open the file ends the leases in it.
     source.reopen().await;
     let expected = contents(&source.store).await.unwrap();
@@ -44,6 +49,8 @@ async fn everything_is_moved_once_and_never_into_a_database_in_use() {
     let clock = source.store.clock().clone();
     let target = Store::connect(&url, clock).await.unwrap();
     assert_eq!(contents(&target).await.unwrap(), expected);
+    assert_eq!(target.journal(id, 0, 1).await.unwrap(), ["first"]);
+    assert_eq!(target.journal(id, 1100, 5).await.unwrap(), ["next"]);
 
     // It may be run again, but not once the file has been worked on.
     assert_eq!(copy_to_postgres(&file, &url).await.unwrap(), Copied::default());

@@ -1,0 +1,76 @@
+//! Sub-workflows.
+
+use serde_json::json;
+
+use crate::fixture::{Daemon, answer, chain, header, pass};
+use crate::waits::APPROVAL;
+
+fn parent_of(child: &str) -> String {
+    format!(
+        "{{startAt: sub, states: {{sub: {{type: Task, workflow: {child}, resultPath: $.child, end: true}}}}}}"
+    )
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_of_the_parent_resumes_the_child_at_its_failed_step() {
+    let daemon = Daemon::in_memory();
+    daemon.define("parent", &parent_of("child")).await;
+    daemon.define("child", &chain(&["f", "g"])).await;
+    daemon
+        .functions
+        .script(|call| (call.function == "g").then(|| answer(402, r#"{"errorType": "Declined"}"#)));
+    let id = daemon.start("parent", r#"{"n": 1}"#).await;
+    assert_eq!(daemon.end_of(&id).await["errorType"], "Declined");
+
+    daemon.functions.script(|_| None);
+    daemon.json("POST", &format!("/{id}/retry"), "").await;
+    assert_eq!(daemon.end_of(&id).await["output"], json!({"n": 1, "child": {"n": 1}}));
+    assert_eq!(daemon.functions.states(), "a b b");
+    let child = daemon.status(header(&daemon.functions.calls()[0], "run")).await;
+    assert_eq!((&child["parent"], &child["source"]), (&json!(id), &json!("workflow/parent")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancellation_goes_down_to_the_child_and_up_from_it() {
+    let daemon = Daemon::in_memory();
+    daemon.define("parent", &parent_of("child")).await;
+    daemon.define("child", APPROVAL).await;
+    let id = daemon.start("parent", "").await;
+    pass(1.0).await;
+    assert_eq!(daemon.queue("parent").await.running, 0);
+    let child = daemon.json("GET", "?workflow=child", "").await["runs"][0]["id"].as_str().unwrap().to_owned();
+
+    daemon.json("POST", &format!("/{id}/cancel"), "").await;
+    assert_eq!(daemon.end_of(&child).await["phase"], "Cancelled");
+    daemon.json("POST", &format!("/{id}/retry"), "").await;
+    pass(1.0).await;
+    daemon.json("POST", &format!("/{child}/cancel"), "").await;
+    assert_eq!(daemon.end_of(&id).await["errorType"], "Fission.Cancelled");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_missing_child_and_endless_recursion_are_errors() {
+    let daemon = Daemon::in_memory();
+    daemon.define("orphan", &parent_of("absent")).await;
+    assert_eq!(daemon.run("orphan", "").await["cause"], "the workflow \"absent\" doesn't exist");
+    daemon.define("again", &parent_of("again")).await;
+    assert_eq!(daemon.run("again", "").await["errorType"], "Fission.LimitExceeded");
+    assert_eq!(daemon.queue("again").await.finished, 11);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_map_of_children_starts_each_once_through_crashes() {
+    let mut daemon = Daemon::in_memory();
+    let branch = "{startAt: sub, states: {sub: {type: Task, workflow: child, end: true}}}";
+    let map = format!("{{type: Map, itemsPath: $, maxConcurrency: 40, branches: [{branch}], end: true}}");
+    daemon.define("parent", &format!("{{startAt: each, states: {{each: {map}}}}}")).await;
+    daemon.define("child", &chain(&["sleep-1"])).await;
+    let items = json!((0..400).collect::<Vec<_>>());
+    let id = daemon.start("parent", &items.to_string()).await;
+    for seconds in [2.5, 17.0] {
+        pass(seconds).await;
+        daemon.crash(0.1).await;
+    }
+    assert_eq!(daemon.end_of(&id).await["output"], items);
+    assert_eq!(daemon.queue("child").await.finished, 400);
+}
