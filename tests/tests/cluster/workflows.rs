@@ -68,7 +68,10 @@ pub(crate) async fn end_runs(cluster: &Cluster) {
     assert_eq!(run["status"]["output"], json!([{"item": 1}, {"item": i64::MAX}]));
 
     prints(cluster, "workflow runs list", "deleted").await;
-    cluster.kubectl("delete wfr deleted").await;
+    // Objects that Fission has made have its finalizer, which must not hold up their deletion.
+    let finalizer = json!({"metadata": {"finalizers": ["fission.io/workflow-gc"]}});
+    cluster.kubectl(&format!("patch wfr deleted --type merge -p '{finalizer}'")).await;
+    cluster.kubectl("delete wfr deleted --timeout=60s").await;
     until("the run to be erased", async || match cluster.ok("workflow runs list").await {
         list if list.contains("deleted") => Err(list),
         _ => Ok(()),

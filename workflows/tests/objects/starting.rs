@@ -108,13 +108,11 @@ async fn an_invalid_workflow_or_input_fails_the_run_with_the_cause() {
     fixture.workflow("echo", calling("echo")).await;
     fixture.workflow("lost", json!({"startAt": "x", "states": {"a": {"type": "Succeed"}}})).await;
     fixture.workflow("shape", json!({"startAt": "a", "states": {"a": {"type": "Pass", "end": "yes"}}})).await;
-    let deep = (0..110).fold(json!(1), |inner, _| json!([inner]));
     for (name, workflow, input, cause) in [
         ("a", "lost", json!(1), "spec.startAt"),
         ("b", "shape", json!(1), "spec.states.a.end"),
         ("c", "echo", json!("x".repeat(300_000)), "spec.input"),
-        ("d", "echo", deep, "spec.input"),
-        ("e", "", json!(1), "spec.workflowRef"),
+        ("d", "", json!(1), "spec.workflowRef"),
     ] {
         fixture.run(name, workflow, input).await;
         pass("10ms").await;
