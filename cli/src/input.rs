@@ -12,6 +12,11 @@ pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+/// For a flag that takes `-` for standard input.
+pub(crate) fn file_or_stdin(path: &Path) -> &Path {
+    if path == "-" { Path::new("/dev/stdin") } else { path }
+}
+
 /// The content of a file or a pipe. Fails without reading on if there is more than `limit`.
 pub(crate) fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let cant_read = || format!("can't read {}", path.display());

@@ -8,7 +8,7 @@ use clap::{Arg, ArgAction, Command, error::ErrorKind};
 use super::values::boolean;
 
 /// Fission's commands, whose scripts may hold stray words. The other commands refuse them.
-const FISSION_COMMANDS: [&str; 15] = [
+const FISSION_COMMANDS: [&str; 16] = [
     "alias",
     "archive",
     "canary",
@@ -24,6 +24,7 @@ const FISSION_COMMANDS: [&str; 15] = [
     "topic",
     "version",
     "watch",
+    "workflow",
 ];
 
 /// A command line for clap, and what to tell the user about it.

@@ -30,7 +30,7 @@ pub(crate) fn set_if_given<T, F: Clone + Into<T>>(field: &mut T, flag: &Option<F
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Global options")]
 pub(crate) struct GlobalFlags {
     /// The namespace [default: FISSION_DEFAULT_NAMESPACE, else the kubeconfig's]

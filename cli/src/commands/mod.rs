@@ -34,6 +34,7 @@ mod topic;
 mod up;
 mod version;
 mod watch;
+mod workflow;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -87,6 +88,9 @@ pub(crate) enum ClientCommand {
     /// Follow and cancel asynchronous calls
     #[command(subcommand, visible_alias = "invocations", after_help = invocation::EXAMPLES)]
     Invocation(invocation::InvocationCommand),
+    /// Manage and run workflows, which chain functions and survive crashes
+    #[command(subcommand, visible_alias = "wf", after_help = workflow::EXAMPLES)]
+    Workflow(Box<workflow::WorkflowCommand>),
     /// Manage aliases: names for published versions of functions
     #[command(subcommand)]
     Alias(Box<alias::AliasCommand>),
@@ -159,6 +163,7 @@ impl ClientCommand {
             Self::Environment(command) => command.run(context).await,
             Self::Function(command) => command.run(context).await,
             Self::Invocation(command) => command.run(context).await,
+            Self::Workflow(command) => command.run(context).await,
             Self::Alias(command) => command.run(context).await,
             Self::Route(command) => command.run(context).await,
             Self::Timer(command) => command.run(context).await,

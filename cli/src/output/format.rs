@@ -53,6 +53,10 @@ pub(crate) fn print_table(header: &[&str], rows: impl IntoIterator<Item = Vec<St
             *width = cell.chars().count().max(*width);
         }
     }
+    // The last column needs no padding, and may hold a whole document.
+    if let Some(width) = widths.last_mut() {
+        *width = 0;
+    }
 
     for cells in &lines {
         let padded: String =

@@ -37,6 +37,13 @@ impl Context {
         Self { globals, platform: OnceCell::new(), has_announced_platform: Cell::new(false) }
     }
 
+    /// A context in which a file's namespace counts, unless the user has given `-n`.
+    pub(crate) fn with_default_namespace(&self, namespace: Option<String>) -> Self {
+        let mut globals = self.globals.clone();
+        globals.namespace = globals.namespace.or(namespace);
+        Self::new(globals)
+    }
+
     /// The namespace that the user asked for, if they did.
     pub(crate) fn requested_namespace(&self) -> Option<String> {
         let from_flag = self.globals.namespace.clone().filter(|namespace| !namespace.is_empty());

@@ -1,4 +1,4 @@
-//! Asks the router's internal listener about asynchronous calls, topics, state and timers.
+//! Asks the router's internal listener about asynchronous calls, topics, state, timers and runs.
 //!
 //! This uses hyper and not reqwest, whose URLs drop the segments `.` and `..` however they are encoded.
 //! Both are valid keys of the state API.
@@ -155,7 +155,7 @@ impl WorkRequest<'_> {
 
     /// Sends the request, and reads the answer as JSON.
     pub(crate) async fn json<T: DeserializeOwned>(self) -> Result<T> {
-        serde_json::from_slice(&self.send().await?.body).context("can't read the platform's answer")
+        self.send().await?.json()
     }
 
     /// An answer whose status is not 2xx is a [`WorkRefusal`].
@@ -194,6 +194,10 @@ impl WorkRequest<'_> {
 }
 
 impl WorkAnswer {
+    pub(crate) fn json<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_slice(&self.body).context("can't read the platform's answer")
+    }
+
     /// Empty if there is none.
     pub(crate) fn header(&self, name: &str) -> &str {
         self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()

@@ -14,6 +14,7 @@ use super::{
     object::SpecObject,
     upload::{ARCHIVE_FIELDS, UPLOAD_SCHEME, upload_name},
     values::is_one_of,
+    workflow,
 };
 use crate::{
     archives::transfer::note_left_out,
@@ -29,6 +30,9 @@ pub(super) fn check_consistency(specs: &Specs, findings: &mut Findings) {
     check_routes(specs, findings);
     check_alias_names(specs, findings);
     check_queue_settings(specs, findings);
+    for object in specs.objects_of(Kind::WORKFLOW) {
+        workflow::check_waits(&object.document, findings);
+    }
 }
 
 fn check_unique_names(specs: &Specs, findings: &mut Findings) {

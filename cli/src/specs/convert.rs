@@ -15,6 +15,7 @@ use super::{
     kinds::DISCARD,
     template::OPENING,
     variables::{BadReference, Variables},
+    workflow,
     yaml::{self, Content, Node},
 };
 use crate::json::is_blank;
@@ -44,7 +45,15 @@ impl SchemaConverter<'_, '_> {
             Content::Scalar(Value::String(text)) if text.contains(OPENING) => {
                 self.convert_template(node, text, schema, path)
             }
-            Content::Scalar(value) => self.convert_scalar(node, value, schema),
+            Content::Scalar(value) => {
+                if self.document.is_workflow()
+                    && let Some(spelling) = yaml::spelling(node, self.source)
+                    && let Some(problem) = workflow::values::misreading(value, spelling, schema)
+                {
+                    self.findings.error(self.document, path, problem);
+                }
+                self.convert_scalar(node, value, schema)
+            }
             Content::List(items) => self.convert_list(items, schema, path),
             Content::Map(entries) => {
                 let mut converted = Map::new();
@@ -186,7 +195,9 @@ impl SchemaConverter<'_, '_> {
         let value = self.convert(node, &schema, &path);
         let is_unsupported =
             schema["description"].as_str().is_some_and(|text| text.contains(UNSUPPORTED_MARKER));
-        if (is_unknown || is_unsupported) && !is_blank(&value) {
+        // Validation refuses an unknown field in a workflow's spec.
+        let is_refused_later = self.document.is_workflow() && path.starts_with("spec.");
+        if (is_unknown || is_unsupported) && !is_blank(&value) && !is_refused_later {
             let problem = if is_unknown { "is not a field that Fissile knows" } else { "is not supported" };
             self.findings.warn(self.document, &path, format!("{problem}, and has no effect"));
         }

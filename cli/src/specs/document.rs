@@ -5,7 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use fissile_resources::Kind;
 use serde_json::Value;
+
+use super::workflow;
 
 /// The path of the document itself, among paths such as `spec.secrets[0].name`.
 pub(super) const WHOLE_DOCUMENT: &str = "";
@@ -46,6 +49,10 @@ impl Document {
         }
     }
 
+    pub(super) fn is_workflow(&self) -> bool {
+        self.kind == Kind::WORKFLOW.name
+    }
+
     pub(super) fn field_count(&self) -> usize {
         self.lines.len()
     }
@@ -55,10 +62,15 @@ impl Document {
         self.location_of(WHOLE_DOCUMENT)
     }
 
-    /// `file:line: field`.
+    /// `file:line: field`. A workflow's field is named by its state.
     pub(super) fn location_of(&self, field: &str) -> String {
         let file = self.file.display();
         let line = self.line_of(field);
+        if self.is_workflow()
+            && let Some(in_state) = workflow::describe_field(self, field)
+        {
+            return format!("{file}:{line}: {in_state}");
+        }
         if field == WHOLE_DOCUMENT { format!("{file}:{line}") } else { format!("{file}:{line}: {field}") }
     }
 
@@ -76,7 +88,7 @@ impl Document {
     }
 
     /// A field that wasn't written gets the line of its nearest parent that was.
-    fn line_of(&self, field: &str) -> u64 {
+    pub(super) fn line_of(&self, field: &str) -> u64 {
         let parents = field.rmatch_indices(['.', '[']).map(|(end, _)| &field[..end]);
         let mut nearest_first = [field].into_iter().chain(parents).chain([WHOLE_DOCUMENT]);
         nearest_first.find_map(|path| self.lines.get(path).copied()).unwrap_or(1)

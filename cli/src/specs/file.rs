@@ -12,6 +12,7 @@ use super::{
     kinds::{self, Classification, DEPLOYMENT_CONFIG},
     values,
     variables::Variables,
+    workflow,
     yaml::{self, Content, Node, RepeatedKey},
 };
 use crate::input;
@@ -47,7 +48,7 @@ fn try_read(file: &Path, variables: &mut Variables, findings: &mut Findings) -> 
     Ok(documents)
 }
 
-fn repeated_key_error(file: &Path, repeated: RepeatedKey) -> String {
+pub(super) fn repeated_key_error(file: &Path, repeated: RepeatedKey) -> String {
     let RepeatedKey { key, first_line, second_line } = repeated;
     let starts_document = ["apiVersion", "kind"].contains(&key);
     let advice = if starts_document { "is a `---` missing between them?" } else { "keep one" };
@@ -101,6 +102,7 @@ fn to_document(
                 survey.note_defaults(values::read_defaults(defaults, file, source));
             }
 
+            document.kind = known.name.into();
             let mut converter = SchemaConverter {
                 document: &mut document,
                 findings,
@@ -113,7 +115,13 @@ fn to_document(
                 return None;
             }
             document.value = value;
-            document.kind = known.name.into();
+            if document.is_workflow() {
+                let faults = workflow::values::wrong_types(WHOLE_DOCUMENT, &document.value, &known.schema);
+                for fault in &faults {
+                    findings.error(&document, &fault.field, &fault.message);
+                }
+                return faults.is_empty().then_some(document);
+            }
             Some(document)
         }
         Classification::Foreign { warning } => {

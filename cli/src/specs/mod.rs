@@ -4,7 +4,8 @@
 //! which of its documents are ours, and has `convert.rs` turn those into JSON (`document.rs`).
 //! `contents.rs` sorts the documents into objects (`object.rs`, known by a `key.rs`) and archives to
 //! upload (`upload.rs`). `checks.rs` and `references.rs` check them against each other. Each step adds
-//! its errors to one list (`findings.rs`), so that one run shows them all.
+//! its errors to one list (`findings.rs`), so that one run shows them all. `workflow/` has the checks
+//! that only workflows need, and reads the files of `fissile workflow`.
 //!
 //! **Variables.** `template.rs` finds the references in a text, `values.rs` reads their values, and
 //! `variables.rs` joins the two for `convert.rs`. `field_types.rs` gives the result its field's type.
@@ -52,6 +53,7 @@ mod values_files;
 mod variables;
 mod wait;
 pub(crate) mod watch;
+mod workflow;
 mod write;
 mod yaml;
 
@@ -63,4 +65,5 @@ pub(crate) use self::{
     findings::Findings,
     object::Placement,
     upload::{Origin, UploadSpec},
+    workflow::WorkflowFile,
 };

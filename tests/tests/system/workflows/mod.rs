@@ -1,3 +1,4 @@
 //! Workflows, on a whole platform.
 
+mod commands;
 mod starts;
