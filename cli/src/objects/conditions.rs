@@ -88,9 +88,10 @@ pub(crate) fn of_untyped(object: &Value) -> Vec<Condition> {
     serde_json::from_value(object["status"]["conditions"].clone()).unwrap_or_default()
 }
 
-/// The READY column.
+/// The READY column. A workflow has `Validated` in place of `Ready`.
 pub(crate) fn readiness(conditions: &[Condition]) -> String {
-    Condition::find(conditions, "Ready").map(|ready| ready.status.clone()).unwrap_or_default()
+    let ready = ["Ready", "Validated"].into_iter().find_map(|type_| Condition::find(conditions, type_));
+    ready.map(|ready| ready.status.clone()).unwrap_or_default()
 }
 
 /// The READY column of an event source, with the reason why it or its function doesn't work.

@@ -206,7 +206,8 @@ pub(crate) fn chain(functions: &[&str]) -> String {
         } else {
             format!("next: '{}'", char::from(name + 1))
         };
-        yaml += &format!("  '{}': {{type: Task, function: {{name: {function}}}, {next}}}\n", char::from(name));
+        yaml +=
+            &format!("  '{}': {{type: Task, function: {{name: {function}}}, {next}}}\n", char::from(name));
     }
     yaml
 }

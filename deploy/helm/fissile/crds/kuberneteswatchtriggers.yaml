@@ -63,13 +63,14 @@ spec:
                 properties:
                   type:
                     type: string
-                    description: "`name` or `function-weights`."
+                    description: "`name`, `function-weights` on a route, or `workflow` on any trigger."
                     enum:
                     - ""
                     - name
+                    - workflow
                   name:
                     type: string
-                    description: The function, for type `name`.
+                    description: The function for type `name`, or the workflow for type `workflow`.
                     maxLength: 63
                     pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
                   functionweights:
@@ -94,7 +95,7 @@ spec:
                   optionalOldSelf: true
                   message: is required
                   fieldPath: .name
-                - rule: "((self.?alias.orValue('') != '' ? 1 : 0) + (self.?version.orValue('') != '' ? 1 : 0) <= (self.?type.orValue('') == 'function-weights' ? 0 : 1)) || (oldSelf.hasValue() && !((oldSelf.value().?alias.orValue('') != '' ? 1 : 0) + (oldSelf.value().?version.orValue('') != '' ? 1 : 0) <= (oldSelf.value().?type.orValue('') == 'function-weights' ? 0 : 1)))"
+                - rule: "((self.?alias.orValue('') != '' ? 1 : 0) + (self.?version.orValue('') != '' ? 1 : 0) <= (self.?type.orValue('') in ['', 'name'] ? 1 : 0)) || (oldSelf.hasValue() && !((oldSelf.value().?alias.orValue('') != '' ? 1 : 0) + (oldSelf.value().?version.orValue('') != '' ? 1 : 0) <= (oldSelf.value().?type.orValue('') in ['', 'name'] ? 1 : 0)))"
                   optionalOldSelf: true
                   message: may have alias or version, not both, and only with type name
             description: What the user asks for.

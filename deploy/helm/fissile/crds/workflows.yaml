@@ -92,14 +92,14 @@ spec:
                       properties:
                         type:
                           type: string
-                          description: "`name` or `function-weights`."
+                          description: "`name`, `function-weights` on a route, or `workflow` on any trigger."
                           enum:
                           - ""
                           - name
                           - function-weights
                         name:
                           type: string
-                          description: The function, for type `name`.
+                          description: The function for type `name`, or the workflow for type `workflow`.
                           maxLength: 63
                           pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
                         functionweights:

@@ -48,7 +48,6 @@ async fn a_workflow_is_applied_as_it_is_written_run_and_destroyed() {
     platform.write(FILE, ORDER);
     platform.ok("spec apply --wait --strict").await;
     assert_eq!(platform.ok("spec apply").await, UP_TO_DATE);
-    assert_has(&platform.ok("spec list").await, &["order"]);
 
     let get = async |path| Reply::of(platform.api(Method::GET, &format!("{API}/{path}"))).await;
     let run = json!({"metadata": {"name": "r"}, "spec": {"workflowRef": "order", "input": {"sku": "tea"}}});
@@ -63,6 +62,7 @@ async fn a_workflow_is_applied_as_it_is_written_run_and_destroyed() {
     let rows = json!([{"Value": 1, "labels": {"a": 2}}]);
     assert_eq!(status["output"], json!({"SKU": "tea", "name": 7, "args": "x", "none": null, "rows": rows}));
 
+    assert_has(&platform.ok("spec list").await, &["Workflow", "order", "True"]);
     platform.ok("spec destroy").await;
     assert_eq!(get("workflows/order").await.status, 404);
     assert_eq!(get("workflowruns/r").await.status, 200);

@@ -12,7 +12,8 @@ use crate::with_shell;
 const OBJECTS: &str = "/apis/fission.io/v1/namespaces/default";
 
 async fn create(platform: &Platform, kind: &str, name: &str, spec: Value) -> Reply {
-    let object = json!({"apiVersion": "fission.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+    let object =
+        json!({"apiVersion": "fission.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
     let request = platform.api(Method::POST, &format!("{OBJECTS}/{}s", kind.to_lowercase()));
     Reply::of(request.header("content-type", "application/json").body(object.to_string())).await
 }
@@ -54,7 +55,11 @@ async fn await_successes(platform: &Platform, workflow: &str, count: u32) {
         let metrics = platform.metrics().await;
         let parts = ["fissile_workflow_runs_total", &format!("workflow=\"{workflow}\""), "Succeeded"];
         let line = metrics.lines().find(|line| parts.iter().all(|part| line.contains(part)));
-        if line.is_some_and(|line| line.ends_with(&format!(" {count}"))) { Ok(()) } else { Err(line.map(str::to_owned)) }
+        if line.is_some_and(|line| line.ends_with(&format!(" {count}"))) {
+            Ok(())
+        } else {
+            Err(line.map(str::to_owned))
+        }
     })
     .await;
 }
@@ -90,7 +95,8 @@ async fn a_route_answers_with_the_result_or_a_ticket_and_knows_a_key() {
     assert_eq!((other.status, other.json(), header(&other, "location")), (202, json!({"runId": id}), ""));
     await_successes(&platform, "echo", 1).await;
 
-    let accepted = Reply::of(post(&platform, "/echo", "\u{feff}7\r\n").header("x-fission-invoke-mode", "async")).await;
+    let accepted =
+        Reply::of(post(&platform, "/echo", "\u{feff}7\r\n").header("x-fission-invoke-mode", "async")).await;
     assert_eq!(accepted.status, 202, "{accepted:?}");
     let location = header(&accepted, "location");
     assert_eq!(result(&platform, location).await.body, "7");
@@ -101,14 +107,16 @@ async fn a_route_answers_with_the_result_or_a_ticket_and_knows_a_key() {
     assert_eq!(Reply::of(post(&platform, "/echo", "")).await.body, "null");
     assert_eq!(Reply::of(post(&platform, "/echo", "a=1")).await.status, 400);
     assert_eq!(Reply::of(post(&platform, "/echo", "1").header("x-fissile-delay", "1s")).await.status, 400);
-    let two_keys = post(&platform, "/echo", "1").header("idempotency-key", "a").header("x-fission-dedup-key", "b");
+    let two_keys =
+        post(&platform, "/echo", "1").header("idempotency-key", "a").header("x-fission-dedup-key", "b");
     assert_eq!(Reply::of(two_keys).await.status, 400);
 
     platform.serves("/function", "function").await;
     let forged = platform.request(Method::GET, "/function").header("x-fission-workflow-run", "forged");
     assert_eq!(Reply::of(forged).await.body, "function");
     let metrics = platform.metrics().await;
-    let counts_route = |line: &str| line.starts_with("http_requests_total") && line.contains("path=\"/echo\"");
+    let counts_route =
+        |line: &str| line.starts_with("http_requests_total") && line.contains("path=\"/echo\"");
     assert!(metrics.lines().any(counts_route) && !metrics.contains("workflow/echo"), "{metrics}");
 }
 
@@ -119,10 +127,12 @@ async fn a_route_reports_failures_without_the_platforms_causes_and_outlasts_its_
     workflow(&platform, "broken", json!({"type": "Task", "function": {"name": "secret"}, "end": true})).await;
     workflow(&platform, "slow", json!({"type": "Wait", "duration": "1s", "end": true})).await;
     let states = json!({"a": {"type": "Wait", "duration": "1h", "end": true}});
-    create(&platform, "Workflow", "late", json!({"startAt": "a", "states": states, "timeout": "100ms"})).await;
+    create(&platform, "Workflow", "late", json!({"startAt": "a", "states": states, "timeout": "100ms"}))
+        .await;
     let reference = json!({"type": "workflow", "name": "own"});
     let cors = json!({"allowOrigins": ["https://shop.test"]});
-    let spec = json!({"relativeurl": "/own", "methods": ["POST"], "functionref": reference, "corsConfig": cors});
+    let spec =
+        json!({"relativeurl": "/own", "methods": ["POST"], "functionref": reference, "corsConfig": cors});
     assert_eq!(create(&platform, "HTTPTrigger", "own", spec).await.status, 201);
     for name in ["broken", "slow", "late"] {
         route(&platform, name).await;
@@ -145,14 +155,22 @@ async fn a_route_reports_failures_without_the_platforms_causes_and_outlasts_its_
     assert!(post(&platform, "/slow", "1").timeout(Duration::from_millis(700)).send().await.is_err());
     await_successes(&platform, "slow", 1).await;
     platform.ok("route update --name slow --invocation-mode async").await;
-    until("a 202", async || Some(Reply::of(post(&platform, "/slow", "")).await).filter(|it| it.status == 202).ok_or("200"))
-        .await;
+    until("a 202", async || {
+        Some(Reply::of(post(&platform, "/slow", "")).await).filter(|it| it.status == 202).ok_or("200")
+    })
+    .await;
 
     // Only a trigger may name a workflow, and never with an alias.
     let task = json!({"a": {"type": "Task", "function": reference, "end": true}});
-    assert_eq!(create(&platform, "Workflow", "bad", json!({"startAt": "a", "states": task})).await.status, 422);
+    assert_eq!(
+        create(&platform, "Workflow", "bad", json!({"startAt": "a", "states": task})).await.status,
+        422
+    );
     assert_has(&platform.fails("route update --name slow --function-alias prod").await, &["--function"]);
-    assert_has(&platform.fails("timer create --cron @daily --function f --workflow own").await, &["--workflow"]);
+    assert_has(
+        &platform.fails("timer create --cron @daily --function f --workflow own").await,
+        &["--workflow"],
+    );
     let canary = "canary create --name c --httptrigger slow --newfunction slow --oldfunction old";
     assert_has(&platform.fails(canary).await, &["has no weight"]);
 }
@@ -164,7 +182,9 @@ async fn started(platform: &Platform, count: usize) -> Vec<String> {
         let mut ids = Vec::new();
         for event in peeked["events"].as_array().unwrap() {
             let payload = BASE64_STANDARD.decode(event["payload"].as_str().unwrap()).unwrap();
-            ids.push(serde_json::from_slice::<Value>(&payload).unwrap()["runId"].as_str().unwrap().to_owned());
+            ids.push(
+                serde_json::from_slice::<Value>(&payload).unwrap()["runId"].as_str().unwrap().to_owned(),
+            );
         }
         if ids.len() >= count { Ok(ids) } else { Err(ids) }
     })
@@ -186,7 +206,9 @@ async fn events_and_ticks_start_runs_and_a_replay_starts_new_ones() {
         .await
     };
 
-    platform.ok("mqt create --name orders --workflow note --mqtype statestore --topic orders --resptopic started").await;
+    platform
+        .ok("mqt create --name orders --workflow note --mqtype statestore --topic orders --resptopic started")
+        .await;
     for payload in ["1", "1", "tea"] {
         platform.ok(&format!("topic publish --topic orders --data {payload}")).await;
     }
@@ -196,7 +218,10 @@ async fn events_and_ticks_start_runs_and_a_replay_starts_new_ones() {
     })
     .await;
     platform.ok("timer create --name nightly --workflow note --cron @yearly").await;
-    assert_has(&platform.fails("timer run --name nightly --wait").await, &["the workflow \"note\" doesn't exist"]);
+    assert_has(
+        &platform.fails("timer run --name nightly --wait").await,
+        &["the workflow \"note\" doesn't exist"],
+    );
 
     workflow(&platform, "note", json!({"type": "Task", "function": {"name": "note"}, "end": true})).await;
     assert_eq!(inputs(2).await, [1, 1]);
@@ -293,7 +318,9 @@ async fn assert_module_and_step_work(environment: &str, extension: &str, step: &
     platform.ok(&format!("env create --name e --image fission/{environment}-env --poolsize 1")).await;
     for (name, code) in [("step", step), ("client", client)] {
         platform.write(&format!("{name}.{extension}"), code);
-        platform.ok(&format!("fn create --name {name} --env e --code {name}.{extension} --url /{name}")).await;
+        platform
+            .ok(&format!("fn create --name {name} --env e --code {name}.{extension} --url /{name}"))
+            .await;
     }
     workflow(&platform, "step", json!({"type": "Task", "function": {"name": "step"}, "end": true})).await;
     workflow(&platform, "approval", json!({"type": "Wait", "signal": "approve", "end": true})).await;
