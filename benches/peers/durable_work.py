@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import postgres
+import tools
 from cold import Platform
 from processes import Stage, memory_kb, program, wait_for
 
@@ -141,13 +142,6 @@ def seconds_for_sync(stage: Stage) -> float:
         return median_seconds(write_and_sync, pause=0.02)
 
 
-def install_dbos(stage: Stage) -> Path:
-    subprocess.run([sys.executable, "-m", "venv", stage.folder / "dbos"], check=True)
-    python = stage.folder / "dbos/bin/python"
-    subprocess.run([python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", DBOS], check=True)
-    return python
-
-
 def dbos_calls_per_second(python: Path, url: str, concurrency: int) -> float:
     script = Path(__file__).with_name("dbos_queue.py")
     return float(subprocess.check_output([python, script, url, str(DBOS_CALLS), str(CLIENTS), str(concurrency)]))
@@ -158,8 +152,8 @@ def milliseconds(seconds: float) -> str:
 
 
 def run(stage: Stage, rounds: int) -> None:
-    url = postgres.start(stage)
-    python = install_dbos(stage)
+    url = postgres.start(stage).url
+    python = tools.python_with(DBOS)
     subjects = [Subject(stage, None), Subject(stage, url)]
 
     print(f"One sync of 4 KiB: {milliseconds(seconds_for_sync(stage))}")
@@ -183,7 +177,7 @@ def run(stage: Stage, rounds: int) -> None:
 
 def backlog(stage: Stage) -> None:
     """A function that takes 100 ms works through its calls, while a neighbour is measured."""
-    for url in (None, postgres.start(stage)):
+    for url in (None, postgres.start(stage).url):
         with Stage(stage.binaries) as own_stage:
             subject = Subject(own_stage, url)
             submitted = 0

@@ -6,14 +6,21 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from processes import Stage, free_port, wait_for
 
 NOBODY = 65534
 
 
-def start(stage: Stage) -> str:
-    """Returns the URL of an empty database. The server refuses to run as root, so root runs it as `nobody`."""
+class Server(NamedTuple):
+    url: str
+    """Of an empty database."""
+    pid: int
+
+
+def start(stage: Stage) -> Server:
+    """The server refuses to run as root, so root runs it as `nobody`."""
     server = next(Path("/usr/lib/postgresql").glob("*/bin/postgres"), None)
     if server is None:
         sys.exit("PostgreSQL is missing: .ci/install-servers postgres")
@@ -33,4 +40,4 @@ def start(stage: Stage) -> str:
     url = f"postgresql://bench@127.0.0.1:{port}/postgres"
     is_ready = [str(server.with_name("pg_isready")), "--quiet", "--dbname", url]
     wait_for("PostgreSQL", lambda: subprocess.run(is_ready).returncode == 0)
-    return url
+    return Server(url, process.pid)

@@ -1,5 +1,6 @@
-"""Finds a process's descendants, and adds up their memory."""
+"""Finds a process's descendants, and adds up their memory and their CPU time."""
 
+import os
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -30,6 +31,15 @@ def members(root: int) -> list[int]:
         found.append(pid)
         unvisited.extend(children[pid])
     return found
+
+
+def cpu_seconds(root: int) -> float:
+    """The tree's CPU time, with that of its members that have ended."""
+    ticks = 0
+    for pid in members(root):
+        # These are utime, stime, cutime and cstime.
+        ticks += sum(map(int, read(pid, "stat").rpartition(")")[2].split()[11:15]))
+    return ticks / os.sysconf("SC_CLK_TCK")
 
 
 def pss_megabytes(root: int, spread_seconds: float = 0) -> float:

@@ -16,6 +16,8 @@ import fleet
 import held
 import local_trace
 import warm
+import workflow_steps
+import workflow_waits
 from processes import Stage
 from traces import options
 
@@ -43,6 +45,8 @@ def main() -> None:
         "applications": lambda stage: applications.run(stage, args.rounds),
         "durable": lambda stage: durable_work.run(stage, args.rounds),
         "backlog": durable_work.backlog,
+        "workflows": lambda stage: workflow_steps.run(stage, args.rounds),
+        "waiting": workflow_waits.run,
         "trace": lambda stage: local_trace.run(stage, schedule, args.waits_chart),
         "fleet": fleet.run,
     }

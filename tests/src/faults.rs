@@ -5,6 +5,7 @@ use std::{
     io::{BufRead, BufReader, Write},
     net::TcpListener,
     sync::Arc,
+    time::SystemTime,
 };
 
 use parking_lot::Mutex;
@@ -20,6 +21,11 @@ pub fn fault_schedule<T: Copy>(round: &[T]) -> Vec<T> {
         schedule.extend(round);
     }
     schedule
+}
+
+/// The time as a function gets it from Python's `time.time_ns()`.
+pub fn time_ns() -> u128 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos()
 }
 
 /// Counts what functions say they have run. It outlives any instance or platform.

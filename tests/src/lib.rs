@@ -20,17 +20,19 @@ mod platform;
 mod process;
 mod project;
 pub mod servers;
+mod split_platform;
 mod tutorial;
 mod wheel;
 
 pub use cluster::Cluster;
 pub use disk::{Disk, ran_in_own_mount_namespace};
-pub use faults::{Ledger, fault_schedule};
+pub use faults::{Ledger, fault_schedule, time_ns};
 pub use fissile_test_wait::{DEADLINE, soon, until, until_true};
 pub use load::Load;
 pub use platform::{Platform, Reply};
 pub use process::{Output, Process, Program};
 pub use project::Project;
+pub use split_platform::{Fault, SplitPlatform};
 pub use tutorial::Tutorial;
 pub use wheel::greeting_wheel;
 

@@ -21,6 +21,7 @@ const PASSWORD: &str = "test-password";
 const START_DEADLINE: Duration = Duration::from_secs(120);
 
 /// A running server with an empty database. Dropping it kills the server and deletes its data.
+#[derive(Debug)]
 pub struct Postgres {
     folder: TempDir,
     host: String,

@@ -5,7 +5,7 @@ use std::{path::Path, process::Command};
 use fissile_tests::{Output, Platform, Reply, assert_has, until};
 use reqwest::Method;
 
-async fn apply(folder: &str) -> Platform {
+pub(crate) async fn apply(folder: &str) -> Platform {
     let platform = Platform::start().await;
     let mut copy = Command::new("cp");
     let project = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../examples/{folder}/."));

@@ -4,12 +4,11 @@ use std::{
     cell::{Cell, RefCell},
     collections::HashMap,
     ops::Range,
-    time::{Duration, SystemTime},
 };
 
 use fissile_test_postgres::Postgres;
 use fissile_tests::{
-    DEADLINE, Ledger, Process, Program, Project, fault_schedule, servers::free_port, until, until_true,
+    DEADLINE, Fault, Ledger, Project, SplitPlatform, fault_schedule, time_ns, until, until_true,
 };
 use futures_util::future::join_all;
 use serde_json::Value;
@@ -19,42 +18,11 @@ const CALLERS: usize = 16;
 /// The most calls that are in flight, and so the most that one kill may repeat.
 const CONCURRENCY: usize = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Fault {
-    Daemon,
-    /// The router that delivers calls, and also accepts some.
-    DeliveringRouter,
-    /// A router that only accepts calls.
-    OtherRouter,
-    Instance,
-    Database,
-}
-
-impl Fault {
-    fn most_repeats(self) -> usize {
-        match self {
-            Self::Daemon | Self::DeliveringRouter | Self::Database => CONCURRENCY,
-            Self::Instance => 1,
-            Self::OtherRouter => 0,
-        }
-    }
-}
-
-/// A program that comes back on the same ports.
-struct Server {
-    program: Program,
-    flags: String,
-    process: Process,
-}
-
-impl Server {
-    fn start(project: &Project, program: Program, flags: String) -> Self {
-        Self { process: Process::spawn(project.command(program, &flags)), program, flags }
-    }
-
-    fn kill_and_restart(&mut self, project: &Project) {
-        self.process.kill();
-        self.process = Process::spawn(project.command(self.program, &self.flags));
+fn most_repeats(fault: Fault) -> usize {
+    match fault {
+        Fault::Daemon | Fault::DeliveringRouter | Fault::Database => CONCURRENCY,
+        Fault::Instance => 1,
+        Fault::OtherRouter => 0,
     }
 }
 
@@ -76,42 +44,22 @@ def main():
     ledger.python() + &handler
 }
 
-fn now() -> u128 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos()
-}
-
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "takes a minute"]
 async fn no_accepted_call_is_lost_on_the_embedded_store() {
-    run(None, &[Fault::Daemon, Fault::DeliveringRouter, Fault::OtherRouter, Fault::Instance]).await;
+    run(None).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL"]
 async fn no_accepted_call_is_lost_on_postgres() {
-    let faults =
-        [Fault::Daemon, Fault::DeliveringRouter, Fault::OtherRouter, Fault::Instance, Fault::Database];
-    run(Some(Postgres::start()), &faults).await;
+    run(Some(Postgres::start())).await;
 }
 
-async fn run(mut database: Option<Postgres>, round: &[Fault]) {
+async fn run(database: Option<Postgres>) {
     let ledger = Ledger::start();
     let project = Project::default();
-    let [api, feed, internal, first_public, second_public] =
-        [(); 5].map(|()| format!("127.0.0.1:{}", free_port()));
-    let database_flag = database.as_ref().map(|database| format!("--database-url {}", database.url()));
-    let daemon_flags = format!(
-        "--api-listen {api} --feed-listen {feed} --metrics-listen 127.0.0.1:0 --router-internal-url http://{internal} {}",
-        database_flag.unwrap_or_default()
-    );
-    let mut daemon = Server::start(&project, Program::Control, daemon_flags);
-    daemon.process.prints("listener=feed").await;
-    let start_router = |public: &str, internal: &str| {
-        let listen = format!("--listen {public} --internal-listen {internal} --metrics-listen 127.0.0.1:0");
-        Server::start(&project, Program::Router, format!("--workers 1 --feed http://{feed} {listen}"))
-    };
-    let mut delivering_router = start_router(&first_public, &internal);
-    let mut other_router = start_router(&second_public, "127.0.0.1:0");
+    let mut platform = SplitPlatform::start(&project, database).await;
 
     project.write("code.py", function(&ledger, &project));
     project.ok("env create --name py --image fission/python-env --poolsize 2").await;
@@ -122,7 +70,7 @@ async fn run(mut database: Option<Postgres>, round: &[Fault]) {
 
     // A caller that gets no 202 sends the same call again, with the same key, to the other router.
     let http = fissile_storage::http_client().no_proxy().timeout(DEADLINE).build().unwrap();
-    let routers = [&first_public, &second_public];
+    let routers = platform.public.clone();
     let accepted = RefCell::new(HashMap::new());
     let next_call = Cell::new(0);
     let allowed_calls = Cell::new(0);
@@ -151,7 +99,7 @@ async fn run(mut database: Option<Postgres>, round: &[Fault]) {
     };
 
     // Each fault comes soon after a share of the calls is let in, while they are both accepted and run.
-    let schedule = fault_schedule(round);
+    let schedule = fault_schedule(&platform.faults());
     let share = CALLS / (schedule.len() + 1);
     let mut kills: Vec<(Fault, Range<u128>)> = Vec::new();
     let runs_reach = async |count| until_true("calls to run", async || ledger.lines() >= count).await;
@@ -159,24 +107,11 @@ async fn run(mut database: Option<Postgres>, round: &[Fault]) {
         for (index, fault) in schedule.iter().enumerate() {
             allowed_calls.set((index + 1) * share);
             runs_reach(index * share + share / 8).await;
-            let began = now();
-            match fault {
-                Fault::Daemon => daemon.kill_and_restart(&project),
-                Fault::DeliveringRouter => delivering_router.kill_and_restart(&project),
-                Fault::OtherRouter => other_router.kill_and_restart(&project),
-                Fault::Instance => {
-                    project.write("kill", "");
-                    until_true("an instance to die", async || !project.path("kill").exists()).await;
-                }
-                Fault::Database => {
-                    database.as_mut().unwrap().kill();
-                    tokio::time::sleep(Duration::from_secs(1)).await;
-                    database.as_mut().unwrap().restart();
-                }
-            }
+            let began = time_ns();
+            platform.inject(*fault).await;
             // A request that was on its way at the kill may begin a little after it.
             runs_reach(ledger.lines() + 2 * CONCURRENCY).await;
-            kills.push((*fault, began..now()));
+            kills.push((*fault, began..time_ns()));
             runs_reach((index + 1) * share).await;
         }
         allowed_calls.set(CALLS);
@@ -184,9 +119,7 @@ async fn run(mut database: Option<Postgres>, round: &[Fault]) {
     tokio::join!(join_all((0..CALLERS).map(|_| caller())), inject_faults);
 
     let queue = until("every call to end", async || {
-        let mut list = project.command(Program::Cli, "invocation queues -o json");
-        list.env("FISSION_ROUTER_INTERNAL_URL", &internal);
-        let output = fissile_tests::Output::of(list).await;
+        let output = fissile_tests::Output::of(platform.command("invocation queues -o json")).await;
         let queues: Value = serde_json::from_str(&output.stdout).map_err(|_| output.stderr)?;
         let queue = queues[0].clone();
         if queue["pending"] == 0 && queue["running"] == 0 { Ok(queue) } else { Err(queue.to_string()) }
@@ -219,7 +152,7 @@ fn check_runs(ledger: &Ledger, accepted: &HashMap<usize, String>, kills: &[(Faul
     let by_fault: Vec<_> = kills.iter().map(|(fault, _)| *fault).zip(repeats).collect();
     println!("repeats: {by_fault:?}");
     for (fault, repeats) in &by_fault {
-        assert!(*repeats <= fault.most_repeats(), "{by_fault:?}");
+        assert!(*repeats <= most_repeats(*fault), "{by_fault:?}");
         assert!(*fault != Fault::Instance || *repeats == 1, "{by_fault:?}");
     }
 }
