@@ -27,7 +27,6 @@ pub(crate) enum Node {
     Object(Arc<Container<Members>>),
 }
 
-#[derive(Clone)]
 pub(crate) struct Container<T> {
     pub(crate) children: T,
     size: u64,
@@ -37,13 +36,18 @@ pub(crate) struct Container<T> {
 impl Json {
     /// `null`.
     pub const NULL: Self = Self(Node::Null);
+    /// The largest [`size`](Self::size) of a workflow's document.
+    pub const MAX_SIZE: u64 = 8 << 20;
     /// The deepest nesting of arrays and objects that is read.
     pub const MAX_DEPTH: u32 = 100;
 
     /// An object. Of two members with one name, the later counts.
     pub fn object<K: Into<Arc<str>>>(members: impl IntoIterator<Item = (K, Self)>) -> Self {
-        let children: Members = members.into_iter().map(|(name, value)| (name.into(), value)).collect();
-        let sizes = children.iter().map(|(name, value)| member_size(name, value));
+        Self::from_members(members.into_iter().map(|(name, value)| (name.into(), value)).collect())
+    }
+
+    pub(crate) fn from_members(children: Members) -> Self {
+        let sizes = children.iter().map(|(name, value)| value.size().saturating_add(name.len() as u64 + 4));
         let size = sizes.fold(2, u64::saturating_add);
         let depth = 1 + children.values().map(Self::depth).max().unwrap_or(0);
         Self(Node::Object(Arc::new(Container { children, size, depth })))
@@ -115,65 +119,31 @@ impl Json {
         object.children.get(name)
     }
 
+    /// An array's elements, or the values of an object's members.
+    pub(crate) fn children(&self) -> impl Iterator<Item = &Self> {
+        let object = if let Node::Object(object) = &self.0 { Some(&object.children) } else { None };
+        self.as_array().into_iter().flatten().chain(object.into_iter().flat_map(IndexMap::values))
+    }
+
+    /// A copy in which each child is replaced.
+    pub(crate) fn map_children<E>(
+        &self,
+        mut replace: impl FnMut(&Self) -> Result<Self, E>,
+    ) -> Result<Self, E> {
+        Ok(match &self.0 {
+            Node::Array(array) => array.children.iter().map(replace).collect::<Result<Vec<_>, E>>()?.into(),
+            Node::Object(object) => {
+                let members = object.children.iter().map(|(name, value)| Ok((name.clone(), replace(value)?)));
+                Self::from_members(members.collect::<Result<_, E>>()?)
+            }
+            _ => self.clone(),
+        })
+    }
+
     pub(crate) fn number_text(&self) -> Option<&str> {
         let Node::Number(text) = &self.0 else { return None };
         Some(text.get())
     }
-}
-
-fn member_size(name: &str, value: &Json) -> u64 {
-    value.size().saturating_add(name.len() as u64 + 4)
-}
-
-impl Container<Members> {
-    /// Changes one member, which `change` finds to be `None` if it is absent.
-    pub(crate) fn change<E>(
-        &mut self,
-        name: &str,
-        change: impl FnOnce(Option<Json>) -> Result<Json, E>,
-    ) -> Result<(), E> {
-        let old = self.children.get_mut(name).map(std::mem::take);
-        let old_size = old.as_ref().map_or(0, |old| member_size(name, old));
-        let new = change(old)?;
-        self.size = self.size.saturating_sub(old_size).saturating_add(member_size(name, &new));
-        let deepest = self.depth.max(1 + new.depth());
-        self.children.insert(name.into(), new);
-        self.depth = depth_of(self.children.values(), deepest);
-        Ok(())
-    }
-}
-
-impl Container<Vec<Json>> {
-    /// Changes one element, which must exist.
-    pub(crate) fn change<E>(
-        &mut self,
-        index: usize,
-        change: impl FnOnce(Json) -> Result<Json, E>,
-    ) -> Result<(), E> {
-        let old = std::mem::take(&mut self.children[index]);
-        let old_size = old.size();
-        let new = change(old)?;
-        self.size = self.size.saturating_sub(old_size).saturating_add(new.size());
-        let deepest = self.depth.max(1 + new.depth());
-        self.children[index] = new;
-        self.depth = depth_of(self.children.iter(), deepest);
-        Ok(())
-    }
-}
-
-/// The depth of a container, which is known to be at most `deepest`.
-///
-/// It looks at both ends first. A wildcard changes every child in turn, and one of the ends then nearly
-/// always settles the matter, so that the whole write takes linear time.
-fn depth_of<'a>(children: impl DoubleEndedIterator<Item = &'a Json> + Clone, deepest: u32) -> u32 {
-    let mut depth = 1;
-    for (from_front, from_back) in children.clone().zip(children.rev()) {
-        depth = depth.max(1 + from_front.depth()).max(1 + from_back.depth());
-        if depth == deepest {
-            break;
-        }
-    }
-    depth
 }
 
 impl From<Vec<Self>> for Json {

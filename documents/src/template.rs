@@ -24,8 +24,17 @@ enum Part {
 
 /// Why a template can't be read or filled in.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct TemplateError(String);
+pub enum TemplateError {
+    /// It is not well written.
+    #[error("{0}")]
+    Malformed(String),
+    /// This path must match a value, and doesn't.
+    #[error("{0} matches nothing")]
+    NoMatch(String),
+    /// The document would be larger than [`Json::MAX_SIZE`].
+    #[error("the parameters come to more than {} bytes", Json::MAX_SIZE)]
+    TooLarge,
+}
 
 impl Template {
     /// Reads a template.
@@ -57,45 +66,52 @@ impl Part {
                 continue;
             };
             if members.contains_key(name) {
-                return Err(TemplateError(format!("{name:?} and {key:?} are both given")));
+                return Err(TemplateError::Malformed(format!("{name:?} and {key:?} are both given")));
             }
-            let text = value.as_str().ok_or_else(|| TemplateError(format!("{key:?} must be a path")))?;
+            let text =
+                value.as_str().ok_or_else(|| TemplateError::Malformed(format!("{key:?} must be a path")))?;
             let part = match text.strip_prefix('$').filter(|rest| rest.starts_with('$')) {
                 Some(path) => path.parse().map(Self::Context),
                 None => text.parse().map(Self::Input),
             };
-            parts.push((name.to_owned(), part.map_err(|error| TemplateError(format!("{key:?}: {error}")))?));
+            parts.push((
+                name.to_owned(),
+                part.map_err(|error| TemplateError::Malformed(format!("{key:?}: {error}")))?,
+            ));
         }
         Ok(Self::Object(parts))
     }
 
     fn fill(&self, input: &Json, context: &Json) -> Result<Json, TemplateError> {
+        let mut filled_size = 0_u64;
+        // It stops early, since each path of a template may give an array as large as the document.
+        let mut fill = |part: &Self| {
+            let filled = part.fill(input, context)?;
+            filled_size = filled_size.saturating_add(filled.size());
+            if filled_size > Json::MAX_SIZE { Err(TemplateError::TooLarge) } else { Ok(filled) }
+        };
         match self {
             Self::Constant(value) => Ok(value.clone()),
-            Self::Input(path) => {
-                read(path, input).ok_or_else(|| TemplateError(format!("{path} matches nothing")))
-            }
-            Self::Context(path) => {
-                read(path, context).ok_or_else(|| TemplateError(format!("${path} matches nothing")))
-            }
-            Self::Array(parts) => {
-                let elements = parts.iter().map(|part| part.fill(input, context));
-                Ok(elements.collect::<Result<Vec<_>, _>>()?.into())
-            }
+            Self::Input(path) => read(path, input, ""),
+            Self::Context(path) => read(path, context, "$"),
+            Self::Array(parts) => Ok(parts.iter().map(fill).collect::<Result<Vec<_>, _>>()?.into()),
             Self::Object(parts) => {
-                let members =
-                    parts.iter().map(|(name, part)| Ok((name.as_str(), part.fill(input, context)?)));
+                let members = parts.iter().map(|(name, part)| Ok((name.as_str(), fill(part)?)));
                 Ok(Json::object(members.collect::<Result<Vec<_>, _>>()?))
             }
         }
     }
 }
 
-fn read(path: &Path, document: &Json) -> Option<Json> {
+/// `prefix` is what the path was written with, beyond its own text.
+fn read(path: &Path, document: &Json, prefix: &str) -> Result<Json, TemplateError> {
     if path.is_singular() {
-        return path.first(document).cloned();
+        return path
+            .first(document)
+            .cloned()
+            .ok_or_else(|| TemplateError::NoMatch(format!("{prefix}{path}")));
     }
-    Some(path.all(document).into_iter().cloned().collect::<Vec<_>>().into())
+    path.all(document, Json::MAX_SIZE).ok_or(TemplateError::TooLarge)
 }
 
 #[cfg(test)]
@@ -112,8 +128,8 @@ mod tests {
 
         let template = json!({"text": "$.rows", "in": [{"ids.$": "$.rows[*].id", "n.$": "$$.index"}]});
         assert_eq!(fill(template).unwrap(), r#"{"text":"$.rows","in":[{"ids":[1,2],"n":7}]}"#);
-        assert_eq!(fill(json!({"a.$": "$.row"})).unwrap_err().0, "$.row matches nothing");
-        assert_eq!(fill(json!({"a.$": "$$.item"})).unwrap_err().0, "$$.item matches nothing");
+        assert_eq!(fill(json!({"a.$": "$.row"})).unwrap_err().to_string(), "$.row matches nothing");
+        assert_eq!(fill(json!({"a.$": "$$.item"})).unwrap_err().to_string(), "$$.item matches nothing");
         for malformed in [json!({"a.$": 1}), json!({"a.$": "rows"}), json!({"a.$": "$", "a": 1})] {
             assert!(Template::new(&malformed).is_err());
         }

@@ -202,7 +202,8 @@ pub struct Message {
     pub id: JobId,
     /// The entry.
     pub entry: Bytes,
-    /// Whether a finished job becomes pending again.
+    /// Whether a finished job becomes pending again. Such a message is refused, as a lost lease is, if the job
+    /// is gone.
     pub reopens: bool,
     /// The queue's limits.
     pub quota: Option<Quota>,

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use fissile_documents::Json;
-use fissile_durable::{Job, JobId, JobState, Message, Write, Written};
+use fissile_durable::{Error, Job, JobId, JobState, Message, Write, Written};
 use fissile_resources::{WorkflowSpec, WorkflowState};
 use fissile_work::api::Refusal;
 use http::StatusCode;
@@ -86,8 +86,9 @@ impl Workflows {
         let trial = off_thread({
             let input = input.clone();
             move || {
-                let mut journal = Journal::replay(&entries, drop)?;
+                let mut journal = Journal::replay(&entries)?;
                 journal.record(now, input);
+                journal.catch_up(now);
                 Ok((journal.run.end().cloned(), journal.run.state_name().to_owned()))
             }
         });
@@ -101,8 +102,11 @@ impl Workflows {
         }
 
         let message = Message { reopens: true, quota: Some(self.quota()), ..self.message(job, input) };
-        self.store().write(Write::Message(message)).await.map_err(refusal_of_write)?;
-        Ok(RunStatus::of(&self.job(job.id).await?))
+        match self.store().write(Write::Message(message)).await {
+            Ok(_) => Ok(RunStatus::of(&self.job(job.id).await?)),
+            Err(Error::LeaseLost) => Err(no_such_run()),
+            Err(error) => Err(refusal_of_write(error)),
+        }
     }
 
     /// Erases a run and its history, and cancels it first if need be. A run that is gone already is no error.

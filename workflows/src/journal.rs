@@ -6,13 +6,12 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use fissile_documents::Json;
 use fissile_durable::{Error, JobId, Message, Name, Store};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{self, RunError};
-use crate::interpreter::{ActionId, Event, Input, Run, Start};
+use crate::interpreter::{ActionId, Input, Observer, Run, Start};
 use crate::record::to_bytes;
 
 pub(crate) const MAX_JOURNAL_BYTES: u64 = 64 << 20;
@@ -100,15 +99,24 @@ pub(crate) fn start_of(entries: &[Bytes]) -> Result<Start, String> {
     }
 }
 
+fn journal_is_full() -> Input {
+    let cause = format!("a run's results and signals may have {MAX_JOURNAL_BYTES} bytes together");
+    Input::Aborted { error: RunError::new(error::LIMIT_EXCEEDED, cause) }
+}
+
 fn parse(entry: &[u8]) -> Result<Entry, String> {
     serde_json::from_slice(entry).map_err(|error| error.to_string())
 }
 
 impl Journal {
-    /// Interprets a whole journal, and shows each event to `observe`.
-    pub(crate) fn replay(entries: &[Bytes], mut observe: impl FnMut(Event)) -> Result<Self, String> {
+    /// Interprets a whole journal.
+    pub(crate) fn replay(entries: &[Bytes]) -> Result<Self, String> {
+        Self::replay_observed(entries, Box::new(drop))
+    }
+
+    pub(crate) fn replay_observed(entries: &[Bytes], observer: Observer) -> Result<Self, String> {
         let mut journal = Self {
-            run: Run::start(&start_of(entries)?)?,
+            run: Run::start(&start_of(entries)?, observer)?,
             entries: 1,
             parent_action: None,
             bytes: entries[0].len() as u64,
@@ -116,10 +124,8 @@ impl Journal {
             unread_messages: VecDeque::new(),
             unwritten: Vec::new(),
         };
-        journal.run.take_events().into_iter().for_each(&mut observe);
         for entry in &entries[1..] {
             journal.add(entry)?;
-            journal.run.take_events().into_iter().for_each(&mut observe);
         }
         // They were cancelled in the transactions that abandoned them.
         journal.run.take_abandoned_children();
@@ -146,8 +152,11 @@ impl Journal {
     }
 
     fn apply(&mut self, at: Timestamp, input: &Input) {
-        if let Input::Retried { parent_action: Some(action) } = input {
-            self.parent_action = Some(*action);
+        // The parent repeats a write whose outcome is unknown, and the run may have failed again in between.
+        if let Input::Retried { parent_action: Some(action) } = input
+            && self.parent_action.replace(*action) == Some(*action)
+        {
+            return;
         }
         self.run.apply(at, input);
     }
@@ -157,11 +166,10 @@ impl Journal {
         let document_bytes = match &input {
             Input::Succeeded { result, .. } => result.size(),
             Input::Failed { error, .. } => error.cause.size(),
-            _ => Json::NULL.size(),
+            _ => 0,
         };
-        if self.bytes + document_bytes > MAX_JOURNAL_BYTES {
-            let cause = format!("a run's results and signals may have {MAX_JOURNAL_BYTES} bytes together");
-            input = Input::Aborted { error: RunError::new(error::LIMIT_EXCEEDED, cause) };
+        if document_bytes > 0 && self.bytes + document_bytes > MAX_JOURNAL_BYTES {
+            input = journal_is_full();
         } else {
             self.bytes += document_bytes + INPUT_OVERHEAD_BYTES;
         }
@@ -176,6 +184,9 @@ impl Journal {
             self.fire_timers(sent_at.min(now), now);
             self.apply(now, &input);
             self.unwritten.push(Item { at: now, input: None });
+        }
+        if self.bytes > MAX_JOURNAL_BYTES && self.run.end().is_none() {
+            self.record(now, journal_is_full());
         }
         self.fire_timers(now, now);
     }

@@ -1,6 +1,6 @@
 //! Reads runs.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use fissile_documents::Json;
@@ -10,6 +10,7 @@ use fissile_work::api::Refusal;
 use fissile_work::calls::Ticket;
 use http::StatusCode;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::interpreter::{Event, Phase, StateOutcome};
@@ -139,7 +140,7 @@ impl Workflows {
         // The run may have been retried since its job was read.
         let mut entries = self.entries(id).await?;
         entries.truncate(job.journal_entries as usize);
-        match off_thread(move || Ok(Journal::replay(&entries, drop)?.run.end().cloned())).await {
+        match off_thread(move || Ok(Journal::replay(&entries)?.run.end().cloned())).await {
             Ok(end) => match end.map(|end| end.to_result()) {
                 Some(Ok(output)) => status.output = Some(output),
                 Some(Err(error)) => status.cause = Some(error.cause),
@@ -151,29 +152,32 @@ impl Workflows {
     }
 
     /// Goes through a run's history from its start, and gives what `add` has made of the events.
-    pub async fn fold_history<T: Send + 'static>(
+    pub async fn fold_history<T: Default + Send + 'static>(
         &self,
         id: JobId,
-        mut folded: T,
-        mut add: impl FnMut(&mut T, Event) + Send + 'static,
+        initial: T,
+        mut add: impl FnMut(&mut T, Event) + Send + Sync + 'static,
     ) -> Result<T, Refusal> {
         let entries = self.entries(id).await?;
+        let folded = Arc::new(Mutex::new(initial));
+        let shared = folded.clone();
         let replay = move || {
             let spec = serde_json::to_value(journal::start_of(&entries)?.spec).unwrap_or_default();
             let mut spec = Some(Json::from(&spec));
-            Journal::replay(&entries, |mut event| {
+            let observer = move |mut event: Event| {
                 event.spec = spec.take();
-                add(&mut folded, event);
-            })?;
-            Ok(folded)
+                add(&mut shared.lock(), event);
+            };
+            Journal::replay_observed(&entries, Box::new(observer)).map(drop)
         };
-        off_thread(replay).await.map_err(unreadable)
+        off_thread(replay).await.map_err(unreadable)?;
+        Ok(std::mem::take(&mut folded.lock()))
     }
 
     pub(crate) async fn graph(&self, id: JobId) -> Result<RunGraph, Refusal> {
         let entries = self.entries(id).await?;
         let replay = move || {
-            let states = Journal::replay(&entries, drop)?.run.state_outcomes();
+            let states = Journal::replay(&entries)?.run.state_outcomes();
             Ok(RunGraph { spec: journal::start_of(&entries)?.spec, states })
         };
         off_thread(replay).await.map_err(unreadable)

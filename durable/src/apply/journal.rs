@@ -29,7 +29,7 @@ pub(super) fn progress(rows: &mut Rows, progress: &Progress) -> Result<Written, 
 
 pub(super) fn message(rows: &mut Rows, message: &Message, now: Timestamp) -> Result<Written, Error> {
     let Some(mut job) = queue::find(rows, &message.queue, message.id, &JobState::ALL) else {
-        return Ok(Written::Unchanged);
+        return if message.reopens { Err(Error::LeaseLost) } else { Ok(Written::Unchanged) };
     };
     match job.state {
         JobState::Running => rows.wakeups.push(Wakeup::Job(job.id)),

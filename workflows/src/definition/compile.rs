@@ -123,8 +123,9 @@ impl Compiler<'_> {
             },
             None => Target::Workflow { name: state.workflow.clone(), timeout },
         };
-        let retry =
-            retry_policy(state.retry.as_ref().or(self.default_retry).unwrap_or(&RetrySpec::default()))?;
+        // Another attempt at a sub-workflow repeats its finished steps, so it must be asked for by the Task.
+        let default_retry = self.default_retry.filter(|_| state.function.is_some());
+        let retry = retry_policy(state.retry.as_ref().or(default_retry).unwrap_or(&RetrySpec::default()))?;
         let mut retry_on = state.retry_on.clone();
         retry_on.extend([error::FUNCTION_ERROR, error::TIMEOUT].map(String::from));
         Ok(Task { target, retry, retry_on })

@@ -7,15 +7,15 @@ use fissile_invoke::{FunctionResponse, Invocation, InvokeError, Invoker, RetryPo
 use fissile_work::Work;
 use fissile_work::calls::{Missing, Targets};
 use jiff::Timestamp;
-use tokio::sync::{Semaphore, mpsc};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::response::Answer;
+use super::{response::Answer, slots::Slots};
 use crate::error::{self, RunError};
 use crate::interpreter::{ActionId, Call, Run};
 use crate::record::Stall;
 
-const MAX_CALLS_PER_WORKFLOW: usize = 1024;
 /// A call that has been put off for a while is tried again after a quarter of that while, up to this.
 const MAX_STALL_DELAY: Duration = Duration::from_secs(30);
 /// One commit takes answers until their bodies are this large.
@@ -26,26 +26,35 @@ pub(super) struct Caller {
     work: Work,
     invoker: Arc<dyn Invoker>,
     targets: Targets,
-    workflow_slots: Semaphore,
-    daemon_slots: Arc<Semaphore>,
+    slots: Slots,
+    /// Until then, no other daemon can have taken the lane's runs.
+    leases_end_at: Mutex<Timestamp>,
 }
 
 /// What came of one try. The error is a fault of the platform, which uses no attempt.
 type Outcome = Result<Answer, String>;
 
 impl Caller {
-    pub(super) fn new(work: &Work, invoker: Arc<dyn Invoker>, daemon_slots: Arc<Semaphore>) -> Self {
-        let workflow_slots = Semaphore::new(MAX_CALLS_PER_WORKFLOW);
-        Self { work: work.clone(), invoker, targets: Targets::default(), workflow_slots, daemon_slots }
+    pub(super) fn new(work: &Work, invoker: Arc<dyn Invoker>, slots: Slots) -> Self {
+        let leases_end_at = Mutex::new(Timestamp::MIN);
+        Self { work: work.clone(), invoker, targets: Targets::default(), slots, leases_end_at }
+    }
+
+    pub(super) fn note_renewal(&self, leases_end_at: Timestamp) {
+        *self.leases_end_at.lock() = leases_end_at;
     }
 
     /// A call that is no longer wanted doesn't start. One that has started is never interrupted for that.
     async fn call(&self, namespace: &str, run: JobId, call: &Call, unwanted: CancellationToken) -> Outcome {
-        let slots = async { (self.workflow_slots.acquire().await, self.daemon_slots.acquire().await) };
-        let _slots = unwanted.run_until_cancelled(slots).await.ok_or("the daemon is stopping")?;
+        let _slots =
+            unwanted.run_until_cancelled(self.slots.acquire()).await.ok_or("the daemon is stopping")?;
+        // A daemon that is cut off from the store may still reach routers, while another has finished this step.
+        let started_at = self.work.store().clock().now();
+        if started_at >= *self.leases_end_at.lock() {
+            return Err("the run's lease could not be renewed".to_owned());
+        }
 
         let invocation = invocation(namespace, run, call);
-        let started_at = self.work.store().clock().now();
         let Ok(outcome) = tokio::time::timeout(call.timeout, self.invoker.invoke(&invocation)).await else {
             let cause = format!("the function didn't answer within the task's timeout of {:?}", call.timeout);
             return Ok(Answer::Error(RunError::new(error::TIMEOUT, cause)));

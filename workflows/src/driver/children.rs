@@ -1,46 +1,109 @@
 //! The writes that join a run with the runs of its sub-workflows. Each is part of a commit of the run's own.
 
+use std::{collections::VecDeque, time::Duration};
+
 use fissile_documents::Json;
 use fissile_durable::{CollectionKind, Job, JobId, Message, Write};
-use fissile_invoke::RetryPolicy;
 use fissile_work::api::Refusal;
 use http::StatusCode;
 use jiff::Timestamp;
 
+use super::until_available;
 use crate::error::{self, RunError};
-use crate::interpreter::{ActionId, Child, Input, StartChild};
-use crate::record::{Header, Parent, queue_of, workflow_of};
-use crate::{journal, start::NewRun, workflows::Workflows};
+use crate::interpreter::{ActionId, Child, Input, Run, StartChild};
+use crate::journal::{self, MAX_JOURNAL_BYTES};
+use crate::record::{Header, Parent, Stall, queue_of, workflow_of};
+use crate::{start::NewRun, workflows::Workflows};
 
 const MAX_DEPTH: u32 = 10;
+/// One commit starts children until they are this many, or this large.
+const BATCH_CHILDREN: usize = 100;
+const BATCH_BYTES: u64 = 4 << 20;
+/// The parent's last results are not committed while it waits for the lookups of one start.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
+const STALL_DELAY: Duration = Duration::from_secs(2);
+/// A result up to this size is passed on without a look at the parent's journal.
+const SMALL_RESULT_BYTES: u64 = 64 << 10;
 
-/// Gives the input that the parent records, and the write that goes with it.
-pub(super) async fn start(workflows: &Workflows, parent: &Job, child: &StartChild) -> (Input, Option<Write>) {
-    let action = child.action;
-    let mut faults = 0;
-    loop {
-        let refusal = match try_start(workflows, parent, child).await {
-            Ok((id, write)) => return (Input::ChildStarted { action, run: id.to_string() }, Some(write)),
-            Err(refusal) => refusal,
-        };
-        let error_type = match refusal.status {
-            StatusCode::SERVICE_UNAVAILABLE => {
-                faults += 1;
-                tokio::time::sleep(RetryPolicy::fault_delay(faults)).await;
-                continue;
+/// The sub-workflows that one run has yet to start.
+#[derive(Default)]
+pub(super) struct Children {
+    unstarted: VecDeque<StartChild>,
+    /// While a store is away: the time of the next try, and the cause.
+    postponed: Option<(Timestamp, Stall)>,
+}
+
+impl Children {
+    pub(super) fn add(&mut self, child: StartChild) {
+        self.unstarted.push_back(child);
+    }
+
+    pub(super) fn forget_abandoned(&mut self, run: &Run) {
+        self.unstarted.retain(|child| run.awaits(child.action));
+        if self.unstarted.is_empty() {
+            self.postponed = None;
+        }
+    }
+
+    pub(super) fn next_try(&self) -> Option<Timestamp> {
+        self.unstarted.front()?;
+        Some(self.postponed.as_ref().map_or(Timestamp::MIN, |(time, _)| *time))
+    }
+
+    pub(super) fn stall(&self) -> Option<&Stall> {
+        self.postponed.as_ref().map(|(_, stall)| stall)
+    }
+
+    /// Adds the writes that start some of them, and gives the inputs that the parent must record with those.
+    pub(super) async fn start_batch(
+        &mut self,
+        workflows: &Workflows,
+        parent: &Job,
+        writes: &mut Vec<Write>,
+    ) -> Vec<Input> {
+        let clock = workflows.store().clock();
+        let mut inputs = Vec::new();
+        if self.next_try().is_none_or(|time| time > clock.now()) {
+            return inputs;
+        }
+        let earlier_stall = self.postponed.take();
+
+        let mut bytes = 0;
+        while inputs.len() < BATCH_CHILDREN
+            && bytes < BATCH_BYTES
+            && let Some(child) = self.unstarted.pop_front()
+        {
+            let action = child.action;
+            let too_slow = || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "a store is slow or away");
+            let outcome = tokio::time::timeout(LOOKUP_TIMEOUT, start(workflows, parent, &child)).await;
+            match outcome.unwrap_or_else(|_| Err(too_slow())) {
+                Ok((id, write)) => {
+                    bytes += write.payload_bytes() as u64;
+                    writes.push(write);
+                    inputs.push(Input::ChildStarted { action, run: id.to_string() });
+                }
+                Err(refusal) if refusal.status == StatusCode::SERVICE_UNAVAILABLE => {
+                    let cause = format!("the workflow {:?} can't be started: {refusal}", child.workflow);
+                    let since = earlier_stall.map_or(clock.now(), |(_, stall)| stall.since);
+                    self.postponed = Some((clock.after(STALL_DELAY), Stall { cause, since }));
+                    self.unstarted.push_front(child);
+                    break;
+                }
+                // A refusal comes last, because it may abandon the other children, and only one that is known to
+                // have started is cancelled.
+                Err(refusal) => {
+                    let is_limit = refusal.status == StatusCode::TOO_MANY_REQUESTS;
+                    let error_type = if is_limit { error::LIMIT_EXCEEDED } else { error::PERMANENT_ERROR };
+                    inputs.push(Input::Failed { action, error: RunError::new(error_type, refusal) });
+                    break;
+                }
             }
-            StatusCode::TOO_MANY_REQUESTS => error::LIMIT_EXCEEDED,
-            _ => error::PERMANENT_ERROR,
-        };
-        return (Input::Failed { action, error: RunError::new(error_type, refusal.cause) }, None);
+        }
+        inputs
     }
 }
 
-async fn try_start(
-    workflows: &Workflows,
-    parent: &Job,
-    child: &StartChild,
-) -> Result<(JobId, Write), Refusal> {
+async fn start(workflows: &Workflows, parent: &Job, child: &StartChild) -> Result<(JobId, Write), Refusal> {
     let store = workflows.store();
     let namespace = parent.queue.namespace();
     let queue = queue_of(namespace, &child.workflow);
@@ -59,7 +122,7 @@ async fn try_start(
         return over_limit(format!("sub-workflows may be nested {MAX_DEPTH} deep"));
     }
     // The write has no quota, because its refusal would take the parent's results with it. So this checks the
-    // quota beforehand, and other starts may come in between.
+    // quota beforehand, and may be passed by one batch.
     let quota = workflows.quota();
     let used = store.collection(CollectionKind::Queue, &queue).await?;
     let namespace_bytes = store.namespace_bytes(CollectionKind::Queue, namespace).await?;
@@ -90,18 +153,31 @@ pub(super) fn cancel(parent: &Job, child: &Child, now: Timestamp) -> Option<Writ
 
 /// Passes the result of a run that has ended to its parent, if it has one. `action` replaces the one that has
 /// started it, after a retry.
-pub(super) fn report(
+pub(super) async fn report(
+    workflows: &Workflows,
     job: &Job,
     action: Option<ActionId>,
-    result: Result<Json, RunError>,
-    now: Timestamp,
+    mut result: Result<Json, RunError>,
 ) -> Option<Write> {
     let parent = Header::of(job).parent?;
+    let parent_id = JobId::parse(&parent.run)?;
+    let store = workflows.store();
+    let size = result.as_ref().unwrap_or_else(|error| &error.cause).size();
+    if size > SMALL_RESULT_BYTES {
+        let parent_job = until_available(|| store.job(parent_id)).await.ok()??;
+        if parent_job.journal_bytes + size > MAX_JOURNAL_BYTES {
+            result = Err(RunError::new(
+                error::LIMIT_EXCEEDED,
+                "the run's history has no room for the sub-workflow's result",
+            ));
+        }
+    }
+
     let action = action.unwrap_or(parent.action);
     let input = match result {
         Ok(result) => Input::Succeeded { action, result },
         Err(error) => Input::Failed { action, error },
     };
     let queue = queue_of(job.queue.namespace(), &parent.workflow);
-    Some(Write::Message(journal::message(queue, JobId::parse(&parent.run)?, now, input)))
+    Some(Write::Message(journal::message(queue, parent_id, store.clock().now(), input)))
 }

@@ -3,7 +3,7 @@
 //! Each turn gives the interpreter what has happened, commits that as one transaction, and only then makes the
 //! calls that follow from it.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, time::Duration};
 
 use bytes::Bytes;
 use fissile_durable::{Ending, Error, Job, Progress, Retry, Write, Written};
@@ -11,19 +11,14 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::calls::{Caller, Calls};
-use super::{STOP_GRACE, children, until_available};
+use super::children::{self, Children};
+use super::{STOP_GRACE, calls::Calls, lane::LaneShared, linger::Linger, until_available};
 use crate::error::{self, RunError};
 use crate::interpreter::{Command, End, Phase, Run};
 use crate::journal::{self, Journal, off_thread};
 use crate::record::{Header, Stall, Summary, to_bytes, workflow_of};
 use crate::{status::unreadable, watchers::Watcher, workflows::Workflows};
 
-/// To take a run up again costs a replay. So one with a long journal stays in memory for a while when it only
-/// waits, or else a large Map of waits would take quadratic time.
-const LONG_JOURNAL_ENTRIES: u64 = 100;
-const LINGER_PER_ENTRY: Duration = Duration::from_millis(5);
-const MAX_LINGER: Duration = Duration::from_secs(60);
 const MAX_SUMMARY_SIGNALS: usize = 10;
 
 struct Execution {
@@ -31,13 +26,14 @@ struct Execution {
     job: Job,
     header: Header,
     calls: Calls,
+    children: Children,
+    linger: Linger,
     watcher: Watcher,
     stop: CancellationToken,
     /// As it is in the store.
     summary: Option<Summary>,
     /// Whether the store may have entries that the journal has not read.
     has_unread_entries: bool,
-    last_progress_at: Instant,
     /// Set once the daemon is stopping: when calls in flight are given up.
     grace_ends_at: Option<Instant>,
 }
@@ -59,7 +55,7 @@ impl From<Error> for Exit {
 
 pub(super) async fn execute(
     workflows: Workflows,
-    caller: Option<Arc<Caller>>,
+    lane: Option<LaneShared>,
     job: Job,
     stop: CancellationToken,
 ) {
@@ -67,14 +63,15 @@ pub(super) async fn execute(
     let stall = summary.as_ref().and_then(|summary| summary.stall.clone());
     let mut execution = Execution {
         header: Header::of(&job),
-        calls: Calls::new(caller, job.clone(), stall, stop.clone()),
+        children: Children::default(),
+        linger: Linger::new(lane.as_ref().map(|lane| lane.idle_slots.clone())),
+        calls: Calls::new(lane.map(|lane| lane.caller), job.clone(), stall, stop.clone()),
         watcher: workflows.watchers().watch(job.id),
         workflows,
         job,
         stop,
         summary,
         has_unread_entries: false,
-        last_progress_at: Instant::now(),
         grace_ends_at: None,
     };
     let Err(exit) = execution.run().await;
@@ -88,13 +85,15 @@ pub(super) async fn execute(
 impl Execution {
     async fn run(&mut self) -> Result<Infallible, Exit> {
         let entries = self.read_entries(0).await?;
-        let mut journal =
-            off_thread(move || Journal::replay(&entries, drop)).await.map_err(Exit::Unreadable)?;
+        let mut journal = off_thread(move || Journal::replay(&entries)).await.map_err(Exit::Unreadable)?;
         loop {
             let writes;
             (journal, writes) = self.interpret(journal).await?;
             self.commit(&mut journal, writes).await?;
             self.calls.start_due(self.now());
+            if self.calls.has_any_in_flight() {
+                self.linger.end();
+            }
             self.wait(&journal).await;
         }
     }
@@ -113,60 +112,52 @@ impl Execution {
         if std::mem::take(&mut self.has_unread_entries) | self.watcher.take_change() {
             entries = self.read_entries(journal.entries).await?;
         }
-        let mut answers = self.calls.take_answers(self.now());
-        let mut child_inputs = Vec::new();
-        let mut writes = Vec::new();
-
-        loop {
-            let now = self.now();
-            let turn = move || {
-                for entry in entries {
-                    journal.add(&entry)?;
-                }
-                let answers = answers.into_iter().map(|(action, answer)| answer.into_input(action));
-                for input in answers.chain(child_inputs) {
-                    journal.record(now, input);
-                }
-                journal.catch_up(now);
-                journal.run.take_events();
-                Ok(journal)
-            };
-            journal = off_thread(turn).await.map_err(Exit::Unreadable)?;
-            entries = Vec::new();
-            answers = Vec::new();
-            child_inputs = Vec::new();
-
-            let abandoned = journal.run.take_abandoned_children();
-            writes.extend(abandoned.iter().filter_map(|child| children::cancel(&self.job, child, now)));
-            let mut refusals = Vec::new();
-            for command in journal.run.take_commands() {
-                match command {
-                    Command::Call(call) => self.calls.add(call),
-                    Command::StartChild(child) => {
-                        match children::start(&self.workflows, &self.job, &child).await {
-                            (started, Some(write)) => {
-                                child_inputs.push(started);
-                                writes.push(write);
-                            }
-                            (refusal, None) => refusals.push(refusal),
-                        }
-                    }
-                }
+        let now = self.now();
+        let answers = self.calls.take_answers(now);
+        let turn = move || {
+            for entry in entries {
+                journal.add(&entry)?;
             }
-            // A refusal may abandon the other children, and only one that is known to have started is cancelled.
-            child_inputs.append(&mut refusals);
-            if child_inputs.is_empty() {
-                self.calls.forget_abandoned(&journal.run);
-                return Ok((journal, writes));
+            for (action, answer) in answers {
+                journal.record(now, answer.into_input(action));
+            }
+            journal.catch_up(now);
+            Ok(journal)
+        };
+        journal = off_thread(turn).await.map_err(Exit::Unreadable)?;
+        let mut writes = self.take_commands(&mut journal.run);
+
+        let child_inputs = self.children.start_batch(&self.workflows, &self.job, &mut writes).await;
+        if !child_inputs.is_empty() {
+            let turn = move || {
+                child_inputs.into_iter().for_each(|input| journal.record(now, input));
+                journal
+            };
+            journal = off_thread(turn).await;
+            writes.extend(self.take_commands(&mut journal.run));
+        }
+        Ok((journal, writes))
+    }
+
+    /// Notes the calls and children that are to be started, and gives the writes that cancel abandoned children.
+    fn take_commands(&mut self, run: &mut Run) -> Vec<Write> {
+        for command in run.take_commands() {
+            match command {
+                Command::Call(call) => self.calls.add(call),
+                Command::StartChild(child) => self.children.add(child),
             }
         }
+        self.calls.forget_abandoned(run);
+        self.children.forget_abandoned(run);
+        let abandoned = run.take_abandoned_children();
+        abandoned.iter().filter_map(|child| children::cancel(&self.job, child, self.now())).collect()
     }
 
     /// Commits a turn, and lets go of the run in the same transaction if it has ended or only waits.
     async fn commit(&mut self, journal: &mut Journal, consequences: Vec<Write>) -> Result<(), Exit> {
         let entry = journal.take_entry();
         if entry.is_some() {
-            self.last_progress_at = Instant::now();
+            self.linger.note_progress(journal.entries);
         }
         let summary = self.summarize(&journal.run);
         let progress = Progress {
@@ -177,7 +168,7 @@ impl Execution {
             is_announced: self.header.object.is_some(),
         };
 
-        if let Some(release) = self.release_writes(journal, &progress) {
+        if let Some(release) = self.release_writes(journal, &progress).await {
             // A message that came after the last read must not be left behind.
             let guarded = Progress { expected_entries: Some(journal.entries), ..progress.clone() };
             match self.write(guarded, [&consequences[..], &release[..]].concat()).await {
@@ -213,10 +204,11 @@ impl Execution {
     }
 
     /// The writes that end the run or give it back, if it is time for that.
-    fn release_writes(&self, journal: &Journal, progress: &Progress) -> Option<Vec<Write>> {
+    async fn release_writes(&mut self, journal: &Journal, progress: &Progress) -> Option<Vec<Write>> {
         let now = self.now();
         if let Some(end) = journal.run.end() {
-            let report = children::report(&self.job, journal.parent_action, end.to_result(), now);
+            let report =
+                children::report(&self.workflows, &self.job, journal.parent_action, end.to_result()).await;
             return Some([self.finish(progress.outcome.clone())].into_iter().chain(report).collect());
         }
 
@@ -225,8 +217,7 @@ impl Execution {
             self.grace_ends_at.filter(|time| *time <= Instant::now())?;
             tracing::warn!(run = %self.job.id, "a running step is cut off, because the daemon is stopping");
             due_at = now;
-        } else if !self.stop.is_cancelled() && (due_at <= now || Instant::now() < self.lingers_until(journal))
-        {
+        } else if !self.stop.is_cancelled() && (due_at <= now || self.linger.begin()) {
             return None;
         }
         let outcome = progress.outcome.clone();
@@ -246,17 +237,10 @@ impl Execution {
         timer
             .into_iter()
             .chain(self.calls.next_try())
+            .chain(self.children.next_try())
             .min()
             .unwrap_or(Timestamp::MAX)
             .max(Timestamp::UNIX_EPOCH)
-    }
-
-    fn lingers_until(&self, journal: &Journal) -> Instant {
-        if journal.entries < LONG_JOURNAL_ENTRIES {
-            return self.last_progress_at;
-        }
-        let entries = u32::try_from(journal.entries).unwrap_or(u32::MAX);
-        self.last_progress_at + LINGER_PER_ENTRY.saturating_mul(entries).min(MAX_LINGER)
     }
 
     /// Waits until there may be something for another turn.
@@ -271,7 +255,7 @@ impl Execution {
         let release_at = match (self.calls.has_any_in_flight(), is_stopping) {
             (true, _) => self.grace_ends_at,
             (false, true) => return,
-            (false, false) => Some(self.lingers_until(journal)),
+            (false, false) => Some(self.linger.ends_at()),
         };
         let due_at = self.next_due_time(journal);
         let clock = self.workflows.store().clock();
@@ -295,7 +279,7 @@ impl Execution {
             state: run.state_name().to_owned(),
             signals,
             error_type: error.map(|error| error.error_type),
-            stall: self.calls.stall.clone(),
+            stall: self.calls.stall.as_ref().or(self.children.stall()).cloned(),
         }
     }
 
@@ -323,7 +307,7 @@ impl Execution {
             error_type: Some(error.error_type.clone()),
             stall: Some(Stall { cause, since: self.now() }),
         };
-        let report = children::report(&self.job, None, Err(error), self.now());
+        let report = children::report(&self.workflows, &self.job, None, Err(error)).await;
         let writes: Vec<_> = [self.finish(to_bytes(&summary))].into_iter().chain(report).collect();
         _ = until_available(|| self.workflows.store().commit(writes.clone())).await;
     }

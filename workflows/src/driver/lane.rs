@@ -6,18 +6,26 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use fissile_durable::{Claim, Error, Job, JobId, Lease, Name, Write, Written};
 use fissile_invoke::RetryPolicy;
 use jiff::Timestamp;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tokio::task::{AbortHandle, Id, JoinError, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::{LEASE_TIME, calls::Caller, execution::execute};
 use crate::workflows::Workflows;
 
-/// How many runs of one workflow a daemon holds. A run that only waits is not held.
+/// How many runs of one workflow a daemon holds.
 const MAX_HELD_RUNS: usize = 256;
 /// A small claim leaves some of a burst to other daemons.
 const MAX_RUNS_PER_CLAIM: usize = 64;
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(5);
+
+/// What a lane's executions share.
+#[derive(Clone)]
+pub(super) struct LaneShared {
+    pub(super) caller: Arc<Caller>,
+    /// A run needs one to stay in memory while it only waits, so that such runs can't fill the lane.
+    pub(super) idle_slots: Arc<Semaphore>,
+}
 
 /// How the driver passes wake-ups to a lane.
 #[derive(Default)]
@@ -39,7 +47,7 @@ impl Signals {
 
 struct Lane {
     workflows: Workflows,
-    caller: Arc<Caller>,
+    shared: LaneShared,
     queue: Name,
     stop: CancellationToken,
     held: HashMap<JobId, (Lease, AbortHandle)>,
@@ -60,7 +68,10 @@ pub(super) async fn work_through(
     let clock = workflows.store().clock().clone();
     let mut lane = Lane {
         workflows,
-        caller: Arc::new(caller),
+        shared: LaneShared {
+            caller: Arc::new(caller),
+            idle_slots: Arc::new(Semaphore::new(MAX_HELD_RUNS / 2)),
+        },
         queue,
         stop: stop.clone(),
         held: HashMap::new(),
@@ -137,6 +148,7 @@ impl Lane {
             }
         }
         if renews {
+            self.shared.caller.note_renewal(now.checked_add(LEASE_TIME).unwrap_or(Timestamp::MAX));
             self.renew_at = now.checked_add(RENEWAL_INTERVAL).unwrap_or(Timestamp::MAX);
         }
         if let Some(Written::Claimed(claimed)) = written.pop() {
@@ -149,7 +161,7 @@ impl Lane {
     fn start(&mut self, job: Job) {
         let id = job.id;
         let lease = job.lease();
-        let execution = execute(self.workflows.clone(), Some(self.caller.clone()), job, self.stop.clone());
+        let execution = execute(self.workflows.clone(), Some(self.shared.clone()), job, self.stop.clone());
         let task = self.executions.spawn(async move {
             execution.await;
             id

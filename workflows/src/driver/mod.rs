@@ -2,24 +2,28 @@
 //!
 //! This file keeps one `lane` for each workflow that has unfinished runs. A lane claims the runs that are due,
 //! and gives each to an `execution`. That feeds the interpreter and commits its journal, makes its `calls`,
-//! starts its `children`, and gives the run back once it only waits. `response` says what an answer means.
+//! starts its `children`, and gives the run back once it only waits. `response` says what an answer means,
+//! and `slots` bounds the calls in flight.
 
 mod calls;
 mod children;
 mod execution;
 mod lane;
+mod linger;
 mod response;
+mod slots;
 
 use std::{collections::HashMap, panic::resume_unwind, pin::pin, sync::Arc, time::Duration};
 
 use fissile_durable::{CollectionKind, Error, Job, Name, Wakeup};
 use fissile_invoke::{Invoker, RetryPolicy};
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::calls::Caller;
 use self::lane::Signals;
+use self::slots::SlotRegistry;
 use crate::record::{QUEUE_PREFIX, workflow_of};
 use crate::workflows::Workflows;
 
@@ -28,7 +32,6 @@ pub(crate) const LEASE_TIME: Duration = Duration::from_secs(15);
 const STOP_GRACE: Duration = Duration::from_secs(20);
 /// How long their results may then take to be committed. Leases that are left run out by themselves.
 const LAST_COMMIT_TIME: Duration = Duration::from_secs(2);
-const MAX_CALLS_IN_FLIGHT: usize = 4096;
 
 /// Works on runs until `stop` is cancelled. Any number of daemons may do so at once.
 pub async fn drive(workflows: Workflows, invoker: Arc<dyn Invoker>, stop: CancellationToken) {
@@ -36,7 +39,7 @@ pub async fn drive(workflows: Workflows, invoker: Arc<dyn Invoker>, stop: Cancel
     let mut lanes = Lanes {
         workflows: workflows.clone(),
         invoker,
-        call_slots: Arc::new(Semaphore::new(MAX_CALLS_IN_FLIGHT)),
+        slots: SlotRegistry::new(),
         stop: stop.clone(),
         signals: HashMap::new(),
         tasks: JoinSet::new(),
@@ -98,7 +101,7 @@ where
 struct Lanes {
     workflows: Workflows,
     invoker: Arc<dyn Invoker>,
-    call_slots: Arc<Semaphore>,
+    slots: SlotRegistry,
     stop: CancellationToken,
     signals: HashMap<Name, Arc<Signals>>,
     /// Each gives its queue's name.
@@ -112,7 +115,7 @@ impl Lanes {
         }
         let signals = Arc::new(Signals::default());
         self.signals.insert(queue.clone(), signals.clone());
-        let caller = Caller::new(self.workflows.work(), self.invoker.clone(), self.call_slots.clone());
+        let caller = Caller::new(self.workflows.work(), self.invoker.clone(), self.slots.slots_of(&queue));
         let lane =
             lane::work_through(self.workflows.clone(), caller, queue.clone(), signals, self.stop.clone());
         self.tasks.spawn(async move {

@@ -158,8 +158,9 @@ impl Event {
 impl Run {
     /// Adds an event, and returns it for its details.
     pub(super) fn emit(&mut self, type_: EventType) -> &mut Event {
+        self.pass_on_event();
         self.event_count += 1;
-        self.events.push_mut(Event {
+        self.last_event.insert(Event {
             seq: self.event_count,
             at: Timestamp::from_millisecond(self.now.as_millisecond()).unwrap_or(self.now),
             type_,
@@ -180,7 +181,13 @@ impl Run {
         })
     }
 
-    /// The same for an event in a thread's present state.
+    pub(super) fn pass_on_event(&mut self) {
+        if let Some(event) = self.last_event.take() {
+            (self.observer)(event);
+        }
+    }
+
+    /// Adds an event in a thread's present state.
     pub(super) fn emit_in(&mut self, id: ThreadId, type_: EventType) -> &mut Event {
         let states = &self.definition.states;
         let thread = &self.threads[&id];

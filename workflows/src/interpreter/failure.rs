@@ -20,7 +20,7 @@ impl Run {
         self.emit_in(id, EventType::StepFailed).set_error(&error);
         self.suspend(id);
         self.note_outcome(id, StateOutcome::Failed);
-        self.has_no_document = false;
+        self.thread(id).has_no_document = false;
         let document = insert(catch.result_path.as_ref(), &self.threads[&id].document, error.to_json());
         match document.and_then(within_limits) {
             Ok(document) => self.go_to(id, catch.next, document),

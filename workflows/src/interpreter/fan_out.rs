@@ -24,6 +24,7 @@ pub(super) struct Branches {
     tolerated_failures: usize,
     /// One for each branch that has been started. It is `null` until the branch has ended.
     results: Vec<Json>,
+    result_bytes: u64,
     pub(super) running: BTreeMap<usize, ThreadId>,
     pub(super) failed: BTreeMap<usize, ThreadId>,
     /// They are resumed, if the run is retried, before any new branch starts.
@@ -47,6 +48,10 @@ impl Run {
             self.thread(id).branches = Some(branches);
         }
 
+        if self.branches(id).result_bytes > Json::MAX_SIZE {
+            let cause = format!("the results of the branches come to more than {} bytes", Json::MAX_SIZE);
+            return Err(RunError::new(error::LIMIT_EXCEEDED, cause));
+        }
         while self.has_room(id, fan_out) {
             let Some((index, thread)) = self.next_branch(id, fan_out)? else { break };
             self.branches(id).running.insert(index, thread);
@@ -93,16 +98,21 @@ impl Run {
             }
             None => {
                 let outer_item = self.thread(id).item.clone();
-                self.spawn(branch, outer_item, fan_out.starts[index], input)
+                let has_no_document = self.thread(id).has_no_document;
+                let thread = self.spawn(branch, outer_item, fan_out.starts[index], input);
+                self.thread(thread).has_no_document = has_no_document;
+                thread
             }
         };
-        self.branches(id).results.push(Json::NULL);
+        let branches = self.branches(id);
+        branches.results.push(Json::NULL);
+        branches.result_bytes += Json::NULL.size();
         Ok(Some((index, thread)))
     }
 
     fn join(&mut self, id: ThreadId) {
         let results = self.branches(id).results.clone();
-        self.has_no_document = false;
+        self.thread(id).has_no_document = false;
         match self.next_document(id, results.into()) {
             Ok(document) => {
                 self.emit_in(id, EventType::BranchesJoined).output = Some(document.clone());
@@ -138,7 +148,9 @@ impl Run {
     fn settle_branch(&mut self, branch: Branch, result: Json) {
         let branches = self.branches(branch.parent);
         branches.running.remove(&branch.index);
-        branches.results[branch.index] = result;
+        branches.result_bytes += result.size();
+        let earlier = std::mem::replace(&mut branches.results[branch.index], result);
+        branches.result_bytes -= earlier.size();
         self.running_branches -= 1;
         self.make_ready(branch.parent);
     }
@@ -178,6 +190,7 @@ impl Branches {
             count,
             tolerated_failures,
             results: Vec::new(),
+            result_bytes: 0,
             running: BTreeMap::new(),
             failed: BTreeMap::new(),
             suspended: BTreeMap::new(),

@@ -38,6 +38,9 @@ use self::thread::{ROOT, Thread, ThreadId};
 use crate::definition::Definition;
 use crate::error::{self, RunError};
 
+/// Gets each event as it happens. The run keeps none, since each may hold a document of its own.
+pub(crate) type Observer = Box<dyn FnMut(Event) + Send + Sync>;
+
 /// How a run has ended.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum End {
@@ -74,8 +77,6 @@ pub(crate) struct Run {
     context: Json,
     /// Draws the waits between attempts.
     seed: u64,
-    /// Whether the run has no input, and no result yet. A `null` is then sent as an empty body.
-    has_no_document: bool,
     /// The time of the last input.
     now: Timestamp,
     deadline: Timestamp,
@@ -91,7 +92,9 @@ pub(crate) struct Run {
     signals: Signals,
 
     abandoned_children: Vec<Child>,
-    events: Vec<Event>,
+    /// It is passed to the observer once its details have been filled in.
+    last_event: Option<Event>,
+    observer: Observer,
     event_count: u64,
     /// What last happened in each state, by its id.
     outcomes: Vec<Option<StateOutcome>>,
@@ -99,7 +102,7 @@ pub(crate) struct Run {
 
 impl Run {
     /// It fails if the spec can't be compiled.
-    pub(crate) fn start(start: &Start) -> Result<Self, String> {
+    pub(crate) fn start(start: &Start, observer: Observer) -> Result<Self, String> {
         let definition = Definition::compile(&start.spec)?;
         let first_state = definition.start;
         let mut run = Self {
@@ -113,7 +116,6 @@ impl Run {
                 .id
                 .bytes()
                 .fold(0, |seed, byte| u64::wrapping_mul(seed, 31).wrapping_add(byte.into())),
-            has_no_document: !start.has_input,
             now: start.at,
             deadline: later(start.at, definition.timeout),
             end: None,
@@ -124,14 +126,17 @@ impl Run {
             actions: Actions::default(),
             signals: Signals::default(),
             abandoned_children: Vec::new(),
-            events: Vec::new(),
+            last_event: None,
+            observer,
             event_count: 0,
             outcomes: vec![None; definition.states.len()],
             definition: Arc::new(definition),
         };
         run.emit(EventType::RunStarted).input = start.has_input.then(|| start.input.clone());
         run.spawn(None, None, first_state, start.input.clone());
+        run.thread(ROOT).has_no_document = !start.has_input;
         run.advance();
+        run.pass_on_event();
         Ok(run)
     }
 
@@ -150,6 +155,7 @@ impl Run {
             Input::Retried { .. } => self.retry(),
         }
         self.advance();
+        self.pass_on_event();
     }
 
     /// The commands that have not been taken yet. After a replay, those are all that have no result.
@@ -160,11 +166,6 @@ impl Run {
     /// The runs of sub-workflows that are no longer wanted, since this was last asked.
     pub(crate) fn take_abandoned_children(&mut self) -> Vec<Child> {
         std::mem::take(&mut self.abandoned_children)
-    }
-
-    /// The events since this was last asked.
-    pub(crate) fn take_events(&mut self) -> Vec<Event> {
-        std::mem::take(&mut self.events)
     }
 
     /// The input that time alone will bring next, and when.

@@ -1,12 +1,10 @@
 //! How a state's input is taken from the document, and how its result goes back into it.
 
-use fissile_documents::{Json, Path, Template};
+use fissile_documents::{Json, Path, Template, TemplateError};
 
 use super::Run;
 use super::thread::ThreadId;
 use crate::error::{self, RunError};
-
-const MAX_DOCUMENT_BYTES: u64 = 8 << 20;
 
 impl Run {
     /// Applies `inputPath`, and then `parameters`.
@@ -39,8 +37,11 @@ impl Run {
             context.push(("item", element.clone()));
         }
 
-        let filled = template.fill(input, &Json::object(context));
-        within_limits(filled.map_err(|cause| RunError::new(error::INVALID_PATH, cause))?)
+        match template.fill(input, &Json::object(context)) {
+            Ok(document) => within_limits(document),
+            Err(cause @ TemplateError::TooLarge) => Err(RunError::new(error::LIMIT_EXCEEDED, cause)),
+            Err(cause) => Err(RunError::new(error::INVALID_PATH, cause)),
+        }
     }
 
     /// Applies `resultPath`, and then `outputPath`.
@@ -65,8 +66,8 @@ pub(super) fn insert(path: Option<&Path>, document: &Json, value: Json) -> Resul
 }
 
 pub(super) fn within_limits(document: Json) -> Result<Json, RunError> {
-    let cause = if document.size() > MAX_DOCUMENT_BYTES {
-        format!("a document has {} bytes, and may have {MAX_DOCUMENT_BYTES}", document.size())
+    let cause = if document.size() > Json::MAX_SIZE {
+        format!("a document has {} bytes, and may have {}", document.size(), Json::MAX_SIZE)
     } else if document.depth() > Json::MAX_DEPTH {
         format!("a document is nested more than {} levels deep", Json::MAX_DEPTH)
     } else {

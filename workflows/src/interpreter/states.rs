@@ -61,7 +61,7 @@ impl Run {
 
     fn begin_attempt(&mut self, id: ThreadId, task: &Task) -> Result<(), RunError> {
         let input = self.state_input(id)?;
-        let input = Some(input).filter(|input| !(input.is_null() && self.has_no_document));
+        let input = Some(input).filter(|input| !(input.is_null() && self.threads[&id].has_no_document));
         self.thread(id).attempt += 1;
         self.emit_in(id, EventType::StepScheduled).input = input.clone();
 
@@ -131,7 +131,7 @@ impl Run {
     }
 
     pub(super) fn succeed_step(&mut self, id: ThreadId, result: Json) {
-        self.has_no_document = false;
+        self.thread(id).has_no_document = false;
         match self.next_document(id, result) {
             Ok(document) => {
                 self.emit_in(id, EventType::StepSucceeded).output = Some(document.clone());

@@ -28,6 +28,8 @@ pub(super) struct Thread {
     pub(super) item: Option<(usize, Json)>,
     /// The document as it was when the state was entered.
     pub(super) document: Json,
+    /// Whether the run has no input, and this thread no result yet. A `null` is then sent as an empty body.
+    pub(super) has_no_document: bool,
     pub(super) state: StateId,
     /// The number of this visit of the state.
     pub(super) step: u64,
@@ -73,7 +75,9 @@ impl Run {
         let thread = self.thread(id);
         let branch = thread.branch;
         let item = thread.item.take();
+        let has_no_document = thread.has_no_document;
         self.enter(id, branch, item, state, document);
+        self.thread(id).has_no_document = has_no_document;
     }
 
     fn enter(
@@ -89,6 +93,7 @@ impl Run {
             branch,
             item,
             document,
+            has_no_document: false,
             state,
             step: self.steps,
             entered_at: self.now,

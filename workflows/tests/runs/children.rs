@@ -74,3 +74,27 @@ async fn a_map_of_children_starts_each_once_through_crashes() {
     assert_eq!(daemon.end_of(&id).await["output"], items);
     assert_eq!(daemon.queue("child").await.finished, 400);
 }
+
+#[tokio::test(start_paused = true)]
+async fn children_keep_to_the_quota_and_a_loop_of_refusals_can_be_cancelled() {
+    let mut settings = fissile_work::Settings::default();
+    settings.namespace_quota_bytes = 12 << 20;
+    let daemon = Daemon::with_settings(settings);
+    let branch = "{startAt: sub, states: {sub: {type: Task, workflow: child, end: true}}}";
+    let fields = "itemsPath: $.items, itemParameters: {text.$: $.text}, maxConcurrency: 1000";
+    let map = format!("{{type: Map, {fields}, branches: [{branch}], end: true}}");
+    daemon.define("parent", &format!("{{startAt: each, states: {{each: {map}}}}}")).await;
+    daemon.define("child", APPROVAL).await;
+    let end =
+        daemon.run("parent", &json!({"items": vec![0; 1000], "text": "x".repeat(1 << 20)}).to_string()).await;
+    assert_eq!(end["cause"]["errorType"], "Fission.LimitExceeded");
+    pass(1.0).await;
+    let children = daemon.queue("child").await;
+    assert!(children.items == 0 && children.finished < 12, "{children:?}");
+
+    let task = "{type: Task, workflow: absent, catch: [{errorType: Fission.All, next: sub}], end: true}";
+    daemon.define("again", &format!("{{startAt: sub, states: {{sub: {task}}}}}")).await;
+    let id = daemon.start("again", "").await;
+    while daemon.status(&id).await["revision"].as_u64() < Some(5) {}
+    assert_eq!(daemon.json("POST", &format!("/{id}/cancel"), "").await["phase"], "Cancelled");
+}

@@ -70,3 +70,12 @@ fn a_failed_branch_drops_its_siblings_and_a_retry_takes_each_up_where_it_was() {
     }
     assert_eq!(run.output(), "[100,101,102,103]");
 }
+
+#[test]
+fn a_map_stops_as_soon_as_its_results_are_too_large() {
+    let input = serde_json::json!({"items": vec![0; 10_000], "text": "x".repeat(1 << 20)});
+    let spec = "{startAt: each, states: {each: {type: Map, itemsPath: $.items, itemParameters: {text.$: $.text}, \
+                end: true, branches: [{startAt: a, states: {a: {type: Pass, end: true}}}]}}}";
+    let run = Harness::new(spec, &input.to_string());
+    assert!(run.error().error_type == error::LIMIT_EXCEEDED && run.run.steps < 30);
+}

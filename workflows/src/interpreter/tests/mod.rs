@@ -13,10 +13,19 @@ use super::*;
 struct Harness {
     start: Start,
     run: Run,
+    events: Events,
     now: Timestamp,
     inputs: Vec<(Timestamp, Input)>,
     calls: Vec<Call>,
     children: Vec<StartChild>,
+}
+
+type Events = Arc<parking_lot::Mutex<Vec<Event>>>;
+
+fn observed_run(start: &Start) -> (Run, Events) {
+    let events = Events::default();
+    let observed = events.clone();
+    (Run::start(start, Box::new(move |event| observed.lock().push(event))).unwrap(), events)
 }
 
 fn json(text: &str) -> Json {
@@ -38,8 +47,9 @@ impl Harness {
             input: if input.is_empty() { Json::NULL } else { json(input) },
             has_input: !input.is_empty(),
         };
-        let run = Run::start(&start).unwrap();
-        let mut harness = Self { now: start.at, start, run, inputs: vec![], calls: vec![], children: vec![] };
+        let (run, events) = observed_run(&start);
+        let mut harness =
+            Self { now: start.at, start, run, events, inputs: vec![], calls: vec![], children: vec![] };
         harness.take_commands();
         harness
     }

@@ -142,12 +142,12 @@ fn assert_replay_agrees(harness: &Harness) {
     let start = serde_json::from_str(&serde_json::to_string(&harness.start).unwrap()).unwrap();
     let inputs: Vec<(Timestamp, Input)> =
         serde_json::from_str(&serde_json::to_string(&harness.inputs).unwrap()).unwrap();
-    let mut replayed = Run::start(&start).unwrap();
+    let (mut replayed, events) = observed_run(&start);
     inputs.iter().for_each(|(at, input)| replayed.apply(*at, input));
 
     assert_eq!(replayed.take_commands(), Vec::from_iter(harness.calls.iter().cloned().map(Command::Call)));
     assert_eq!((replayed.end(), replayed.next_timer()), (harness.run.end(), harness.run.next_timer()));
-    assert_eq!(replayed.events, harness.run.events);
+    assert_eq!(*events.lock(), *harness.events.lock());
 }
 
 proptest! {

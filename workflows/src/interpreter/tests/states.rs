@@ -189,12 +189,12 @@ fn documents_and_loops_end_at_their_limits() {
         let mut run = Harness::new(&spec, "{}");
         while run.run.end().is_none() {
             run.fire_timer();
-            run.run.take_events();
+            run.events.lock().clear();
         }
         assert_eq!(run.error().error_type, error::LIMIT_EXCEEDED);
         run.error().cause.to_string()
     };
-    assert!(grow("{a.$: $, b.$: $}").contains("bytes, and may have"));
+    assert!(grow("{a.$: $, b.$: $}").contains("8388608"));
     assert!(grow("{a.$: $}").contains("levels deep"));
     assert!(grow("1").contains("may enter"));
 }
@@ -240,5 +240,5 @@ fn a_stored_history_keeps_its_meaning() {
         StepFailed a 1 fan@1; TimerFired a 1 fan@1; StepScheduled a 2 fan@1; SignalReceived; \
         StepSucceeded b fan@1 2; RunCancelled; RunRetried; StepScheduled a 3 fan@1; StepSucceeded a 3 fan@1 1; \
         BranchesJoined fan [1,2]; StepScheduled pay 1; ChildStarted pay 1; StepSucceeded pay 1 3; RunSucceeded 3";
-    assert_eq!(run.run.take_events().into_iter().map(describe).collect::<Vec<_>>().join("; "), expected);
+    assert_eq!(run.events.lock().drain(..).map(describe).collect::<Vec<_>>().join("; "), expected);
 }
