@@ -2114,13 +2114,13 @@ spec:
                         properties:
                           type:
                             type: string
-                            description: "`name` or `function-weights`."
+                            description: "`name`, `function-weights` on a route, or `workflow` on any trigger."
                             enum:
                             - ""
                             - name
                           name:
                             type: string
-                            description: The function, for type `name`.
+                            description: The function for type `name`, or the workflow for type `workflow`.
                             maxLength: 63
                             pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
                           functionweights:
@@ -2145,7 +2145,7 @@ spec:
                           optionalOldSelf: true
                           message: is required
                           fieldPath: .name
-                        - rule: "((self.?alias.orValue('') != '' ? 1 : 0) + (self.?version.orValue('') != '' ? 1 : 0) <= (self.?type.orValue('') == 'function-weights' ? 0 : 1)) || (oldSelf.hasValue() && !((oldSelf.value().?alias.orValue('') != '' ? 1 : 0) + (oldSelf.value().?version.orValue('') != '' ? 1 : 0) <= (oldSelf.value().?type.orValue('') == 'function-weights' ? 0 : 1)))"
+                        - rule: "((self.?alias.orValue('') != '' ? 1 : 0) + (self.?version.orValue('') != '' ? 1 : 0) <= (self.?type.orValue('') in ['', 'name'] ? 1 : 0)) || (oldSelf.hasValue() && !((oldSelf.value().?alias.orValue('') != '' ? 1 : 0) + (oldSelf.value().?version.orValue('') != '' ? 1 : 0) <= (oldSelf.value().?type.orValue('') in ['', 'name'] ? 1 : 0)))"
                           optionalOldSelf: true
                           message: may have alias or version, not both, and only with type name
                       topic:
@@ -2183,13 +2183,13 @@ spec:
                         properties:
                           type:
                             type: string
-                            description: "`name` or `function-weights`."
+                            description: "`name`, `function-weights` on a route, or `workflow` on any trigger."
                             enum:
                             - ""
                             - name
                           name:
                             type: string
-                            description: The function, for type `name`.
+                            description: The function for type `name`, or the workflow for type `workflow`.
                             maxLength: 63
                             pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
                           functionweights:
@@ -2214,7 +2214,7 @@ spec:
                           optionalOldSelf: true
                           message: is required
                           fieldPath: .name
-                        - rule: "((self.?alias.orValue('') != '' ? 1 : 0) + (self.?version.orValue('') != '' ? 1 : 0) <= (self.?type.orValue('') == 'function-weights' ? 0 : 1)) || (oldSelf.hasValue() && !((oldSelf.value().?alias.orValue('') != '' ? 1 : 0) + (oldSelf.value().?version.orValue('') != '' ? 1 : 0) <= (oldSelf.value().?type.orValue('') == 'function-weights' ? 0 : 1)))"
+                        - rule: "((self.?alias.orValue('') != '' ? 1 : 0) + (self.?version.orValue('') != '' ? 1 : 0) <= (self.?type.orValue('') in ['', 'name'] ? 1 : 0)) || (oldSelf.hasValue() && !((oldSelf.value().?alias.orValue('') != '' ? 1 : 0) + (oldSelf.value().?version.orValue('') != '' ? 1 : 0) <= (oldSelf.value().?type.orValue('') in ['', 'name'] ? 1 : 0)))"
                           optionalOldSelf: true
                           message: may have alias or version, not both, and only with type name
                       topic:
@@ -2955,14 +2955,15 @@ spec:
                 properties:
                   type:
                     type: string
-                    description: "`name` or `function-weights`."
+                    description: "`name`, `function-weights` on a route, or `workflow` on any trigger."
                     enum:
                     - ""
                     - name
                     - function-weights
+                    - workflow
                   name:
                     type: string
-                    description: The function, for type `name`.
+                    description: The function for type `name`, or the workflow for type `workflow`.
                     maxLength: 63
                     pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
                   functionweights:
@@ -2989,7 +2990,7 @@ spec:
                   optionalOldSelf: true
                   message: is required
                   fieldPath: .name
-                - rule: "((self.?alias.orValue('') != '' ? 1 : 0) + (self.?version.orValue('') != '' ? 1 : 0) <= (self.?type.orValue('') == 'function-weights' ? 0 : 1)) || (oldSelf.hasValue() && !((oldSelf.value().?alias.orValue('') != '' ? 1 : 0) + (oldSelf.value().?version.orValue('') != '' ? 1 : 0) <= (oldSelf.value().?type.orValue('') == 'function-weights' ? 0 : 1)))"
+                - rule: "((self.?alias.orValue('') != '' ? 1 : 0) + (self.?version.orValue('') != '' ? 1 : 0) <= (self.?type.orValue('') in ['', 'name'] ? 1 : 0)) || (oldSelf.hasValue() && !((oldSelf.value().?alias.orValue('') != '' ? 1 : 0) + (oldSelf.value().?version.orValue('') != '' ? 1 : 0) <= (oldSelf.value().?type.orValue('') in ['', 'name'] ? 1 : 0)))"
                   optionalOldSelf: true
                   message: may have alias or version, not both, and only with type name
                 - rule: "(!(self.?type.orValue('') == 'function-weights') || (has(self.functionweights) && self.functionweights.exists(name, self.functionweights[name] > 0))) || (oldSelf.hasValue() && (has(self.functionweights) ? has(oldSelf.value().functionweights) && self.functionweights == oldSelf.value().functionweights : !has(oldSelf.value().functionweights)) && (has(self.type) ? has(oldSelf.value().type) && self.type == oldSelf.value().type : !has(oldSelf.value().type)))"
@@ -3266,13 +3267,14 @@ spec:
                 properties:
                   type:
                     type: string
-                    description: "`name` or `function-weights`."
+                    description: "`name`, `function-weights` on a route, or `workflow` on any trigger."
                     enum:
                     - ""
                     - name
+                    - workflow
                   name:
                     type: string
-                    description: The function, for type `name`.
+                    description: The function for type `name`, or the workflow for type `workflow`.
                     maxLength: 63
                     pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
                   functionweights:
@@ -3297,7 +3299,7 @@ spec:
                   optionalOldSelf: true
                   message: is required
                   fieldPath: .name
-                - rule: "((self.?alias.orValue('') != '' ? 1 : 0) + (self.?version.orValue('') != '' ? 1 : 0) <= (self.?type.orValue('') == 'function-weights' ? 0 : 1)) || (oldSelf.hasValue() && !((oldSelf.value().?alias.orValue('') != '' ? 1 : 0) + (oldSelf.value().?version.orValue('') != '' ? 1 : 0) <= (oldSelf.value().?type.orValue('') == 'function-weights' ? 0 : 1)))"
+                - rule: "((self.?alias.orValue('') != '' ? 1 : 0) + (self.?version.orValue('') != '' ? 1 : 0) <= (self.?type.orValue('') in ['', 'name'] ? 1 : 0)) || (oldSelf.hasValue() && !((oldSelf.value().?alias.orValue('') != '' ? 1 : 0) + (oldSelf.value().?version.orValue('') != '' ? 1 : 0) <= (oldSelf.value().?type.orValue('') in ['', 'name'] ? 1 : 0)))"
                   optionalOldSelf: true
                   message: may have alias or version, not both, and only with type name
             description: What the user asks for.
@@ -3410,13 +3412,14 @@ spec:
                 properties:
                   type:
                     type: string
-                    description: "`name` or `function-weights`."
+                    description: "`name`, `function-weights` on a route, or `workflow` on any trigger."
                     enum:
                     - ""
                     - name
+                    - workflow
                   name:
                     type: string
-                    description: The function, for type `name`.
+                    description: The function for type `name`, or the workflow for type `workflow`.
                     maxLength: 63
                     pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
                   functionweights:
@@ -3441,7 +3444,7 @@ spec:
                   optionalOldSelf: true
                   message: is required
                   fieldPath: .name
-                - rule: "((self.?alias.orValue('') != '' ? 1 : 0) + (self.?version.orValue('') != '' ? 1 : 0) <= (self.?type.orValue('') == 'function-weights' ? 0 : 1)) || (oldSelf.hasValue() && !((oldSelf.value().?alias.orValue('') != '' ? 1 : 0) + (oldSelf.value().?version.orValue('') != '' ? 1 : 0) <= (oldSelf.value().?type.orValue('') == 'function-weights' ? 0 : 1)))"
+                - rule: "((self.?alias.orValue('') != '' ? 1 : 0) + (self.?version.orValue('') != '' ? 1 : 0) <= (self.?type.orValue('') in ['', 'name'] ? 1 : 0)) || (oldSelf.hasValue() && !((oldSelf.value().?alias.orValue('') != '' ? 1 : 0) + (oldSelf.value().?version.orValue('') != '' ? 1 : 0) <= (oldSelf.value().?type.orValue('') in ['', 'name'] ? 1 : 0)))"
                   optionalOldSelf: true
                   message: may have alias or version, not both, and only with type name
               messageQueueType:
@@ -4216,13 +4219,14 @@ spec:
                 properties:
                   type:
                     type: string
-                    description: "`name` or `function-weights`."
+                    description: "`name`, `function-weights` on a route, or `workflow` on any trigger."
                     enum:
                     - ""
                     - name
+                    - workflow
                   name:
                     type: string
-                    description: The function, for type `name`.
+                    description: The function for type `name`, or the workflow for type `workflow`.
                     maxLength: 63
                     pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
                   functionweights:
@@ -4247,7 +4251,7 @@ spec:
                   optionalOldSelf: true
                   message: is required
                   fieldPath: .name
-                - rule: "((self.?alias.orValue('') != '' ? 1 : 0) + (self.?version.orValue('') != '' ? 1 : 0) <= (self.?type.orValue('') == 'function-weights' ? 0 : 1)) || (oldSelf.hasValue() && !((oldSelf.value().?alias.orValue('') != '' ? 1 : 0) + (oldSelf.value().?version.orValue('') != '' ? 1 : 0) <= (oldSelf.value().?type.orValue('') == 'function-weights' ? 0 : 1)))"
+                - rule: "((self.?alias.orValue('') != '' ? 1 : 0) + (self.?version.orValue('') != '' ? 1 : 0) <= (self.?type.orValue('') in ['', 'name'] ? 1 : 0)) || (oldSelf.hasValue() && !((oldSelf.value().?alias.orValue('') != '' ? 1 : 0) + (oldSelf.value().?version.orValue('') != '' ? 1 : 0) <= (oldSelf.value().?type.orValue('') in ['', 'name'] ? 1 : 0)))"
                   optionalOldSelf: true
                   message: may have alias or version, not both, and only with type name
               method:
@@ -4360,6 +4364,682 @@ spec:
           metadata:
             type: object
         description: Calls a function on a schedule.
+        required:
+        - spec
+        x-kubernetes-preserve-unknown-fields: true
+
+---
+# Source: fissile/crds/workflowruns.yaml
+# Generated by `UPDATE_CRDS=1 cargo test -p fissile-resources crds`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: workflowruns.fission.io
+spec:
+  group: fission.io
+  scope: Namespaced
+  names:
+    kind: WorkflowRun
+    listKind: WorkflowRunList
+    plural: workflowruns
+    singular: workflowrun
+    shortNames:
+    - wfr
+    categories:
+    - fission
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Workflow
+      type: string
+      jsonPath: .spec.workflowRef
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Active
+      type: string
+      jsonPath: .status.activeStates
+    - name: Error
+      type: string
+      jsonPath: .status.errorType
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          apiVersion:
+            type: string
+            description: Always `fission.io/v1`.
+          kind:
+            type: string
+            description: The kind's name.
+          spec:
+            type: object
+            properties:
+              workflowRef:
+                type: string
+                description: A workflow of the same namespace.
+                maxLength: 253
+                pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: can't be changed
+              workflowGeneration:
+                type: integer
+                format: int64
+                description: The workflow's generation when the run was made. Nothing depends on it.
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: can't be changed
+              input:
+                x-kubernetes-preserve-unknown-fields: true
+                description: The run's first document, of at most 256 KiB.
+            description: What the user asks for.
+            x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-validations:
+            - rule: >-
+                (self.?workflowRef.orValue('') != '') || (oldSelf.hasValue() &&
+                !(oldSelf.value().?workflowRef.orValue('') != ''))
+              optionalOldSelf: true
+              message: is required
+              fieldPath: .workflowRef
+          status:
+            type: object
+            properties:
+              phase:
+                type: string
+                description: "`Pending` or empty, `Running`, `Succeeded`, `Failed`, `Cancelled` or `TimedOut`."
+              activeStates:
+                type: array
+                items:
+                  type: string
+                description: The state that the run is in, outside any branch.
+              startedAt:
+                type: string
+                description: When it started, in RFC 3339.
+              finishedAt:
+                type: string
+                description: When it ended, in RFC 3339.
+              output:
+                x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  The last document, if it has at most 64 KiB and no number that would be rounded
+                  here.
+              outputRef:
+                type: string
+                description: Set in place of `output`. The run's history has the document.
+              errorType:
+                type: string
+                description: The name of the error that has ended it.
+              cause:
+                type: string
+                description: That error's cause as JSON text, cut to 1,024 bytes.
+              recentEvents:
+                type: array
+                items:
+                  description: An event of a run's history, without its documents.
+                  type: object
+                  properties:
+                    seq:
+                      description: Its number, from 1.
+                      type: integer
+                      format: int64
+                    type:
+                      description: What has happened, such as `StepSucceeded`.
+                      type: string
+                    state:
+                      description: The state that it concerns.
+                      type: string
+                    attempt:
+                      description: The attempt, from 1.
+                      type: integer
+                      format: int64
+                    at:
+                      description: When, in RFC 3339.
+                      type: string
+                    note:
+                      description: The error's name.
+                      type: string
+                  x-kubernetes-preserve-unknown-fields: true
+                description: The last 20 events of its history.
+              observedGeneration:
+                type: integer
+                format: int64
+                description: The last generation that the platform has acted on.
+              conditions:
+                type: array
+                items:
+                  description: One aspect of an object's state.
+                  type: object
+                  properties:
+                    type:
+                      description: The aspect, such as `Ready`.
+                      type: string
+                      default: ""
+                    status:
+                      description: "`True`, `False` or `Unknown`."
+                      type: string
+                    reason:
+                      description: The cause, as one CamelCase word.
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    lastTransitionTime:
+                      description: When `status` last changed, in RFC 3339.
+                      type: string
+                    observedGeneration:
+                      description: The generation that this describes.
+                      type: integer
+                      format: int64
+                  x-kubernetes-preserve-unknown-fields: true
+                description: Whether the platform has accepted the run, and why not.
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+            description: What the platform reports.
+            x-kubernetes-preserve-unknown-fields: true
+          metadata:
+            type: object
+        description: One run of a workflow, which starts when the object is created.
+        required:
+        - spec
+        x-kubernetes-preserve-unknown-fields: true
+
+---
+# Source: fissile/crds/workflows.yaml
+# Generated by `UPDATE_CRDS=1 cargo test -p fissile-resources crds`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: workflows.fission.io
+spec:
+  group: fission.io
+  scope: Namespaced
+  names:
+    kind: Workflow
+    listKind: WorkflowList
+    plural: workflows
+    singular: workflow
+    shortNames:
+    - wf
+    categories:
+    - fission
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: StartAt
+      type: string
+      jsonPath: .spec.startAt
+    - name: Validated
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Validated")].status
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          apiVersion:
+            type: string
+            description: Always `fission.io/v1`.
+          kind:
+            type: string
+            description: The kind's name.
+          spec:
+            type: object
+            properties:
+              startAt:
+                type: string
+                description: The first state.
+              states:
+                type: object
+                description: The states, by their names.
+                additionalProperties:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                      description: "`Task`, `Pass`, `Choice`, `Parallel`, `Map`, `Wait`, `Succeed` or `Fail`."
+                      enum:
+                      - Task
+                      - Pass
+                      - Choice
+                      - Parallel
+                      - Map
+                      - Wait
+                      - Succeed
+                      - Fail
+                    next:
+                      type: string
+                      description: The state that follows.
+                    end:
+                      type: boolean
+                      description: Whether the run, or the branch, ends after this state.
+                    inputPath:
+                      type: string
+                      description: The path that selects the state's input from the document.
+                    parameters:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: >-
+                        Builds the state's input anew. A member whose name ends in `.$` takes its value
+                        from a path.
+                    resultPath:
+                      type: string
+                      description: >-
+                        Where in the document the result is written. If empty, the result replaces the
+                        document.
+                    outputPath:
+                      type: string
+                      description: The path that selects the next document from that.
+                    function:
+                      type: object
+                      properties:
+                        type:
+                          type: string
+                          description: "`name`, `function-weights` on a route, or `workflow` on any trigger."
+                          enum:
+                          - ""
+                          - name
+                          - function-weights
+                        name:
+                          type: string
+                          description: The function for type `name`, or the workflow for type `workflow`.
+                          maxLength: 63
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                        functionweights:
+                          type: object
+                          additionalProperties:
+                            type: integer
+                            format: int64
+                          description: Each function's share of the requests, for type `function-weights`.
+                        alias:
+                          type: string
+                          description: An alias of the function, to call in place of its present code.
+                        version:
+                          type: string
+                          description: A version of the function, to call in place of its present code.
+                      description: The function that a Task calls.
+                      x-kubernetes-preserve-unknown-fields: true
+                    workflow:
+                      type: string
+                      description: The workflow that a Task runs, in place of a function.
+                    timeout:
+                      type: string
+                      description: >-
+                        How long one attempt of a Task, or a wait for a signal, may take. `5m` for a
+                        function if empty.
+                    retry:
+                      type: object
+                      properties:
+                        maxAttempts:
+                          type: integer
+                          format: int64
+                          description: How many attempts there are, the first included. 3 if absent.
+                          minimum: 1
+                          maximum: 100
+                        backoffBase:
+                          type: string
+                          description: >-
+                            The wait after the first failure, which doubles with each further one. `1s` if
+                            empty or 0.
+                        backoffCap:
+                          type: string
+                          description: The longest wait. `5m` if empty or 0.
+                        jitter:
+                          type: boolean
+                          description: Draws each wait at random, between nothing and its full length. True if absent.
+                      description: |-
+                        When a Task is tried again. It replaces `defaultRetry` whole. There is 1 attempt if
+                        `maxAttempts` is absent, and the longest wait is `1m` if `backoffCap` is.
+                      x-kubernetes-preserve-unknown-fields: true
+                    retryOn:
+                      type: array
+                      items:
+                        type: string
+                      description: Further errors for which a Task is tried again, such as a function's own.
+                    catch:
+                      type: array
+                      items:
+                        description: Leads an error to another state.
+                        type: object
+                        properties:
+                          errorType:
+                            description: The error's name, or `Fission.All`.
+                            type: string
+                          next:
+                            description: The state that follows.
+                            type: string
+                          resultPath:
+                            description: >-
+                              Where in the document the error is written. If empty, the error replaces the
+                              document.
+                            type: string
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: Where errors lead. The first that matches counts.
+                    choices:
+                      type: array
+                      items:
+                        description: >-
+                          Leads to a state if it holds. It has either a condition of its own, or one of
+                          `and`, `or` and `not`.
+                        type: object
+                        properties:
+                          next:
+                            description: The state that follows.
+                            type: string
+                          and:
+                            description: All of these hold.
+                            type: array
+                            items:
+                              description: A test of one value. It has a variable and one operator.
+                              type: object
+                              properties:
+                                variable:
+                                  description: The path of the value to test.
+                                  type: string
+                                stringEquals:
+                                  description: The value is this string.
+                                  type: string
+                                booleanEquals:
+                                  description: The value is this boolean.
+                                  type: boolean
+                                numericEquals:
+                                  description: The value is a number, and equals this Kubernetes quantity.
+                                  x-kubernetes-preserve-unknown-fields: true
+                                numericGreaterThan:
+                                  description: The value is a number, and is greater than this Kubernetes quantity.
+                                  x-kubernetes-preserve-unknown-fields: true
+                                numericLessThan:
+                                  description: The value is a number, and is less than this Kubernetes quantity.
+                                  x-kubernetes-preserve-unknown-fields: true
+                                isPresent:
+                                  description: Whether the path matches a value, which may be `null`.
+                                  type: boolean
+                                isNull:
+                                  description: Whether the path matches `null`.
+                                  type: boolean
+                              x-kubernetes-preserve-unknown-fields: true
+                          or:
+                            description: One of these holds.
+                            type: array
+                            items:
+                              description: A test of one value. It has a variable and one operator.
+                              type: object
+                              properties:
+                                variable:
+                                  description: The path of the value to test.
+                                  type: string
+                                stringEquals:
+                                  description: The value is this string.
+                                  type: string
+                                booleanEquals:
+                                  description: The value is this boolean.
+                                  type: boolean
+                                numericEquals:
+                                  description: The value is a number, and equals this Kubernetes quantity.
+                                  x-kubernetes-preserve-unknown-fields: true
+                                numericGreaterThan:
+                                  description: The value is a number, and is greater than this Kubernetes quantity.
+                                  x-kubernetes-preserve-unknown-fields: true
+                                numericLessThan:
+                                  description: The value is a number, and is less than this Kubernetes quantity.
+                                  x-kubernetes-preserve-unknown-fields: true
+                                isPresent:
+                                  description: Whether the path matches a value, which may be `null`.
+                                  type: boolean
+                                isNull:
+                                  description: Whether the path matches `null`.
+                                  type: boolean
+                              x-kubernetes-preserve-unknown-fields: true
+                          not:
+                            description: This doesn't hold.
+                            type: object
+                            properties:
+                              variable:
+                                description: The path of the value to test.
+                                type: string
+                              stringEquals:
+                                description: The value is this string.
+                                type: string
+                              booleanEquals:
+                                description: The value is this boolean.
+                                type: boolean
+                              numericEquals:
+                                description: The value is a number, and equals this Kubernetes quantity.
+                                x-kubernetes-preserve-unknown-fields: true
+                              numericGreaterThan:
+                                description: The value is a number, and is greater than this Kubernetes quantity.
+                                x-kubernetes-preserve-unknown-fields: true
+                              numericLessThan:
+                                description: The value is a number, and is less than this Kubernetes quantity.
+                                x-kubernetes-preserve-unknown-fields: true
+                              isPresent:
+                                description: Whether the path matches a value, which may be `null`.
+                                type: boolean
+                              isNull:
+                                description: Whether the path matches `null`.
+                                type: boolean
+                            x-kubernetes-preserve-unknown-fields: true
+                          variable:
+                            description: The path of the value to test.
+                            type: string
+                          stringEquals:
+                            description: The value is this string.
+                            type: string
+                          booleanEquals:
+                            description: The value is this boolean.
+                            type: boolean
+                          numericEquals:
+                            description: The value is a number, and equals this Kubernetes quantity.
+                            x-kubernetes-preserve-unknown-fields: true
+                          numericGreaterThan:
+                            description: The value is a number, and is greater than this Kubernetes quantity.
+                            x-kubernetes-preserve-unknown-fields: true
+                          numericLessThan:
+                            description: The value is a number, and is less than this Kubernetes quantity.
+                            x-kubernetes-preserve-unknown-fields: true
+                          isPresent:
+                            description: Whether the path matches a value, which may be `null`.
+                            type: boolean
+                          isNull:
+                            description: Whether the path matches `null`.
+                            type: boolean
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: A Choice's rules. The first that holds counts.
+                    default:
+                      type: string
+                      description: The state that follows a Choice if no rule holds.
+                    branches:
+                      type: array
+                      items:
+                        description: A graph of its own inside a Parallel or a Map.
+                        type: object
+                        properties:
+                          startAt:
+                            description: The first state.
+                            type: string
+                          states:
+                            description: The states, by their names. They have the same fields as the workflow's own.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: A Parallel's branches, or the one branch of a Map.
+                    itemsPath:
+                      type: string
+                      description: The path of the array in a Map's input.
+                    itemParameters:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: >-
+                        Builds the input of each of a Map's branches, as `parameters` does. `$$.item`
+                        is the element.
+                    maxConcurrency:
+                      type: integer
+                      format: int64
+                      description: How many branches are under way at once. 0 means 10.
+                    toleratedFailurePercentage:
+                      type: number
+                      format: double
+                      description: The share of a Map's items that may fail, from 0 to 100.
+                    duration:
+                      type: string
+                      description: How long a Wait lasts.
+                    until:
+                      type: string
+                      description: The time at which a Wait ends, in RFC 3339.
+                    untilPath:
+                      type: string
+                      description: The path of that time.
+                    signal:
+                      type: string
+                      description: The name of the signal that ends a Wait.
+                    signalPath:
+                      type: string
+                      description: The path of that name.
+                    errorType:
+                      type: string
+                      description: The name of a Fail's error. `Fission.Failed` if empty.
+                    cause:
+                      type: string
+                      description: The cause of a Fail's error.
+                    causePath:
+                      type: string
+                      description: The path of that cause.
+                  description: One state. Its type decides which of the other fields it may have.
+                  x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                maxProperties: 100
+              defaultRetry:
+                type: object
+                properties:
+                  maxAttempts:
+                    type: integer
+                    format: int64
+                    description: How many attempts there are, the first included. 3 if absent.
+                    minimum: 1
+                    maximum: 100
+                  backoffBase:
+                    type: string
+                    description: >-
+                      The wait after the first failure, which doubles with each further one. `1s` if
+                      empty or 0.
+                    maxLength: 256
+                    x-kubernetes-validations:
+                    - rule: >-
+                        (self.matches(r'^(\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+))?$')) || (oldSelf.hasValue() && self == oldSelf.value())
+                      optionalOldSelf: true
+                      message: must be a duration such as 30s or 2m
+                  backoffCap:
+                    type: string
+                    description: The longest wait. `5m` if empty or 0.
+                    maxLength: 256
+                    x-kubernetes-validations:
+                    - rule: >-
+                        (self.matches(r'^(\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+))?$')) || (oldSelf.hasValue() && self == oldSelf.value())
+                      optionalOldSelf: true
+                      message: must be a duration such as 30s or 2m
+                  jitter:
+                    type: boolean
+                    description: Draws each wait at random, between nothing and its full length. True if absent.
+                description: The policy of every Task that has no `retry`, those in branches included.
+                x-kubernetes-preserve-unknown-fields: true
+              timeout:
+                type: string
+                description: How long a whole run may take. `24h` if empty.
+                maxLength: 256
+                x-kubernetes-validations:
+                - rule: >-
+                    (self.matches(r'^(\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+))?$')) || (oldSelf.hasValue() && self == oldSelf.value())
+                  optionalOldSelf: true
+                  message: must be a duration such as 30s or 2m
+              historyRetention:
+                type: object
+                properties:
+                  maxCount:
+                    type: integer
+                    format: int64
+                    description: How many are kept. The oldest go first.
+                    minimum: 0
+                  maxAge:
+                    type: string
+                    description: How long each is kept. `168h` if empty.
+                    maxLength: 256
+                    x-kubernetes-validations:
+                    - rule: >-
+                        (self.matches(r'^(\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+))?$')) || (oldSelf.hasValue() && self == oldSelf.value())
+                      optionalOldSelf: true
+                      message: must be a duration such as 30s or 2m
+                description: How long finished runs are kept.
+                x-kubernetes-preserve-unknown-fields: true
+            description: What the user asks for.
+            x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-validations:
+            - rule: >-
+                (self.?startAt.orValue('') != '') || (oldSelf.hasValue() &&
+                !(oldSelf.value().?startAt.orValue('') != ''))
+              optionalOldSelf: true
+              message: is required
+              fieldPath: .startAt
+            - rule: (has(self.states)) || (oldSelf.hasValue() && !(has(oldSelf.value().states)))
+              optionalOldSelf: true
+              message: is required
+              fieldPath: .states
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                type: integer
+                format: int64
+                description: The last generation that the platform has acted on.
+              conditions:
+                type: array
+                items:
+                  description: One aspect of an object's state.
+                  type: object
+                  properties:
+                    type:
+                      description: The aspect, such as `Ready`.
+                      type: string
+                      default: ""
+                    status:
+                      description: "`True`, `False` or `Unknown`."
+                      type: string
+                    reason:
+                      description: The cause, as one CamelCase word.
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    lastTransitionTime:
+                      description: When `status` last changed, in RFC 3339.
+                      type: string
+                    observedGeneration:
+                      description: The generation that this describes.
+                      type: integer
+                      format: int64
+                  x-kubernetes-preserve-unknown-fields: true
+                description: Whether the object works, and why not.
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+            description: What the platform reports.
+            x-kubernetes-preserve-unknown-fields: true
+          metadata:
+            type: object
+        description: >-
+          A graph of states that call functions, which the platform runs to its end
+          through any crash.
         required:
         - spec
         x-kubernetes-preserve-unknown-fields: true
@@ -4530,6 +5210,8 @@ rules:
       - kuberneteswatchtriggers
       - canaryconfigs
       - recorders
+      - workflows
+      - workflowruns
     verbs: [get, list, watch]
   - apiGroups: [fission.io]
     resources:
@@ -4545,6 +5227,8 @@ rules:
       - kuberneteswatchtriggers/status
       - canaryconfigs/status
       - recorders/status
+      - workflows/status
+      - workflowruns/status
     verbs: [update]
   # A build records its archive, and a canary moves the weights of its route or alias.
   - apiGroups: [fission.io]
@@ -4559,6 +5243,10 @@ rules:
   - apiGroups: [fission.io]
     resources: [functionaliases]
     verbs: [delete]
+  # The daemon annotates a WorkflowRun that has started, and deletes it when its run expires.
+  - apiGroups: [fission.io]
+    resources: [workflowruns]
+    verbs: [update, delete]
   # Archives are tied to the UID of this CRD, so that they outlast its deletion.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
