@@ -5,4 +5,5 @@ mod children;
 mod faults;
 mod fixture;
 mod steps;
+mod triggers;
 mod waits;
