@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use encoding_rs::{Encoding, UTF_8};
 
 pub(crate) const MIB: u64 = 1 << 20;
+const STDIN_PATH: &str = "/dev/stdin";
 
 /// A variable of the process that is set and not empty.
 pub(crate) fn variable(name: &str) -> Option<String> {
@@ -14,13 +15,18 @@ pub(crate) fn variable(name: &str) -> Option<String> {
 
 /// For a flag that takes `-` for standard input.
 pub(crate) fn file_or_stdin(path: &Path) -> &Path {
-    if path == "-" { Path::new("/dev/stdin") } else { path }
+    if path == "-" { Path::new(STDIN_PATH) } else { path }
 }
 
 /// The content of a file or a pipe. Fails without reading on if there is more than `limit`.
 pub(crate) fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let cant_read = || format!("can't read {}", path.display());
-    let file = File::open(path).with_context(cant_read)?;
+    // Standard input can't be opened again if it is a socket, as it is under Node.js.
+    let file: Box<dyn Read> = if path == STDIN_PATH {
+        Box::new(std::io::stdin())
+    } else {
+        Box::new(File::open(path).with_context(cant_read)?)
+    };
 
     let mut bytes = Vec::new();
     let size = file.take(limit + 1).read_to_end(&mut bytes).with_context(cant_read)?;

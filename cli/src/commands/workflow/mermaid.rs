@@ -20,12 +20,12 @@ const STYLES: [(StateOutcome, &str, &str); 4] = [
 
 /// `outcomes` colours the states that a run has entered, which are named like `fan/0/step`.
 pub(super) fn diagram(spec: &WorkflowSpec, outcomes: &BTreeMap<String, StateOutcome>) -> String {
-    let mut diagram = Diagram { lines: vec!["stateDiagram-v2".to_owned()], depth: 1, ids: Vec::new() };
+    let mut diagram = Diagram { lines: vec!["stateDiagram-v2".to_owned()], depth: 1, names: Vec::new() };
     diagram.add_graph("", &spec.start_at, &spec.states);
 
     for (outcome, class, style) in STYLES {
-        let has_outcome = |number: &usize| outcomes.get(&diagram.ids[*number]) == Some(&outcome);
-        let ids: Vec<_> = (0..diagram.ids.len()).filter(has_outcome).map(id).collect();
+        let has_outcome = |number: &usize| outcomes.get(&diagram.names[*number]) == Some(&outcome);
+        let ids: Vec<_> = (0..diagram.names.len()).filter(has_outcome).map(id).collect();
         if !ids.is_empty() {
             diagram.add_line(format!("classDef {class} {style}"));
             diagram.add_line(format!("class {} {class}", ids.join(",")));
@@ -38,7 +38,7 @@ struct Diagram {
     lines: Vec<String>,
     depth: usize,
     /// The full name of each state, by the number in its id.
-    ids: Vec<String>,
+    names: Vec<String>,
 }
 
 fn id(number: usize) -> String {
@@ -53,8 +53,8 @@ impl Diagram {
     fn add_graph(&mut self, prefix: &str, start_at: &str, states: &BTreeMap<String, WorkflowState>) {
         let mut ids = BTreeMap::new();
         for name in states.keys() {
-            ids.insert(name.as_str(), id(self.ids.len()));
-            self.ids.push(format!("{prefix}{name}"));
+            ids.insert(name.as_str(), id(self.names.len()));
+            self.names.push(format!("{prefix}{name}"));
         }
         for (name, state) in states {
             self.add_state(&ids[name.as_str()], prefix, name, state);

@@ -75,7 +75,7 @@ impl Progress {
     pub(super) fn add_status(&mut self, status: &RunStatus) -> Vec<String> {
         let mut lines = Vec::new();
         if let Some(cause) = status.stalled.as_ref().filter(|_| status.stalled != self.stalled) {
-            lines.push(format!("stalled: {}", documents::brief(cause.clone())));
+            lines.push(format!("stalled: {cause}"));
         }
         for signal in status.signals.iter().filter(|signal| !self.signals.contains(signal)) {
             lines.push(format!("send the signal with: {}", signal_command(status, signal)));

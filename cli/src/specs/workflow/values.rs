@@ -7,8 +7,8 @@ use serde_json::Value;
 /// Why a scalar can't be taken as it was read. `spelling` is how the file has it.
 pub(in crate::specs) fn misreading(value: &Value, spelling: &str, schema: &Value) -> Option<String> {
     let needed_type = schema["type"].as_str();
-    // Such a field gets the spelling itself.
-    if needed_type == Some("string") {
+    // A field of text gets the spelling itself, and one that has no schema is refused as unknown.
+    if needed_type == Some("string") || schema.is_null() {
         return None;
     }
     match value {
