@@ -257,10 +257,11 @@ async fn run(database: Option<Postgres>) {
     let inject_faults = async {
         for (index, &fault) in schedule.iter().enumerate() {
             let first = index * 3 * third;
-            project.write("hold", "");
             allowed_turns.set(first + third);
-            until_true("a step to be held", async || ledger.counts("held ").len() > index).await;
+            reaches(first, ["inner", "item", "second"][index % 3]).await;
+            project.write("hold", "");
             allowed_turns.set(first + 2 * third);
+            until_true("a step to be held", async || ledger.counts("held ").len() > index).await;
             await_start(first + third).await;
 
             let began = time_ns();
