@@ -75,8 +75,10 @@ impl Workflows {
     pub(crate) async fn retry(&self, job: &Job) -> Result<RunStatus, Refusal> {
         let phase = RunStatus::of(job).phase;
         if !phase.has_ended() || phase == Phase::Succeeded {
-            let cause =
-                format!("only a run that has failed can be retried, and this one is {}", phase.name());
+            let cause = format!(
+                "only a run that has failed, timed out or been cancelled can be retried, and this one is {}",
+                phase.name()
+            );
             return Err(Refusal::new(StatusCode::CONFLICT, cause));
         }
 

@@ -3,8 +3,6 @@
 use fissile_documents::Json;
 use serde::{Deserialize, Serialize};
 
-/// In a catch or in `retryOn`, it matches every error.
-pub(crate) const ALL: &str = "Fission.All";
 pub(crate) const BRANCH_FAILED: &str = "Fission.BranchFailed";
 pub(crate) const CANCELLED: &str = "Fission.Cancelled";
 pub(crate) const FAILED: &str = "Fission.Failed";
@@ -26,6 +24,22 @@ pub struct RunError {
 }
 
 impl RunError {
+    /// In a catch or in `retryOn`, this name matches every error.
+    pub const ALL: &str = "Fission.All";
+
+    /// The names of the errors that the platform raises.
+    pub const BUILT_IN: [&str; 9] = [
+        BRANCH_FAILED,
+        CANCELLED,
+        FAILED,
+        FUNCTION_ERROR,
+        INVALID_PATH,
+        LIMIT_EXCEEDED,
+        NO_CHOICE_MATCHED,
+        PERMANENT_ERROR,
+        TIMEOUT,
+    ];
+
     pub(crate) fn new(error_type: &str, cause: impl ToString) -> Self {
         Self { error_type: error_type.to_owned(), cause: cause.to_string().into() }
     }
@@ -36,6 +50,6 @@ impl RunError {
     }
 
     pub(crate) fn is_matched_by(&self, name: &str) -> bool {
-        name == ALL || name == self.error_type
+        name == Self::ALL || name == self.error_type
     }
 }

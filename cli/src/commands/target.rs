@@ -71,7 +71,10 @@ impl TriggerTargetFlags {
 /// Warns if the reference has an alias or a version that doesn't exist.
 pub(super) async fn warn_of_missing_qualifier(platform: &Platform, reference: &FunctionReference) {
     let FunctionReference { name: function, alias, version, .. } = reference;
-    if !version.is_empty() {
+    let full_name = aliases::version_name(function, version);
+    if *version != full_name {
+        warn!("a version is given by its full name, so '{version}' should be '{full_name}'");
+    } else if !version.is_empty() {
         objects::warn_if_missing(platform, Kind::FUNCTION_VERSION, version).await;
     }
     if !alias.is_empty() && matches!(aliases::find_if_exists(platform, Some(function), alias).await, Ok(None))

@@ -31,7 +31,7 @@ pub(super) fn check_consistency(specs: &Specs, findings: &mut Findings) {
     check_alias_names(specs, findings);
     check_queue_settings(specs, findings);
     for object in specs.objects_of(Kind::WORKFLOW) {
-        workflow::check_waits(&object.document, findings);
+        workflow::warnings::check(&object.document, findings);
     }
 }
 

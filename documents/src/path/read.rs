@@ -21,6 +21,16 @@ impl Path {
         found
     }
 
+    /// Whether it matches more than one value.
+    pub fn matches_several(&self, document: &Json) -> bool {
+        let mut count = 0;
+        let walked = walk(document, document, &self.segments, &mut |value| {
+            count += usize::from(self.follow_steps(value).is_some());
+            if count > 1 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        walked.is_break()
+    }
+
     /// The array of every value that it matches, or `None` if that would be larger than `max_size`.
     pub fn all(&self, document: &Json, max_size: u64) -> Option<Json> {
         let mut found = Vec::new();

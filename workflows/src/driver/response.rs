@@ -2,6 +2,7 @@
 
 use fissile_documents::{Json, ParseError};
 use fissile_invoke::FunctionResponse;
+use http::header::CONTENT_TYPE;
 
 use crate::error::{self, RunError};
 use crate::interpreter::{ActionId, Input};
@@ -70,9 +71,17 @@ fn error_of(response: &FunctionResponse, body: &[u8]) -> RunError {
     let cause = match json {
         Some(json) => json,
         None if text.trim().is_empty() => format!("the function answered {}", response.status).into(),
+        // A framework's page for an exception says nothing of it.
+        None if response.status.is_server_error() && is_page(response) => {
+            format!("the function answered {} with an HTML page; see its log", response.status).into()
+        }
         None => text.as_ref().into(),
     };
     RunError { error_type: error_type.to_owned(), cause: shortened(cause) }
+}
+
+fn is_page(response: &FunctionResponse) -> bool {
+    response.headers.get(CONTENT_TYPE).is_some_and(|value| value.as_bytes().starts_with(b"text/html"))
 }
 
 /// A cause that is too long becomes the start of its text.

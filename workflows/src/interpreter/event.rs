@@ -116,6 +116,9 @@ pub struct Event {
     /// `<state>@<number>`: the visit of the Parallel or Map that has the branch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub region: Option<String>,
+    /// That branch and those around it, from the outermost: `orders[2]/items[0]`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub branch_path: Option<String>,
     /// How many branches there are.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub branches: Option<usize>,
@@ -168,6 +171,7 @@ impl Run {
             attempt: None,
             branch: None,
             region: None,
+            branch_path: None,
             branches: None,
             until: None,
             signal: None,
@@ -198,12 +202,21 @@ impl Run {
             let parent = &self.threads[&branch.parent];
             format!("{}@{}", states[parent.state].name, parent.step)
         });
+        let branch_path = self.branch_path(id);
 
         let event = self.emit(type_);
         event.state = Some(state);
         event.attempt = attempt;
         event.branch = branch;
         event.region = region;
+        event.branch_path = branch_path;
         event
+    }
+
+    fn branch_path(&self, id: ThreadId) -> Option<String> {
+        let branch = self.threads[&id].branch?;
+        let parent = &self.definition.states[self.threads[&branch.parent].state].name;
+        let outer = self.branch_path(branch.parent).map(|path| path + "/").unwrap_or_default();
+        Some(format!("{outer}{parent}[{}]", branch.index))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fissile_documents::Json;
+use fissile_documents::{Json, Path};
 
 use super::Run;
 use super::event::EventType;
@@ -167,20 +167,8 @@ impl Run {
 
 impl Branches {
     fn new(fan_out: &FanOut, input: Json) -> Result<Self, RunError> {
-        let mut count = fan_out.starts.len();
-        let mut items = None;
-        if let Some(path) = &fan_out.items_path {
-            let selected = select(Some(path), &input);
-            let refusal = |cause| Err(RunError::new(error::PERMANENT_ERROR, cause));
-            count = match selected.as_array().map(<[Json]>::len) {
-                Some(count @ ..=MAX_ITEMS) => count,
-                Some(count) => return refusal(format!("{path} has {count} items, and may have {MAX_ITEMS}")),
-                None => {
-                    return refusal(format!("{path} must give an array, and gives {}", selected.type_name()));
-                }
-            };
-            items = Some(selected);
-        }
+        let items = fan_out.items_path.as_ref().map(|path| select_items(path, &input)).transpose()?;
+        let count = items.as_ref().and_then(Json::as_array).map_or(fan_out.starts.len(), <[Json]>::len);
         // The small addition keeps a share that is exact in decimal from being rounded down.
         let tolerated_failures =
             (count as f64 * fan_out.tolerated_failure_percentage / 100.0 + 1e-9) as usize;
@@ -195,5 +183,22 @@ impl Branches {
             failed: BTreeMap::new(),
             suspended: BTreeMap::new(),
         })
+    }
+}
+
+/// A Map's array.
+fn select_items(path: &Path, input: &Json) -> Result<Json, RunError> {
+    let refusal = |cause| Err(RunError::new(error::PERMANENT_ERROR, cause));
+    // To take the first match, as other paths do, would skip the items of the rest without a word.
+    if path.matches_several(input) {
+        return refusal(format!(
+            "{path} matches several values, and must give one array; collect them with `parameters`"
+        ));
+    }
+    let items = select(Some(path), input);
+    match items.as_array().map(<[Json]>::len) {
+        Some(..=MAX_ITEMS) => Ok(items),
+        Some(count) => refusal(format!("{path} has {count} items, and may have {MAX_ITEMS}")),
+        None => refusal(format!("{path} must give an array, and gives {}", items.type_name())),
     }
 }

@@ -1,6 +1,7 @@
 //! What a Task sends, and what it makes of an answer.
 
-use fissile_invoke::InvokeError;
+use fissile_invoke::{FunctionResponse, InvokeError};
+use http::StatusCode;
 use serde_json::json;
 
 use crate::fixture::{Daemon, answer, chain, header, pass};
@@ -25,7 +26,14 @@ async fn answers_become_results_and_errors() {
     let daemon = Daemon::in_memory();
     daemon.define("one", &chain(&["f"])).await;
     let deep = "[".repeat(101) + &"]".repeat(101);
+    let mut page = FunctionResponse::new(StatusCode::INTERNAL_SERVER_ERROR, "<!doctype html>");
+    page.headers.insert("content-type", "text/html; charset=utf-8".parse().unwrap());
     for (response, error_type, value) in [
+        (
+            Err(InvokeError::answered(page)),
+            Some("Fission.FunctionError"),
+            Some(json!("the function answered 500 Internal Server Error with an HTML page; see its log")),
+        ),
         (answer(204, ""), None, Some(json!(null))),
         (answer(200, "plain text"), None, Some(json!("plain text"))),
         (answer(200, &b"\xff"[..]), Some("Fission.PermanentError"), None),

@@ -174,7 +174,8 @@ pub(super) fn command_line(subcommand: &str, run: &RunStatus) -> String {
 /// The command that sends a signal, whose name may come from a function.
 pub(super) fn signal_command(run: &RunStatus, signal: &str) -> String {
     // Only a NUL can't be quoted, and no signal's name has one.
-    format!("{} --signal {}", command_line("signal", run), shlex::try_quote(signal).unwrap_or_default())
+    let signal = shlex::try_quote(signal).unwrap_or_default();
+    format!("{} --signal {signal} --data '{{}}'", command_line("signal", run))
 }
 
 /// The id that an object's run has, or will have.

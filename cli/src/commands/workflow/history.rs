@@ -34,10 +34,9 @@ fn row(event: &Event, with_documents: bool) -> Vec<String> {
 /// The event's state. One in a branch is named like `fan[2]/step`.
 pub(super) fn state_name(event: &Event) -> String {
     let state = event.state.as_deref().unwrap_or_default();
-    let parent = event.region.as_ref().and_then(|region| region.rsplit_once('@'));
-    match (parent, &event.branch) {
-        (Some((parent, _visit)), Some(branch)) => format!("{parent}[{branch}]/{state}"),
-        _ => state.to_owned(),
+    match &event.branch_path {
+        Some(branch_path) => format!("{branch_path}/{state}"),
+        None => state.to_owned(),
     }
 }
 

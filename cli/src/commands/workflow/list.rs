@@ -53,7 +53,10 @@ impl RunListFlags {
         let limit = self.limit.get();
         if runs.len() > limit {
             runs.truncate(limit);
-            note!("These are the first {limit}; --limit 0 lists all");
+            note!(
+                "These are the first {limit}, by workflow and then from the newest; \
+                 --workflow and --phase choose among them, and --limit 0 lists all"
+            );
         }
         // A deleted workflow may still have runs, so only an empty list suggests a misspelt name.
         if let Some(workflow) = &self.workflow

@@ -185,16 +185,18 @@ mod tests {
         for index in 0..10_000 {
             let outer = json!({"region": "each@1", "branch": index.to_string(), "branches": 1});
             events.push(event("BranchesStarted", "inner", outer));
-            let inner = json!({"region": format!("inner@{index}"), "branch": "0", "errorType": "Odd"});
+            let path = format!("each[{index}]/inner[0]");
+            let inner = json!({"region": format!("inner@{index}"), "branchPath": path, "errorType": "Odd"});
             events.push(event(if index % 2 == 0 { "StepSucceeded" } else { "StepFailed" }, "step", inner));
         }
         events.push(event("BranchesJoined", "each", json!({})));
 
-        let failure = "inner[0]/step: failed: Odd";
+        let [first, second, third] =
+            &[1, 3, 5].map(|index| format!("each[{index}]/inner[0]/step: failed: Odd"));
         let counts = "each: 5000 steps succeeded, 5000 failed";
         assert_eq!(
             Progress::default().add_events(&events),
-            ["each: started 10000 branches", failure, failure, failure, counts, "each: succeeded"]
+            ["each: started 10000 branches", first, second, third, counts, "each: succeeded"]
         );
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use fissile_resources::{Faults, Kind, Resource, Workflow, WorkflowState};
 use serde_json::{Value, json};
 
-use super::{check_waits, states_with_fields, values::wrong_types};
+use super::{states_with_fields, values::wrong_types, warnings};
 use crate::{
     input,
     specs::{
@@ -56,7 +56,7 @@ impl WorkflowFile {
             faults => bail!("the workflow has {} faults:\n  {}", faults.len(), faults.join("\n  ")),
         }
 
-        check_waits(&document, &mut findings);
+        warnings::check(&document, &mut findings);
         let mut workflow = Workflow::from_json(&document.value)?;
         fill_in_reference_types(&mut workflow.spec.states);
         Ok(Self { workflow, warnings: findings.warnings, document })
@@ -86,7 +86,10 @@ fn only_document(path: &Path, source: &str) -> Result<Node> {
     let Some(node) = nodes.next() else { bail!("{file}: there is no workflow in it") };
     if let Some(second) = nodes.next() {
         let line = second.referenced.line();
-        bail!("{file}:{line}: a second document begins here; give one workflow, or use `fissile spec apply`");
+        bail!(
+            "{file}:{line}: a second document begins here; give one workflow, \
+             or use `fissile spec validate` and `fissile spec apply`"
+        );
     }
     if !matches!(node.value, Content::Map(_)) {
         bail!(
@@ -258,6 +261,38 @@ states:
             file.warnings[0]
                 .starts_with(r#"w.yaml:8: state "007": duration: the whole run times out after 24h"#)
         );
+    }
+
+    #[test]
+    fn likely_mistakes_are_warned_of() {
+        let warnings = |fields: &str| {
+            let task = format!("{{type: Task, function: {{name: f}}, end: true, {fields}}}");
+            read(&format!("startAt: a\nstates:\n  a: {task}\n")).unwrap().warnings
+        };
+        let catch = |first, second| {
+            format!("catch: [{{errorType: {first}, next: a}}, {{errorType: {second}, next: a}}]")
+        };
+        for (fields, expected) in [
+            ("inputPath: '$.rows[*]'", "inputPath: gives one value"),
+            ("resultPath: null", "resultPath: is empty"),
+            ("parameters: {rows: [{id: $.id}]}", "parameters: \"id\" is the text"),
+            ("retryOn: [Busy]", "retryOn: has no effect"),
+            ("retry: {maxAttempts: 2}, retryOn: [States.ALL]", "retryOn[0]: no error"),
+            (&catch("Fission.Timeuot", "Own"), "catch[0].errorType: no error"),
+            (&catch("Fission.All", "Own"), "catch[1]: is never reached"),
+        ] {
+            let found = warnings(fields);
+            let expected = format!("w.yaml:3: state \"a\": {expected}");
+            assert!(found.len() == 1 && found[0].starts_with(&expected), "{fields}: {found:?}");
+        }
+        for fields in [
+            "inputPath: '$.rows[?(@.id == 1)]', resultPath: $.a",
+            "parameters: {id.$: $.id, price: $5}",
+            "retry: {maxAttempts: 2}, retryOn: [Busy]",
+            &catch("Fission.Timeout", "Fission.All"),
+        ] {
+            assert_eq!(warnings(fields), [""; 0], "{fields}");
+        }
     }
 
     #[test]

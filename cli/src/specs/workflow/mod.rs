@@ -1,18 +1,18 @@
 //! What is particular to workflows, in specs and in the files of `fissile workflow`.
 //!
-//! `file.rs` reads a file that holds one. `values.rs` refuses values that would be misread, and this file
-//! names the state that a field is in, and warns of waits that can't end.
+//! `file.rs` reads a file that holds one. `values.rs` refuses values that would be misread, `warnings.rs`
+//! finds likely mistakes, and this file names the state that a field is in.
 
 mod file;
 pub(super) mod values;
+pub(super) mod warnings;
 
 use std::collections::BTreeMap;
 
-use fissile_resources::{Resource, Workflow, WorkflowState, parse_duration};
+use fissile_resources::WorkflowState;
 
 pub(crate) use self::file::WorkflowFile;
-use super::{document::Document, findings::Findings};
-use crate::output;
+use super::document::Document;
 
 /// A field as its author knows it: `state "x" in branch 0 of "fan": next` for
 /// `spec.states.fan.branches[0].states.x.next`. `None` for a field outside any state.
@@ -34,23 +34,6 @@ pub(super) fn describe_field(document: &Document, field: &str) -> Option<String>
         };
         outer_states = format!(" in branch {index} of {name:?}{outer_states}");
         rest = inner;
-    }
-}
-
-/// Warns of each Wait that the run's own timeout would cut short.
-pub(super) fn check_waits(document: &Document, findings: &mut Findings) {
-    let Ok(Workflow { spec, .. }) = Workflow::from_json(&document.value) else { return };
-    let limit = spec.effective_timeout();
-    for (field, state) in states_with_fields("spec", &spec.states) {
-        for (key, text) in [("duration", &state.duration), ("timeout", &state.timeout)] {
-            if state.type_ == "Wait" && parse_duration(text).is_some_and(|wait| wait >= limit) {
-                let limit = output::show_duration(limit);
-                let problem = format!(
-                    "the whole run times out after {limit}, before {text} have passed; raise the workflow's `timeout`"
-                );
-                findings.warn(document, &format!("{field}.{key}"), problem);
-            }
-        }
     }
 }
 

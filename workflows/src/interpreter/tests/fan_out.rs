@@ -42,6 +42,26 @@ fn a_map_needs_an_array_within_the_limit() {
 }
 
 #[test]
+fn a_map_fails_rather_than_skip_the_items_of_a_second_match() {
+    let spec = map("maxConcurrency: 0").replace("$.items", "'$.orders[*].items'");
+    assert_eq!(Harness::new(&spec, r#"{"orders": [{}, {"items": [1, 2]}]}"#).calls.len(), 2);
+
+    let run = Harness::new(&spec, r#"{"orders": [{"items": [1, 2]}, {"items": [3]}]}"#);
+    assert!(run.error().cause.as_str().unwrap().contains("matches several values"));
+}
+
+#[test]
+fn an_event_names_every_branch_that_it_is_in() {
+    let inner = map("maxConcurrency: 0");
+    let spec = format!(
+        "{{startAt: all, states: {{all: {{type: Map, itemsPath: $, end: true, branches: [{inner}]}}}}}}"
+    );
+    let run = Harness::new(&spec, &format!("[{}, {}]", items(0), items(1)));
+    let last = run.events.lock().pop().unwrap();
+    assert_eq!(last.branch_path.as_deref(), Some("all[1]/each[0]"));
+}
+
+#[test]
 fn item_parameters_see_the_item_and_the_maps_input() {
     let run = Harness::new(&map("itemParameters: {n.$: $$.item, i.$: $$.index, unit.$: $.unit}"), &items(2));
     assert_eq!(run.calls[1].input, Some(json(r#"{"n": 1, "i": 1, "unit": "kg"}"#)));
