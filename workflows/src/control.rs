@@ -43,9 +43,20 @@ impl Workflows {
         let input = Input::Signalled { name: name.to_owned(), payload, key: key.to_owned() };
         let message = Message { quota: Some(self.quota()), ..self.message(job, input) };
         match self.store().write(Write::Message(message)).await.map_err(refusal_of_write)? {
+            // The first of these may be what has ended the run, and its sender may have missed the answer.
+            Written::Unchanged if self.has_had_signal(job.id, name, key).await? => Ok(()),
             Written::Unchanged => Err(has_ended(self.job(job.id).await?)),
             _ => Ok(()),
         }
+    }
+
+    async fn has_had_signal(&self, id: JobId, name: &str, key: &str) -> Result<bool, Refusal> {
+        if key.is_empty() {
+            return Ok(false);
+        }
+        let entries = self.entries(id).await?;
+        let journal = off_thread(move || Journal::replay(&entries)).await.map_err(unreadable)?;
+        Ok(journal.run.has_had_signal(name, key))
     }
 
     /// Ends a run, and gives its status. That is still `Running` if the daemon that holds it is gone, and the

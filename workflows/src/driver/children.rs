@@ -92,14 +92,23 @@ impl Children {
                 // A refusal comes last, because it may abandon the other children, and only one that is known to
                 // have started is cancelled.
                 Err(refusal) => {
-                    let is_limit = refusal.status == StatusCode::TOO_MANY_REQUESTS;
-                    let error_type = if is_limit { error::LIMIT_EXCEEDED } else { error::PERMANENT_ERROR };
-                    inputs.push(Input::Failed { action, error: RunError::new(error_type, refusal) });
+                    inputs.push(failure(action, refusal));
                     break;
                 }
             }
         }
         inputs
+    }
+}
+
+fn failure(action: ActionId, refusal: Refusal) -> Input {
+    match refusal.status {
+        // The Task's own `retryOn` or `catch` must not see it, since they could start the sub-workflow afresh.
+        StatusCode::GONE => Input::Aborted { error: RunError::new(error::PERMANENT_ERROR, refusal) },
+        StatusCode::TOO_MANY_REQUESTS => {
+            Input::Failed { action, error: RunError::new(error::LIMIT_EXCEEDED, refusal) }
+        }
+        _ => Input::Failed { action, error: RunError::new(error::PERMANENT_ERROR, refusal) },
     }
 }
 
@@ -109,9 +118,15 @@ async fn start(workflows: &Workflows, parent: &Job, child: &StartChild) -> Resul
     let queue = queue_of(namespace, &child.workflow);
     let now = store.clock().now();
 
-    if let Some(id) = child.earlier_run.as_deref().and_then(JobId::parse)
-        && store.job(id).await?.is_some()
-    {
+    if let Some(id) = child.earlier_run.as_deref().and_then(JobId::parse) {
+        if store.job(id).await?.is_none() {
+            let cause = format!(
+                "the run {id} of the sub-workflow {:?} has expired or been deleted, so a retry would repeat its \
+                 finished steps; start a new run",
+                child.workflow
+            );
+            return Err(Refusal::new(StatusCode::GONE, cause));
+        }
         let retry = journal::message(queue, id, now, Input::Retried { parent_action: Some(child.action) });
         return Ok((id, Write::Message(Message { reopens: true, ..retry })));
     }

@@ -42,7 +42,7 @@ pub(crate) struct StartChild {
     pub(crate) action: ActionId,
     pub(crate) workflow: String,
     pub(crate) input: Option<Json>,
-    /// An earlier run, which is to be retried from its failed step if it still exists.
+    /// An earlier run, which is to be retried from its failed step.
     pub(crate) earlier_run: Option<String>,
 }
 

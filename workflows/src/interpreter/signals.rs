@@ -50,6 +50,10 @@ impl Run {
         Ok(())
     }
 
+    pub(crate) fn has_had_signal(&self, name: &str, key: &str) -> bool {
+        self.signals.seen.contains(&(name.to_owned(), key.to_owned()))
+    }
+
     /// A run that has failed keeps the signal for its retry.
     pub(super) fn on_signal(&mut self, name: &str, payload: &Json, key: &str) {
         let is_repeat = !key.is_empty() && !self.signals.seen.insert((name.to_owned(), key.to_owned()));

@@ -31,6 +31,29 @@ async fn a_retry_of_the_parent_resumes_the_child_at_its_failed_step() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_retry_repeats_no_step_of_a_child_that_is_gone() {
+    let daemon = Daemon::in_memory();
+    daemon.define("parent", &parent_of("child")).await;
+    daemon.define("child", &chain(&["f", "g"])).await;
+    daemon.functions.script(|call| (call.function == "g").then(|| answer(402, "")));
+    let id = daemon.start("parent", "").await;
+    assert_eq!(daemon.end_of(&id).await["phase"], "Failed");
+    let child = header(&daemon.functions.calls()[0], "run").to_owned();
+    daemon.request("DELETE", &format!("/{child}"), "").await;
+
+    daemon.functions.script(|_| None);
+    for _ in 0..2 {
+        daemon.json("POST", &format!("/{id}/retry"), "").await;
+        let end = daemon.end_of(&id).await;
+        assert!(
+            end["cause"].as_str().is_some_and(|cause| cause.contains("has expired or been deleted")),
+            "{end}"
+        );
+    }
+    assert_eq!(daemon.functions.states(), "a b");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_cancellation_goes_down_to_the_child_and_up_from_it() {
     let daemon = Daemon::in_memory();
     daemon.define("parent", &parent_of("child")).await;

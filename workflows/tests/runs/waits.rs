@@ -39,10 +39,12 @@ async fn a_signal_wakes_its_run_and_mistakes_are_named() {
     assert!(matches!(signal("aprove", "").await, (400, cause) if cause.ends_with("it has approve\n")));
     assert_eq!(signal("approve", "yes").await.0, 400);
     assert_eq!(signal("approve", &" ".repeat(300_000)).await.0, 413);
-    assert_eq!(signal("approve", "\"yes\"").await.0, 202);
+    assert_eq!(signal("approve?key=1", "\"yes\"").await.0, 202);
     pass(0.1).await;
     assert_eq!(daemon.status(&id).await["output"], "yes");
     assert_eq!(signal("approve", "").await.0, 409);
+    assert_eq!(signal("approve?key=2", "").await.0, 409);
+    assert_eq!(signal("approve?key=1", "").await.0, 202);
 }
 
 #[tokio::test(start_paused = true)]

@@ -34,13 +34,13 @@ async fn a_workflow_is_applied_as_it_is_written_run_and_destroyed() {
     platform.write("specs/config.yaml", CONFIG);
     let task = "type: Task\n              function: {name: absent}";
     platform.write(FILE, ORDER.replace("type: Pass", task));
-    let field = "spec.states.Fan.branches[0].states.Build";
+    let state = r#"state "Build" in branch 0 of "Fan""#;
     let warning =
-        format!("workflow-order.yaml:16: {field}.function: function \"absent\" is not in the specs");
+        format!("workflow-order.yaml:16: {state}: function: function \"absent\" is not in the specs");
     assert_has(&platform.fails("spec validate --strict").await, &[&warning]);
 
     platform.write(FILE, ORDER.replace("              end: true", "              next: Pay"));
-    let fault = format!("workflow-order.yaml:16: {field}.next: there is no state \"Pay\"");
+    let fault = format!("workflow-order.yaml:16: {state}: next: there is no state \"Pay\"");
     assert_has(&platform.fails("spec apply").await, &[&fault]);
     platform.write(FILE, "kind: WorkflowRun\nmetadata: {name: r}\nspec: {workflowRef: order}\n");
     assert_has(&platform.fails("spec apply").await, &["can't hold a WorkflowRun", "fissile workflow run"]);
