@@ -17,7 +17,8 @@ async fn simultaneous_duplicates_are_one_call_and_keys_belong_to_their_function(
     let (first, second, other) = tokio::join!(send("f"), send("f"), send("g"));
     assert_eq!(first.id(), second.id());
     assert_eq!(first.json(), json!({"invocationId": first.id()}));
-    assert_eq!([&first, &second, &other].map(|reply| reply.header("x-fissile-duplicate")), ["", "true", ""]);
+    let is_duplicate = [&first, &second, &other].map(|reply| reply.header("x-fissile-duplicate") == "true");
+    assert!(matches!(is_duplicate, [false, true, false] | [true, false, false]), "{is_duplicate:?}");
 
     for _ in 0..2 {
         fixture.submit(submission("g", "", &[(KEY, "")])).await.id();
