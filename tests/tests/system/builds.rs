@@ -228,7 +228,8 @@ async fn a_500_mb_source_reaches_its_instance_in_under_50_mb_of_memory() {
     }
     assert!(update.wait().await.success());
     platform.serves("/f", "500000000\n").await;
-    let extra = memory("VmHWM:") - before;
+    // The kernel records the peak lazily, so after it has reclaimed pages the peak may be below `before`.
+    let extra = memory("VmHWM:").saturating_sub(before);
     println!("the daemon's peak was {} MB above its {} MB", extra / 1_000_000, before / 1_000_000);
     assert!(extra < 50_000_000, "{extra}");
 }
