@@ -55,8 +55,8 @@ def seconds_to_end(platform: WorkflowPlatform, runs: list[str]) -> float:
 
 
 def memory(platform: WorkflowPlatform) -> str:
-    resident, anonymous = (memory_kb(platform.pid, field) // 1024 for field in ("VmRSS", "RssAnon"))
-    return f"{resident} MB ({anonymous} MB anonymous)"
+    resident, anonymous, peak = (memory_kb(platform.pid, field) // 1024 for field in ("VmRSS", "RssAnon", "VmHWM"))
+    return f"{resident} MB ({anonymous} MB anonymous, {peak} MB at the peak)"
 
 
 def fill(platform: WorkflowPlatform) -> list[str]:

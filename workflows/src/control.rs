@@ -10,7 +10,7 @@ use http::StatusCode;
 
 use crate::driver::{LEASE_TIME, end_cancelled};
 use crate::interpreter::{End, Input, Phase};
-use crate::journal::{self, Journal, MAX_JOURNAL_BYTES, off_thread};
+use crate::journal::{self, Journal, MAX_JOURNAL_BYTES};
 use crate::start::refusal_of_write;
 use crate::status::{RunStatus, no_such_run, unreadable};
 use crate::workflows::Workflows;
@@ -55,7 +55,7 @@ impl Workflows {
             return Ok(false);
         }
         let entries = self.entries(id).await?;
-        let journal = off_thread(move || Journal::replay(&entries)).await.map_err(unreadable)?;
+        let journal = self.off_thread(move || Journal::replay(&entries)).await.map_err(unreadable)?;
         Ok(journal.run.has_had_signal(name, key))
     }
 
@@ -96,7 +96,7 @@ impl Workflows {
         let input = Input::Retried { parent_action: None };
         let entries = self.entries(job.id).await?;
         let now = self.store().clock().now();
-        let trial = off_thread({
+        let trial = self.off_thread({
             let input = input.clone();
             move || {
                 let mut journal = Journal::replay(&entries)?;

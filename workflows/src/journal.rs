@@ -67,16 +67,6 @@ pub(crate) async fn read(store: &Store, id: JobId, after: u64) -> Result<Vec<Byt
     }
 }
 
-/// Runs the interpreter on a thread of its own, since large documents and Maps take it a while.
-pub(crate) async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(value) => value,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // The runtime is shutting down.
-        Err(_) => std::future::pending().await,
-    }
-}
-
 /// A run in memory, with its place in its journal.
 pub(crate) struct Journal {
     pub(crate) run: Run,

@@ -20,6 +20,7 @@ mod record;
 mod retention;
 mod start;
 mod status;
+mod threads;
 mod watchers;
 mod workflows;
 

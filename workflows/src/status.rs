@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::interpreter::{Event, Phase, StateOutcome};
-use crate::journal::{self, Journal, off_thread};
+use crate::journal::{self, Journal};
 use crate::record::{Header, Summary, workflow_of};
 use crate::workflows::Workflows;
 
@@ -140,7 +140,7 @@ impl Workflows {
         // The run may have been retried since its job was read.
         let mut entries = self.entries(id).await?;
         entries.truncate(job.journal_entries as usize);
-        match off_thread(move || Ok(Journal::replay(&entries)?.run.end().cloned())).await {
+        match self.off_thread(move || Ok(Journal::replay(&entries)?.run.end().cloned())).await {
             Ok(end) => match end.map(|end| end.to_result()) {
                 Some(Ok(output)) => status.output = Some(output),
                 Some(Err(error)) => status.cause = Some(error.cause),
@@ -170,7 +170,7 @@ impl Workflows {
             };
             Journal::replay_observed(&entries, Box::new(observer)).map(drop)
         };
-        off_thread(replay).await.map_err(unreadable)?;
+        self.off_thread(replay).await.map_err(unreadable)?;
         Ok(std::mem::take(&mut folded.lock()))
     }
 
@@ -180,7 +180,7 @@ impl Workflows {
             let states = Journal::replay(&entries)?.run.state_outcomes();
             Ok(RunGraph { spec: journal::start_of(&entries)?.spec, states })
         };
-        off_thread(replay).await.map_err(unreadable)
+        self.off_thread(replay).await.map_err(unreadable)
     }
 
     /// The run's job, as soon as it has ended or `patience` has passed.

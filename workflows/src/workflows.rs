@@ -6,7 +6,7 @@ use fissile_durable::Store;
 use fissile_resources::Workflow;
 use fissile_work::{Mirror, Work};
 
-use crate::watchers::Watchers;
+use crate::{threads::Threads, watchers::Watchers};
 
 /// Starts, reads and controls the runs of all workflows. Clones share it.
 #[derive(Clone)]
@@ -16,6 +16,7 @@ struct Shared {
     work: Work,
     definitions: Mirror<Workflow>,
     watchers: Watchers,
+    threads: Threads,
 }
 
 impl Workflows {
@@ -23,7 +24,7 @@ impl Workflows {
     pub fn new(work: Work) -> Self {
         let definitions = Mirror::follow(work.resources());
         let watchers = Watchers::follow(work.store());
-        Self(Arc::new(Shared { work, definitions, watchers }))
+        Self(Arc::new(Shared { work, definitions, watchers, threads: Threads::default() }))
     }
 
     /// The stores and the settings.
@@ -42,5 +43,10 @@ impl Workflows {
 
     pub(crate) fn watchers(&self) -> &Watchers {
         &self.0.watchers
+    }
+
+    /// Runs the interpreter off the async threads, since large documents and Maps take it a while.
+    pub(crate) async fn off_thread<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        self.0.threads.run(work).await
     }
 }

@@ -15,7 +15,7 @@ use super::children::{self, Children};
 use super::{STOP_GRACE, calls::Calls, lane::LaneShared, linger::Linger, until_available};
 use crate::error::{self, RunError};
 use crate::interpreter::{Command, End, Phase, Run};
-use crate::journal::{self, Journal, off_thread};
+use crate::journal::{self, Journal};
 use crate::record::{Header, Stall, Summary, to_bytes, workflow_of};
 use crate::{status::unreadable, watchers::Watcher, workflows::Workflows};
 
@@ -85,7 +85,8 @@ pub(super) async fn execute(
 impl Execution {
     async fn run(&mut self) -> Result<Infallible, Exit> {
         let entries = self.read_entries(0).await?;
-        let mut journal = off_thread(move || Journal::replay(&entries)).await.map_err(Exit::Unreadable)?;
+        let mut journal =
+            self.workflows.off_thread(move || Journal::replay(&entries)).await.map_err(Exit::Unreadable)?;
         loop {
             let writes;
             (journal, writes) = self.interpret(journal).await?;
@@ -124,7 +125,7 @@ impl Execution {
             journal.catch_up(now);
             Ok(journal)
         };
-        journal = off_thread(turn).await.map_err(Exit::Unreadable)?;
+        journal = self.workflows.off_thread(turn).await.map_err(Exit::Unreadable)?;
         let mut writes = self.take_commands(&mut journal.run);
 
         let child_inputs = self.children.start_batch(&self.workflows, &self.job, &mut writes).await;
@@ -133,7 +134,7 @@ impl Execution {
                 child_inputs.into_iter().for_each(|input| journal.record(now, input));
                 journal
             };
-            journal = off_thread(turn).await;
+            journal = self.workflows.off_thread(turn).await;
             writes.extend(self.take_commands(&mut journal.run));
         }
         Ok((journal, writes))

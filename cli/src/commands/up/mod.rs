@@ -45,6 +45,8 @@ impl UpFlags {
         log_to_stderr();
         let tokio_runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(DAEMON_THREADS)
+            // Blocking threads stop once a burst is over. An idle allocator would keep what the burst has freed.
+            .on_thread_stop(|| mimalloc::collect(true))
             .enable_all()
             .build()?;
         let outcome = tokio_runtime.block_on(self.run_platform());
