@@ -29,7 +29,8 @@ async fn a_run_starts_at_once_and_only_once() {
 #[tokio::test(start_paused = true)]
 async fn a_run_that_expires_before_it_has_a_status_is_not_started_again() {
     let mut fixture = Fixture::new();
-    let mut spec = calling("echo");
+    // A run that ended at once could get its status before the leader is lost.
+    let mut spec = calling("slow");
     spec["historyRetention"] = json!({"maxAge": "1s"});
     fixture.workflow("echo", spec).await;
     let id = fixture.run("a", "echo", json!(1)).await;
