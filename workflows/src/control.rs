@@ -43,7 +43,7 @@ impl Workflows {
         let input = Input::Signalled { name: name.to_owned(), payload, key: key.to_owned() };
         let message = Message { quota: Some(self.quota()), ..self.message(job, input) };
         match self.store().write(Write::Message(message)).await.map_err(refusal_of_write)? {
-            // The first of these may be what has ended the run, and its sender may have missed the answer.
+            // The run has ended, perhaps through this very signal, whose sender has missed the answer and repeats it.
             Written::Unchanged if self.has_had_signal(job.id, name, key).await? => Ok(()),
             Written::Unchanged => Err(has_ended(self.job(job.id).await?)),
             _ => Ok(()),
