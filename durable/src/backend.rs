@@ -13,6 +13,12 @@ use crate::model::{Collection, CollectionKind, Entry, Event, Job, JobId, JobStat
 use crate::rows::BlobPart;
 use crate::write::Write;
 
+#[derive(Clone, Copy)]
+pub(crate) enum Order {
+    Ascending,
+    Descending,
+}
+
 /// A group that is on disk.
 pub(crate) struct Committed {
     /// One for each transaction.
@@ -74,21 +80,13 @@ pub(crate) trait Backend: Send + Sync {
     async fn journal(&self, id: JobId, after: u64, limit: usize, max_bytes: u64)
     -> Result<Vec<Bytes>, Error>;
 
-    /// In the order of due time and sequence, after the pair `after`.
+    /// Sorted by due time and sequence, from the one that follows the pair `after` in that order.
     async fn jobs(
         &self,
         queue: &Name,
         state: JobState,
+        order: Order,
         after: (i64, i64),
-        limit: usize,
-    ) -> Result<Vec<Job>, Error>;
-
-    /// In the opposite order, before the pair `before`.
-    async fn jobs_backwards(
-        &self,
-        queue: &Name,
-        state: JobState,
-        before: (i64, i64),
         limit: usize,
     ) -> Result<Vec<Job>, Error>;
 

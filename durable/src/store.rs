@@ -5,7 +5,7 @@ use std::{fmt, path::Path, sync::Arc, time::Duration};
 use bytes::Bytes;
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
-use crate::backend::{Backend, KeyRange, signed};
+use crate::backend::{Backend, KeyRange, Order, signed};
 use crate::clock::Clock;
 use crate::committer::{self, Request};
 use crate::embedded::Embedded;
@@ -218,7 +218,7 @@ impl Store {
     ) -> Result<Vec<Job>, Error> {
         validate(queue)?;
         let after = after.map(|(due_at, sequence)| (due_at.as_microsecond(), signed(sequence)));
-        self.backend.jobs(queue, state, after.unwrap_or((i64::MIN, 0)), limit).await
+        self.backend.jobs(queue, state, Order::Ascending, after.unwrap_or((i64::MIN, 0)), limit).await
     }
 
     /// As [`jobs`](Self::jobs), from the other end.
@@ -231,7 +231,7 @@ impl Store {
     ) -> Result<Vec<Job>, Error> {
         validate(queue)?;
         let before = before.map(|(due_at, sequence)| (due_at.as_microsecond(), signed(sequence)));
-        self.backend.jobs_backwards(queue, state, before.unwrap_or((i64::MAX, 0)), limit).await
+        self.backend.jobs(queue, state, Order::Descending, before.unwrap_or((i64::MAX, 0)), limit).await
     }
 
     /// The entries of a job's journal that follow the number `after`. It reads at most `limit`, and stops

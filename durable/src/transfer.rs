@@ -7,7 +7,7 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
-use crate::backend::{Backend, KeyRange, signed};
+use crate::backend::{Backend, KeyRange, Order, signed};
 use crate::embedded::Embedded;
 use crate::error::{Error, OpenError};
 use crate::model::{CollectionKind, JobState, Name};
@@ -78,7 +78,7 @@ async fn copy_queue(source: &Embedded, import: &Import, queue: &Name) -> Result<
     for state in JobState::ALL {
         let mut after = (i64::MIN, 0);
         loop {
-            let jobs = source.jobs(queue, state, after, PAGE_ROWS).await?;
+            let jobs = source.jobs(queue, state, Order::Ascending, after, PAGE_ROWS).await?;
             let Some(last) = jobs.last() else { break };
             after = (last.due_at.as_microsecond(), signed(last.sequence));
 

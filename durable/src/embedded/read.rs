@@ -8,7 +8,7 @@ use rusqlite::params;
 use super::commit::{COLLECTION, JOB, commit};
 use super::database::Embedded;
 use super::query::{all, one, scan};
-use crate::backend::{Backend, Committed, KeyRange, namespace_range, signed};
+use crate::backend::{Backend, Committed, KeyRange, Order, namespace_range, signed};
 use crate::clock::Clock;
 use crate::columns::{self, collection_columns, entry_columns, event_columns, job_columns};
 use crate::error::Error;
@@ -115,30 +115,19 @@ impl Backend for Embedded {
         &self,
         queue: &Name,
         state: JobState,
+        order: Order,
         after: (i64, i64),
         limit: usize,
     ) -> Result<Vec<Job>, Error> {
+        let sql = match order {
+            Order::Ascending => JOBS,
+            Order::Descending => JOBS_BACKWARDS,
+        };
         let queue = queue.clone();
         self.read(move |connection| {
             let parameters =
                 params![state as i64, queue.namespace(), queue.name(), after.0, after.1, signed(limit)];
-            all(connection, JOBS, parameters, columns::job)
-        })
-        .await
-    }
-
-    async fn jobs_backwards(
-        &self,
-        queue: &Name,
-        state: JobState,
-        before: (i64, i64),
-        limit: usize,
-    ) -> Result<Vec<Job>, Error> {
-        let queue = queue.clone();
-        self.read(move |connection| {
-            let parameters =
-                params![state as i64, queue.namespace(), queue.name(), before.0, before.1, signed(limit)];
-            all(connection, JOBS_BACKWARDS, parameters, columns::job)
+            all(connection, sql, parameters, columns::job)
         })
         .await
     }

@@ -8,7 +8,7 @@ use super::pool::Postgres;
 use super::statement::Statement;
 use super::{load, notifications, save};
 use crate::apply::apply;
-use crate::backend::{Backend, Committed, KeyRange, namespace_range, signed};
+use crate::backend::{Backend, Committed, KeyRange, Order, namespace_range, signed};
 use crate::clock::Clock;
 use crate::columns::{self, collection_columns, entry_columns, event_columns, job_columns};
 use crate::error::Error;
@@ -129,32 +129,20 @@ impl Backend for Postgres {
         &self,
         queue: &Name,
         state: JobState,
+        order: Order,
         after: (i64, i64),
         limit: usize,
     ) -> Result<Vec<Job>, Error> {
-        let statement = Statement::new(JOBS)
+        let sql = match order {
+            Order::Ascending => JOBS,
+            Order::Descending => JOBS_BACKWARDS,
+        };
+        let statement = Statement::new(sql)
             .value(state as i64)
             .value(queue.namespace())
             .value(queue.name())
             .value(after.0)
             .value(after.1)
-            .value(signed(limit));
-        self.read(statement, columns::job).await
-    }
-
-    async fn jobs_backwards(
-        &self,
-        queue: &Name,
-        state: JobState,
-        before: (i64, i64),
-        limit: usize,
-    ) -> Result<Vec<Job>, Error> {
-        let statement = Statement::new(JOBS_BACKWARDS)
-            .value(state as i64)
-            .value(queue.namespace())
-            .value(queue.name())
-            .value(before.0)
-            .value(before.1)
             .value(signed(limit));
         self.read(statement, columns::job).await
     }
