@@ -57,7 +57,8 @@ SEEDS = {
     ],
     "request": [
         b"\x05POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\n\r\nxGET /a?b HTTP/1.1\r\nX:\r\n\r\n",
-        b"\x01PUT / HTTP/1.1\nConnection: keep-alive\nTransfer-Encoding: chunked\nExpect: x\n\n0\r\n\r\n",
+        b"\x01PUT /<a> HTTP/1.1\nHost: a\nTransfer-Encoding: chunked\nExpect: x\n\n1;a\r\nx\r\n0\r\nT: v\r\n\r\n",
+        b"\x09GET http://a/b HTTP/1.0\r\nConnection: keep-alive, close\r\nUpgrade: a\r\nTE: trailers\r\n\r\n",
     ],
     "unpack": [archive(zipfile.ZIP_STORED), archive(zipfile.ZIP_DEFLATED)],
 }

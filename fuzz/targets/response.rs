@@ -1,13 +1,17 @@
-//! Our HTTP/1.1 response parser against hyper's. The first byte picks the method and the read size.
+//! Our reading and writing of HTTP/1 responses against hyper's. The first byte picks the method and the read size.
 
 #![no_main]
 
-use router_core::forward::fuzz::compare_with_hyper;
+#[allow(dead_code)]
+#[path = "../../http1/tests/reference/mod.rs"]
+mod reference;
+
+use http::Method;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let [choice, wire @ ..] = bytes else { return };
     let read_size = usize::from(choice % 32);
     // About one input in eight.
-    let is_head_request = *choice > 224;
-    compare_with_hyper(wire, read_size, is_head_request);
+    let method = if *choice > 224 { Method::HEAD } else { Method::GET };
+    reference::responses::compare(wire, read_size, &method);
 });

@@ -16,7 +16,7 @@
 //! - `telemetry/` is metrics, the access log and traces.
 //! - `recording/` copies chosen requests and responses to the daemon.
 //! - `work/` carries asynchronous calls, and requests for topics and state, to the daemon.
-//! - `message/` is the parts of HTTP messages: bodies, framing, and the router's own replies.
+//! - `message/` is the parts of HTTP messages: bodies, and the router's own replies.
 //! - `config/` is the flags and environment variables.
 
 mod auth;

@@ -11,20 +11,17 @@
 // - `http1` and `http2` each make one attempt, and end in a `response_body` or a `tunnel`.
 // - `event_stream` and `websocket` know enough of their protocols to end a stream properly.
 // - `deadline` limits an attempt's time. `abandoned` keeps the slot of a request that nobody waits for.
-// - `transport` opens and pools connections. `codec` reads and writes HTTP/1.1, and `fuzz` checks it.
+// - `transport` opens and pools connections. `encode` writes an HTTP/1.1 request, with `fissile_http1`.
 // - `error` says why forwarding failed, and `error_response` tells the caller.
 
 mod abandoned;
-mod codec;
 mod deadline;
 mod delivery;
+mod encode;
 mod error;
 mod error_response;
 mod event_stream;
 mod forwarder;
-#[cfg(any(test, fuzzing))]
-#[doc(hidden)]
-pub mod fuzz;
 mod http1;
 mod http2;
 pub(crate) mod request;
@@ -40,4 +37,4 @@ pub use error::ForwardError;
 pub use forwarder::Forwarder;
 pub use request_body::RequestBody;
 pub use response_body::ResponseBody;
-pub use tunnel::is_upgrade_request;
+pub use tunnel::{RunsTunnels, Tunnel, is_upgrade_request};

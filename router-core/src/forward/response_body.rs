@@ -11,7 +11,7 @@ use http_body::{Body, Frame, SizeHint};
 
 use super::{
     error::ForwardError, event_stream::EventStream, http1::download::Http1Download,
-    http2::download::Http2Download,
+    http2::download::Http2Download, tunnel::Tunnel,
 };
 
 /// A response's body. One that is still arriving holds its lease until it ends. If it is dropped
@@ -29,6 +29,8 @@ enum BodySource {
     Buffered(Bytes),
     Http1(Box<StreamedBody<Http1Download>>),
     Http2(Box<StreamedBody<Http2Download>>),
+    /// The body of a 101, which is empty.
+    Tunnel(Box<Tunnel>),
 }
 
 type FailureHook = Box<dyn FnOnce(&ForwardError) + Send + Sync>;
@@ -83,11 +85,23 @@ impl ResponseBody {
         Self { source: BodySource::Http2(StreamedBody::new(download, event_stream)) }
     }
 
+    pub(super) fn tunnel(tunnel: Tunnel) -> Self {
+        Self { source: BodySource::Tunnel(Box::new(tunnel)) }
+    }
+
+    /// The tunnel of a 101 response to a request that had [`RunsTunnels`](super::RunsTunnels).
+    pub fn into_tunnel(self) -> Option<Box<Tunnel>> {
+        match self.source {
+            BodySource::Tunnel(tunnel) => Some(tunnel),
+            _ => None,
+        }
+    }
+
     /// Where to put a function that is called if the body fails. A buffered body can't fail, and has none.
     #[cfg(feature = "service")]
     pub(crate) fn failure_hook(&mut self) -> Option<&mut Option<FailureHook>> {
         match &mut self.source {
-            BodySource::Buffered(_) => None,
+            BodySource::Buffered(_) | BodySource::Tunnel(_) => None,
             BodySource::Http1(body) => Some(&mut body.on_failure),
             BodySource::Http2(body) => Some(&mut body.on_failure),
         }
@@ -141,6 +155,7 @@ impl Body for ResponseBody {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, ForwardError>>> {
         match &mut self.get_mut().source {
+            BodySource::Tunnel(_) => Poll::Ready(None),
             BodySource::Buffered(bytes) if bytes.is_empty() => Poll::Ready(None),
             BodySource::Buffered(bytes) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
             BodySource::Http1(body) => {
@@ -165,6 +180,7 @@ impl Body for ResponseBody {
     fn is_end_stream(&self) -> bool {
         match &self.source {
             BodySource::Buffered(bytes) => bytes.is_empty(),
+            BodySource::Tunnel(_) => true,
             BodySource::Http1(body) => body.download.is_end_stream(),
             BodySource::Http2(body) => body.download.is_end_stream(),
         }
@@ -173,6 +189,7 @@ impl Body for ResponseBody {
     fn size_hint(&self) -> SizeHint {
         match &self.source {
             BodySource::Buffered(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            BodySource::Tunnel(_) => SizeHint::with_exact(0),
             BodySource::Http1(body) => body.download.size_hint(),
             BodySource::Http2(body) => body.download.size_hint(),
         }

@@ -1,11 +1,11 @@
 //! Protocol upgrades, such as WebSocket: bytes are copied both ways until both sides have ended, or the
 //! router ends the tunnel.
 
-use std::{io, time::Duration};
+use std::{fmt, io, time::Duration};
 
 use bytes::BytesMut;
 use http::{HeaderMap, HeaderValue, header, request::Parts};
-use hyper::upgrade::{OnUpgrade, Upgraded};
+use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::{
@@ -15,6 +15,7 @@ use tokio::{
 
 use super::{
     deadline::Deadline,
+    response_body::ResponseBody,
     transport::{connection::Connection, socket::Socket},
     websocket::{CloseReason, FrameTracker},
 };
@@ -24,10 +25,18 @@ const BUFFER_BYTES: usize = 8 * 1024;
 /// The time for each of the two steps of a close: sending our close frames, and reading the replies.
 const CLOSE_STEP_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// Put this in a request's extensions if your server isn't hyper, and can give up its connection. After
+/// sending a 101, it must run [the response's tunnel](ResponseBody::into_tunnel).
+#[derive(Clone, Copy, Debug)]
+pub struct RunsTunnels;
+
 /// Whether the request asks for an upgrade that the router is willing and able to pass on.
 pub fn is_upgrade_request(request: &Parts) -> bool {
     let headers = &request.headers;
-    request.extensions.get::<OnUpgrade>().is_some()
+    let extensions = &request.extensions;
+    let can_give_up_connection =
+        extensions.get::<RunsTunnels>().is_some() || extensions.get::<OnUpgrade>().is_some();
+    can_give_up_connection
         && headers.contains_key(header::UPGRADE)
         && headers.get_all(header::CONNECTION).iter().any(|value| list_contains(value, b"upgrade"))
         && !headers.get_all(header::UPGRADE).iter().any(names_http_or_tls)
@@ -41,36 +50,63 @@ fn names_http_or_tls(upgrade: &HeaderValue) -> bool {
     })
 }
 
-/// Starts copying once the caller has been sent the 101. The lease lasts as long as the tunnel.
-pub(super) fn spawn(
-    request: &mut Parts,
-    response_headers: &HeaderMap,
-    connection: Connection,
-    mut lease: Lease,
-    mut deadline: Deadline,
-) {
-    let Some(upgrade) = request.extensions.remove::<OnUpgrade>() else { return };
-    lease.mark_as_stream();
-    // Only the tunnels of a function that has streaming limits keep their slots.
-    if !deadline.is_streaming() {
-        lease.release_slot();
-    }
-    deadline.note_tunnel();
-
-    let protocol = response_headers.get(header::UPGRADE);
-    let is_websocket = protocol.is_some_and(|protocol| list_contains(protocol, b"websocket"));
-    let Connection { socket, input, .. } = connection;
-    tokio::spawn(async move {
-        let expiry = deadline.expiry_after(Instant::now());
-        let Ok(Ok(caller)) = timeout_at(expiry, upgrade).await else { return };
-        let caller = Side::new(TokioIo::new(caller), BytesMut::new(), is_websocket);
-        let instance = Side::new(socket, input, is_websocket);
-        run(caller, instance, lease, deadline).await;
-    });
+/// An instance's connection that has switched protocols. Its lease lasts as long as it does.
+pub struct Tunnel {
+    instance: Side<Box<dyn Socket>>,
+    is_websocket: bool,
+    lease: Lease,
+    deadline: Deadline,
 }
 
-async fn run(
-    mut caller: Side<TokioIo<Upgraded>>,
+impl Tunnel {
+    pub(super) fn new(
+        response_headers: &HeaderMap,
+        connection: Connection,
+        mut lease: Lease,
+        mut deadline: Deadline,
+    ) -> Self {
+        lease.mark_as_stream();
+        // Only the tunnels of a function that has streaming limits keep their slots.
+        if !deadline.is_streaming() {
+            lease.release_slot();
+        }
+        deadline.note_tunnel();
+
+        let protocol = response_headers.get(header::UPGRADE);
+        let is_websocket = protocol.is_some_and(|protocol| list_contains(protocol, b"websocket"));
+        let instance = Side::new(connection.socket, connection.input.bytes, is_websocket);
+        Self { instance, is_websocket, lease, deadline }
+    }
+
+    /// Returns the body of the 101. Under hyper, a task runs the tunnel once the caller has been sent that.
+    pub(super) fn hand_over(self, request: &mut Parts) -> ResponseBody {
+        let Some(upgrade) = request.extensions.remove::<OnUpgrade>() else {
+            return ResponseBody::tunnel(self);
+        };
+        tokio::spawn(async move {
+            let expiry = self.deadline.expiry_after(Instant::now());
+            if let Ok(Ok(caller)) = timeout_at(expiry, upgrade).await {
+                self.run(TokioIo::new(caller)).await;
+            }
+        });
+        ResponseBody::default()
+    }
+
+    /// Copies between the caller and the instance until both have ended, or the router ends the tunnel.
+    pub async fn run(self, caller: impl AsyncRead + AsyncWrite) {
+        let caller = Side::new(caller, BytesMut::new(), self.is_websocket);
+        copy_and_close(caller, self.instance, self.lease, self.deadline).await;
+    }
+}
+
+impl fmt::Debug for Tunnel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tunnel").field("is_websocket", &self.is_websocket).finish_non_exhaustive()
+    }
+}
+
+async fn copy_and_close(
+    mut caller: Side<impl AsyncRead + AsyncWrite>,
     mut instance: Side<Box<dyn Socket>>,
     lease: Lease,
     deadline: Deadline,

@@ -10,11 +10,12 @@ use std::{
 };
 
 use bytes::Bytes;
+use fissile_http1::encode::{self, Framing};
 use http::{HeaderMap, header};
 use smallvec::SmallVec;
 
 use super::{
-    codec::encode::{self, Framing},
+    encode::last_chunk,
     error::BoxError,
     request_body::RequestBody,
     transport::{
@@ -30,7 +31,8 @@ const BATCH_PIECES: usize = 48;
 pub(crate) struct Upload<B> {
     /// `None` once it has ended.
     body: Option<B>,
-    pub(super) framing: Framing,
+    /// `None` for a body that is sent in chunks.
+    length: Option<u64>,
     /// Bytes taken from the body so far.
     body_bytes_taken: u64,
     /// The current batch, framed for the wire.
@@ -72,7 +74,7 @@ impl<B> Default for Upload<B> {
     fn default() -> Self {
         Self {
             body: None,
-            framing: Framing::Length(0),
+            length: Some(0),
             body_bytes_taken: 0,
             batch: Vec::new(),
             batch_bytes: 0,
@@ -90,11 +92,12 @@ impl<B: RequestBody> Upload<B> {
         if body.is_end_stream() {
             return Self::default();
         }
-        let framing = match body.size_hint().exact().or_else(|| declared_length(headers)) {
-            Some(length) => Framing::Length(length),
-            None => Framing::Chunked,
-        };
-        Self { body: Some(body), framing, ..Self::default() }
+        let length = body.size_hint().exact().or_else(|| declared_length(headers));
+        Self { body: Some(body), length, ..Self::default() }
+    }
+
+    pub(super) fn framing(&self) -> Framing {
+        self.length.map_or(Framing::Chunked, Framing::Length)
     }
 
     /// Prepares to send everything again. Returns `false` if the start of the body is no longer kept.
@@ -108,7 +111,7 @@ impl<B: RequestBody> Upload<B> {
 
     /// Whether the body is sure to stay within one batch.
     pub(super) fn fits_in_one_batch(&self) -> bool {
-        matches!(self.framing, Framing::Length(length) if length <= BATCH_BYTES as u64)
+        self.length.is_some_and(|length| length <= BATCH_BYTES as u64)
     }
 
     /// Whether not even a byte of the head has been written.
@@ -164,8 +167,8 @@ impl<B: RequestBody> Upload<B> {
         }
         self.body_bytes_taken += data.len() as u64;
 
-        match self.framing {
-            Framing::Length(length) => {
+        match self.length {
+            Some(length) => {
                 // The instance would read the excess as a request of its own.
                 if self.body_bytes_taken > length {
                     return Err("it is longer than declared".into());
@@ -175,10 +178,12 @@ impl<B: RequestBody> Upload<B> {
                     self.body = None;
                 }
             }
-            Framing::Chunked => {
-                self.add_piece(format!("{:x}\r\n", data.len()).into());
+            None => {
+                let mut size_line = Vec::new();
+                encode::chunk_size(&mut size_line, data.len());
+                self.add_piece(size_line.into());
                 self.add_piece(data);
-                self.add_piece(Bytes::from_static(b"\r\n"));
+                self.add_piece(Bytes::from_static(encode::CRLF));
             }
         }
         Ok(())
@@ -186,12 +191,12 @@ impl<B: RequestBody> Upload<B> {
 
     fn end_body(&mut self, trailers: Option<&HeaderMap>) -> Result<(), BoxError> {
         self.body = None;
-        match self.framing {
-            Framing::Length(length) if self.body_bytes_taken < length => {
+        match self.length {
+            Some(length) if self.body_bytes_taken < length => {
                 return Err("it is shorter than declared".into());
             }
-            Framing::Length(_) => {}
-            Framing::Chunked => self.add_piece(encode::last_chunk(trailers).into()),
+            Some(_) => {}
+            None => self.add_piece(last_chunk(trailers).into()),
         }
         Ok(())
     }

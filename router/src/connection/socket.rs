@@ -1,7 +1,4 @@
 //! A caller's socket. It buffers input, notices a hang-up, and reports its progress to the timeouts.
-//!
-//! The fast path parses [`Socket::unread`] in place. hyper reads through `AsyncRead`, which lets it have
-//! only the bytes that the connection's `FramingTracker` allows.
 
 use std::{
     io::{self, IoSlice},
@@ -10,7 +7,8 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use bytes::{Buf, BytesMut};
+use bytes::Buf;
+use fissile_http1::ReadBuffer;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, Interest, ReadBuf},
     net::TcpStream,
@@ -18,11 +16,8 @@ use tokio::{
 use tokio_rustls::server::TlsStream;
 
 use super::linger;
-use crate::context::{ConnectionContext, ConnectionPermit};
+use crate::context::ConnectionContext;
 
-/// The read buffer grows by this much when it has less room than [`MIN_READ_BYTES`].
-const READ_BYTES: usize = 8 * 1024;
-const MIN_READ_BYTES: usize = READ_BYTES / 4 * 3;
 /// A vectored write of up to this size is copied into one piece, which the kernel takes more cheaply.
 const MAX_JOINED_WRITE_BYTES: usize = 1024;
 
@@ -53,28 +48,26 @@ impl Transport for Box<TlsStream<TcpStream>> {
 pub(super) struct Socket<S> {
     pub(super) stream: S,
     /// Input that has been taken from the stream and not yet used. Reading the socket gives this first.
-    pub(super) unread: BytesMut,
+    pub(super) input: ReadBuffer,
     connection: Arc<ConnectionContext>,
-    /// The socket holds the permit because it outlives the HTTP connection when that becomes a tunnel.
-    _permit: ConnectionPermit,
 }
 
 impl<S: Transport> Socket<S> {
-    pub(super) fn new(stream: S, connection: Arc<ConnectionContext>, permit: ConnectionPermit) -> Self {
-        Self { stream, unread: BytesMut::new(), connection, _permit: permit }
+    pub(super) fn new(stream: S, connection: Arc<ConnectionContext>) -> Self {
+        Self { stream, input: ReadBuffer::default(), connection }
     }
 
-    /// Adds input to `unread`, which grows if need be. The end of the stream is an error.
+    /// Adds to `input`, which grows if need be. The end of the stream is an error.
     pub(super) fn poll_read_more(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if self.spare_capacity() < MIN_READ_BYTES {
-            self.unread.reserve(READ_BYTES);
-        }
-        self.poll_read_into_spare_capacity(cx)
+        self.input.make_room();
+        ready!(self.poll_read_into_spare_capacity(cx))?;
+        self.input.note_read();
+        Poll::Ready(Ok(()))
     }
 
-    /// Waits for the caller to hang up. What it sends meanwhile is kept, as far as `unread` has room.
+    /// Waits for the caller to hang up. What it sends meanwhile is kept, as far as `input` has room.
     pub(super) fn poll_hang_up(&mut self, cx: &mut Context<'_>) -> Poll<io::Error> {
-        while self.spare_capacity() > 0 {
+        while self.input.spare_capacity() > 0 {
             if let Err(error) = ready!(self.poll_read_into_spare_capacity(cx)) {
                 return Poll::Ready(error);
             }
@@ -97,12 +90,26 @@ impl<S: Transport> Socket<S> {
         }
     }
 
-    fn spare_capacity(&self) -> usize {
-        self.unread.capacity() - self.unread.len()
+    /// Writes what it can of the connection's last bytes at once, and returns how many that was. The kernel
+    /// keeps the end of them for the packet that closes the connection, so a shutdown must follow.
+    #[cfg(target_os = "linux")]
+    pub(super) fn try_write_last(&self, bytes: &[u8]) -> usize {
+        use rustix::net::{SendFlags, send};
+
+        if S::IS_ENCRYPTED {
+            return 0;
+        }
+        // An ordinary write then waits for room, or reports the error.
+        send(self.stream.tcp(), bytes, SendFlags::MORE | SendFlags::NOSIGNAL).unwrap_or(0)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub(super) fn try_write_last(&self, _bytes: &[u8]) -> usize {
+        0
     }
 
     fn poll_read_into_spare_capacity(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let bytes_read = ready!(pin!(self.stream.read_buf(&mut self.unread)).poll(cx))?;
+        let bytes_read = ready!(pin!(self.stream.read_buf(&mut self.input.bytes)).poll(cx))?;
         if bytes_read == 0 {
             return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
         }
@@ -124,38 +131,6 @@ impl<S: Transport> Socket<S> {
             Poll::Ready(Err(_)) | Poll::Pending => false,
         }
     }
-
-    /// Reads from the stream into hyper's buffer, and moves what hyper may not have yet to `unread`.
-    /// Returns how many bytes the stream gave, which is 0 at its end.
-    fn poll_read_stream(
-        &mut self,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<usize>> {
-        let filled_before = buffer.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
-        let input = &buffer.filled()[filled_before..];
-        let bytes_read = input.len();
-
-        let allowed = self.connection.framing.lock().advance(input);
-        self.unread.extend_from_slice(&input[allowed..]);
-        buffer.set_filled(filled_before + allowed);
-        Poll::Ready(Ok(bytes_read))
-    }
-
-    /// Moves what hyper may have now from `unread` to its buffer, and returns how many bytes that was.
-    fn move_unread_to(&mut self, buffer: &mut ReadBuf<'_>) -> usize {
-        let offered = &self.unread[..self.unread.len().min(buffer.remaining())];
-        let allowed = self.connection.framing.lock().advance(offered);
-        buffer.put_slice(&offered[..allowed]);
-        self.unread.advance(allowed);
-
-        // hyper has a read buffer of its own, so this one is freed.
-        if self.unread.is_empty() {
-            self.unread = BytesMut::new();
-        }
-        allowed
-    }
 }
 
 impl<S: Transport> AsyncRead for Socket<S> {
@@ -165,30 +140,17 @@ impl<S: Transport> AsyncRead for Socket<S> {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let socket = self.get_mut();
-
-        // Returning without a byte would mean the end of the stream, so this goes on until there is one.
-        let filled_before = buffer.filled().len();
-        while buffer.filled().len() == filled_before && buffer.remaining() > 0 {
-            if socket.unread.is_empty() {
-                let bytes_read = ready!(socket.poll_read_stream(cx, buffer))?;
-                if bytes_read == 0 {
-                    return Poll::Ready(Ok(()));
-                }
-                continue;
-            }
-
-            let bytes_moved = socket.move_unread_to(buffer);
-            if bytes_moved == 0 {
-                // The input starts with a byte of a request's target that may need escaping.
-                let is_escaped = socket.connection.framing.lock().escape_target(&mut socket.unread);
-                if !is_escaped {
-                    ready!(socket.poll_read_more(cx))?;
-                }
-            }
+        let input = &mut socket.input.bytes;
+        if input.is_empty() {
+            return Pin::new(&mut socket.stream).poll_read(cx, buffer);
         }
 
-        if !socket.connection.activity.is_busy() {
-            socket.connection.activity.set_reading_head();
+        let length = input.len().min(buffer.remaining());
+        buffer.put_slice(&input[..length]);
+        input.advance(length);
+        // HTTP/2 and tunnels have read buffers of their own, so this one is freed.
+        if input.is_empty() {
+            socket.input = ReadBuffer::default();
         }
         Poll::Ready(Ok(()))
     }
@@ -227,11 +189,6 @@ impl<S: Transport> AsyncWrite for Socket<S> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        // hyper flushes whenever it is polled, so an error here is how a hang-up cancels a request.
-        if self.connection.activity.is_busy() && self.has_hung_up(cx) {
-            return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
-        }
-
         // TLS buffers what it couldn't write, so over TLS a slow caller blocks the flush.
         let outcome = Pin::new(&mut self.stream).poll_flush(cx);
         self.connection.activity.note_flush(&outcome);

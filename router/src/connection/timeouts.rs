@@ -24,10 +24,13 @@ use crate::{
 pub(super) const SHUTDOWN_GRACE: Duration = Duration::from_millis(250);
 const TICKS_IN_SHORTEST_TIMEOUT: u32 = 4;
 
-/// Polls `serving` until it ends, or until a timeout aborts the connection.
+/// Polls `serving` until it ends, or until a timeout aborts the connection, which gives `None`.
 ///
 /// After asking the connection to close, this polls `serving` again, so `serving` needs no waker for that.
-pub(super) async fn enforce(mut serving: Pin<&mut impl Future>, connection: &ConnectionContext) {
+pub(super) async fn enforce<T>(
+    mut serving: Pin<&mut impl Future<Output = T>>,
+    connection: &ConnectionContext,
+) -> Option<T> {
     let server = connection.server();
     let mut timeouts = PhaseTimeouts::new(&server.options.limits);
     let mut next_tick = pin!(sleep(timeouts.tick));
@@ -42,7 +45,11 @@ pub(super) async fn enforce(mut serving: Pin<&mut impl Future>, connection: &Con
     let mut is_waker_registered = false;
 
     poll_fn(|cx| {
-        while serving.as_mut().poll(cx).is_pending() {
+        loop {
+            if let Poll::Ready(output) = serving.as_mut().poll(cx) {
+                return Poll::Ready(Some(output));
+            }
+
             // A shutdown sets its flag before it sends the stop signal, and the flag is cheaper to read.
             let should_poll_stop =
                 !is_stopping && !ignores_stop && (!is_waker_registered || server.is_shutting_down());
@@ -66,14 +73,13 @@ pub(super) async fn enforce(mut serving: Pin<&mut impl Future>, connection: &Con
             match timeouts.on_tick(connection.activity.phase()) {
                 TimeoutAction::Wait if !is_stopping => {}
                 TimeoutAction::Wait | TimeoutAction::CloseGracefully => connection.activity.set_closing(),
-                TimeoutAction::Abort => break,
+                TimeoutAction::Abort => return Poll::Ready(None),
             }
             next_tick.as_mut().reset(Instant::now() + timeouts.tick);
             is_waker_registered = false;
         }
-        Poll::Ready(())
     })
-    .await;
+    .await
 }
 
 /// Measures how long a connection has been in one phase, to within a tick, and compares that with the

@@ -17,9 +17,6 @@ pub(crate) struct Activity {
     is_write_blocked: AtomicBool,
     is_flush_blocked: AtomicBool,
     is_reading_head: AtomicBool,
-    /// Whether the head of the request that is about to begin had a `Content-Length` on the wire.
-    head_had_content_length: AtomicBool,
-    is_http2: AtomicBool,
     is_closing: AtomicBool,
     is_lingering: AtomicBool,
 }
@@ -58,28 +55,13 @@ impl Activity {
         self.requests_begun.load(Relaxed) > 0
     }
 
-    pub(crate) fn is_busy(&self) -> bool {
+    fn is_busy(&self) -> bool {
         self.requests_begun.load(Relaxed) != self.requests_ended.load(Relaxed)
     }
 
-    /// Notes that a piece of a request's head has been read.
+    /// Notes that a piece of an HTTP/1 request's head has been read.
     pub(crate) fn set_reading_head(&self) {
         self.is_reading_head.store(true, Relaxed);
-    }
-
-    pub(crate) fn set_head_had_content_length(&self, had_content_length: bool) {
-        self.head_had_content_length.store(had_content_length, Relaxed);
-    }
-
-    /// Reads the flag and clears it for the next request.
-    pub(crate) fn take_head_had_content_length(&self) -> bool {
-        let had_content_length = self.head_had_content_length.load(Relaxed);
-        self.head_had_content_length.store(false, Relaxed);
-        had_content_length
-    }
-
-    pub(crate) fn set_http2(&self) {
-        self.is_http2.store(true, Relaxed);
     }
 
     /// Asks the connection to finish the requests that it has and take no more.
@@ -123,9 +105,7 @@ impl Activity {
             return Phase::Busy;
         }
 
-        // HTTP/2 reads pings and settings between requests, so there a read doesn't mean a head.
-        let has_partial_head = self.is_reading_head.load(Relaxed) && !self.is_http2.load(Relaxed);
-        if requests == 0 || has_partial_head {
+        if requests == 0 || self.is_reading_head.load(Relaxed) {
             Phase::AwaitingHead { requests }
         } else {
             Phase::Idle { requests }

@@ -2,12 +2,10 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use parking_lot::Mutex;
 use router_core::Peer;
 use tokio_rustls::TlsAcceptor;
 
 use super::{activity::Activity, server::ServerContext, worker::Worker};
-use crate::message::framing::FramingTracker;
 
 /// Which of the router's listeners a connection came through.
 #[derive(Clone)]
@@ -31,9 +29,6 @@ pub(crate) struct ConnectionContext {
     /// What router-core needs to know of the caller to write the forwarding headers.
     pub(crate) peer: Peer,
     pub(crate) activity: Activity,
-    /// Used by the socket and by hyper's service. Both run on the worker's thread, so the lock is never
-    /// contended.
-    pub(crate) framing: Mutex<FramingTracker>,
 }
 
 impl ConnectionContext {
@@ -48,14 +43,7 @@ impl ConnectionContext {
             peer = peer.trusted();
         }
 
-        Self {
-            worker,
-            listener,
-            peer_address,
-            peer,
-            activity: Activity::default(),
-            framing: Mutex::default(),
-        }
+        Self { worker, listener, peer_address, peer, activity: Activity::default() }
     }
 
     pub(crate) fn server(&self) -> &ServerContext {

@@ -3,10 +3,17 @@
 //! One task accepts for all workers. Unlike `SO_REUSEPORT`, that spreads a few long-lived connections
 //! evenly, and a second router on the same port is an error.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    future::poll_fn,
+    io,
+    net::SocketAddr,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
 
 use tokio::{
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
     sync::{OwnedSemaphorePermit, Semaphore},
 };
 
@@ -16,6 +23,13 @@ use crate::{
 };
 
 const DELAY_AFTER_ERROR: Duration = Duration::from_millis(50);
+
+/// A new connection, which is registered with its worker's Tokio runtime.
+struct Accepted<'a> {
+    stream: TcpStream,
+    peer_address: SocketAddr,
+    worker: &'a Arc<Worker>,
+}
 
 /// The accept loop of one listener.
 pub(crate) struct Acceptor {
@@ -54,10 +68,10 @@ impl Acceptor {
     async fn accept_forever(&self, listener: &TcpListener) {
         let mut has_warned = false;
         while let Ok(permit) = self.connection_limit.clone().acquire_owned().await {
-            match accept_std(listener).await {
-                Ok((stream, peer_address)) => {
+            match poll_fn(|cx| self.poll_accept(listener, cx)).await {
+                Ok(accepted) => {
                     has_warned = false;
-                    self.give_to_worker(stream, peer_address, Some(permit));
+                    self.give_to_worker(accepted, Some(permit));
                 }
                 // The caller left while it was in the backlog.
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -72,6 +86,14 @@ impl Acceptor {
         }
     }
 
+    fn poll_accept(&self, listener: &TcpListener, cx: &mut Context<'_>) -> Poll<io::Result<Accepted<'_>>> {
+        let worker = self.least_loaded_worker();
+        // Tokio registers a new stream with the current runtime. Moving it later would take two system calls.
+        let _workers_runtime = worker.tokio_runtime.enter();
+        let (stream, peer_address) = ready!(listener.poll_accept(cx))?;
+        Poll::Ready(Ok(Accepted { stream, peer_address, worker }))
+    }
+
     /// Serves the connections that the kernel has already completed, as far as the limit allows.
     /// Closing the listener would reset them.
     fn accept_backlog(&self, listener: TcpListener) {
@@ -80,28 +102,21 @@ impl Acceptor {
         for _ in 0..self.connection_limit.available_permits() {
             // The listener doesn't block, so an empty backlog is an error.
             let Ok((stream, peer_address)) = listener.accept() else { break };
-            if stream.set_nonblocking(true).is_ok() {
-                self.give_to_worker(stream, peer_address, None);
+            let worker = self.least_loaded_worker();
+            let _workers_runtime = worker.tokio_runtime.enter();
+            if let Ok(stream) = stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream)) {
+                self.give_to_worker(Accepted { stream, peer_address, worker }, None);
             }
         }
     }
 
-    fn give_to_worker(
-        &self,
-        stream: std::net::TcpStream,
-        peer_address: SocketAddr,
-        listener_permit: Option<OwnedSemaphorePermit>,
-    ) {
-        let least_loaded = self.workers.iter().min_by_key(|worker| worker.open_connections());
-        let Some(worker) = least_loaded else { return };
+    fn least_loaded_worker(&self) -> &Arc<Worker> {
+        self.workers.iter().min_by_key(|worker| worker.open_connections()).unwrap_or(&self.workers[0])
+    }
 
+    fn give_to_worker(&self, accepted: Accepted<'_>, listener_permit: Option<OwnedSemaphorePermit>) {
+        let Accepted { stream, peer_address, worker } = accepted;
         let permit = ConnectionPermit::new(worker, listener_permit);
         worker.tokio_runtime.spawn(connection::serve(stream, peer_address, self.kind.clone(), permit));
     }
-}
-
-/// Accepts a connection as std's stream, so that a worker can register it with its own Tokio runtime.
-async fn accept_std(listener: &TcpListener) -> io::Result<(std::net::TcpStream, SocketAddr)> {
-    let (stream, peer_address) = listener.accept().await?;
-    Ok((stream.into_std()?, peer_address))
 }

@@ -2,10 +2,6 @@
 
 use std::{
     pin::Pin,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
     task::{Context, Poll, ready},
 };
 
@@ -13,13 +9,17 @@ use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 
-use super::body_capture::SharedBodyCapture;
+use super::{body_capture::SharedBodyCapture, body_channel::BodyReceiver};
+
+type BodyError = Box<dyn std::error::Error + Send + Sync>;
 
 pub(crate) enum IncomingBody {
-    /// All in memory: it is empty, came by the fast path, or was read to check its signature.
+    /// All in memory: it is empty, came with its head, or was read to check its signature.
     Buffered(Bytes),
-    /// Still arriving through hyper.
-    Streamed { body: Incoming, is_fully_read: Arc<AtomicBool> },
+    /// Still arriving over HTTP/1.
+    Http1(BodyReceiver),
+    /// Still arriving over HTTP/2.
+    Http2(Incoming),
     /// Still arriving, and copied for a recording as it is read.
     Captured { body: Box<IncomingBody>, capture: SharedBodyCapture },
 }
@@ -45,29 +45,20 @@ impl IncomingBody {
 
 impl Body for IncomingBody {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = BodyError;
 
     fn poll_frame(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
         match self.get_mut() {
             Self::Buffered(bytes) if bytes.is_empty() => Poll::Ready(None),
             Self::Buffered(bytes) => {
                 let frame = Frame::data(std::mem::take(bytes));
                 Poll::Ready(Some(Ok(frame)))
             }
-            Self::Streamed { body, is_fully_read } => {
-                let frame = ready!(Pin::new(&mut *body).poll_frame(cx));
-                // Nothing follows trailers, so a reader may stop at them without polling for the end.
-                let is_last_frame = match &frame {
-                    Some(Ok(frame)) => frame.is_trailers(),
-                    Some(Err(_)) => false,
-                    None => true,
-                };
-                is_fully_read.store(is_last_frame || body.is_end_stream(), Relaxed);
-                Poll::Ready(frame)
-            }
+            Self::Http1(body) => body.poll_frame(cx).map_err(Into::into),
+            Self::Http2(body) => Pin::new(body).poll_frame(cx).map_err(Into::into),
             Self::Captured { body, capture } => {
                 let frame = ready!(Pin::new(&mut **body).poll_frame(cx));
                 capture.lock().note_frame(frame.as_ref(), body.is_end_stream());
@@ -79,7 +70,8 @@ impl Body for IncomingBody {
     fn is_end_stream(&self) -> bool {
         match self {
             Self::Buffered(bytes) => bytes.is_empty(),
-            Self::Streamed { body, .. } => body.is_end_stream(),
+            Self::Http1(body) => body.is_end_stream(),
+            Self::Http2(body) => body.is_end_stream(),
             Self::Captured { body, .. } => body.is_end_stream(),
         }
     }
@@ -87,7 +79,8 @@ impl Body for IncomingBody {
     fn size_hint(&self) -> SizeHint {
         match self {
             Self::Buffered(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Self::Streamed { body, .. } => body.size_hint(),
+            Self::Http1(body) => body.size_hint(),
+            Self::Http2(body) => body.size_hint(),
             Self::Captured { body, .. } => body.size_hint(),
         }
     }

@@ -1,5 +1,6 @@
 //! The router's own small responses.
 
+use fissile_http1::Malformed;
 use http::{HeaderValue, Method, Response, StatusCode, header, request::Parts};
 use router_core::{Miss, forward::ResponseBody};
 
@@ -30,6 +31,10 @@ pub(crate) fn text(status: StatusCode, line: &str) -> Response<ResponseBody> {
 
 pub(crate) fn json(status: StatusCode, value: &serde_json::Value) -> Response<ResponseBody> {
     with_body(status, "application/json", value.to_string())
+}
+
+pub(crate) fn malformed(error: Malformed) -> Response<ResponseBody> {
+    text(error.status(), &format!("{} bad request: {error}", error.status().as_u16()))
 }
 
 /// A 404 or a 405, in router-core's words.

@@ -25,20 +25,12 @@ pub(crate) struct Exchange {
     pub(crate) recording: Option<Box<Recording>>,
     /// Set if a function has made the request.
     pub(super) call_permit: Option<Box<CallPermit>>,
-    /// Whether hyper was given a head that had a `Content-Length`, which hyper may since have removed.
-    pub(super) had_content_length: bool,
 }
 
 impl Exchange {
     pub(crate) fn begin(connection: &Arc<ConnectionContext>) -> Self {
         connection.activity.begin_request();
-        Self {
-            connection: connection.clone(),
-            summary: None,
-            recording: None,
-            call_permit: None,
-            had_content_length: connection.activity.take_head_had_content_length(),
-        }
+        Self { connection: connection.clone(), summary: None, recording: None, call_permit: None }
     }
 
     /// Polls the response's body, and shows each frame to the summary and the recording.

@@ -1,55 +1,31 @@
 //! The steps of a request before and after router-core.
 //!
-//! In order: the check for ambiguous framing, the probes, the signature, token or login, the relay of the API,
-//! routing and recording, router-core itself, an asynchronous call or a workflow's run, and the last changes to
-//! the response's head.
+//! In order: the probes, the signature, token or login, the relay of the API, routing and recording, and then
+//! router-core itself, an asynchronous call or a workflow's run.
 
-use http::{HeaderValue, Method, Response, StatusCode, Version, header, request::Parts};
-use http_body::Body;
+use http::{Method, Response, StatusCode, request::Parts};
 use router_core::forward::ResponseBody;
 
 use super::{asynchronous, builtin_paths, exchange::Exchange, function_call, relay, workflow};
 use crate::{
     auth,
     context::{ListenerKind, ServerContext},
-    message::{IncomingBody, framing, reply, ticket},
+    message::{IncomingBody, reply, ticket},
     recording, work,
 };
-
-/// A body up to this size usually arrives with its head, and then hyper skips it if nobody reads it.
-const SMALL_BODY_BYTES: u64 = 16 * 1024;
 
 pub(crate) async fn handle(
     exchange: &mut Exchange,
     request: &mut Parts,
     body: IncomingBody,
 ) -> Response<ResponseBody> {
-    let ambiguity = framing::find_ambiguity(request, exchange.had_content_length);
-    let is_http1 = request.version < Version::HTTP_2;
-    let has_large_body = body.size_hint().upper().is_none_or(|bytes| bytes > SMALL_BODY_BYTES);
+    let mut response = dispatch(exchange, request, body).await;
 
-    let mut response = match ambiguity {
-        Some(ambiguity) => reply::text(StatusCode::BAD_REQUEST, &format!("400 bad request: {ambiguity}")),
-        None => dispatch(exchange, request, body).await,
-    };
-
-    // hyper leaves out the body of a response to HEAD only over HTTP/1.
-    if !is_http1 && request.method == Method::HEAD {
-        replace_body_with_its_length(&mut response);
-    }
     if let Some(summary) = &mut exchange.summary {
         summary.note_response_head(&mut response);
     }
     if let Some(recording) = &mut exchange.recording {
         recording.note_response_head(&mut response);
-    }
-
-    // An error response may leave the body unread. hyper then closes the connection, but doesn't say so.
-    let may_have_unread_body = has_large_body && response.status() >= StatusCode::BAD_REQUEST;
-    let closes_connection =
-        ambiguity.is_some() || may_have_unread_body || exchange.connection.server().is_shutting_down();
-    if closes_connection && is_http1 && response.status() != StatusCode::SWITCHING_PROTOCOLS {
-        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
     response
 }
@@ -161,11 +137,4 @@ fn answer_in_place_of_miss(server: &ServerContext, request: &Parts) -> Option<Re
         return Some(reply::text(StatusCode::SERVICE_UNAVAILABLE, "503 the routes are not loaded yet"));
     }
     None
-}
-
-fn replace_body_with_its_length(response: &mut Response<ResponseBody>) {
-    let body = std::mem::take(response.body_mut());
-    if let Some(length @ 1..) = body.size_hint().exact() {
-        response.headers_mut().insert(header::CONTENT_LENGTH, length.into());
-    }
 }

@@ -24,7 +24,7 @@ async fn a_caller_that_sends_everything_before_reading_gets_an_early_answer() {
         (public, sized("/f", ""), 403),
         (internal, sized("/fission-function/f", ""), 401),
         (public, sized("/f", &"X: 1\r\n".repeat(300)), 431),
-        // Refused without hyper, with a second request on its way.
+        // Refused, with a second request on its way.
         (public, "GET /f HTTP/1.1\r\n\r\n".to_owned() + &sized("/f", ""), 400),
     ];
     let checks = async {
@@ -109,11 +109,8 @@ async fn the_routers_own_answers_have_vary_and_nosniff() {
         ("public", "DELETE", "/f"),
         ("internal", "GET", "/fission-function/f"),
     ] {
-        for headers in ["", "TE: trailers\r\n"] {
-            let mut caller = Wire::to(router.listeners[listener]).await;
-            let answer = caller.ask(request(method, path, headers, "")).await;
-            assert_eq!(answer.header("Vary"), Some("Origin"), "{method} {path}");
-            assert_eq!(answer.header("X-Content-Type-Options"), Some("nosniff"), "{method} {path}");
-        }
+        let answer = Wire::to(router.listeners[listener]).await.ask(request(method, path, "", "")).await;
+        assert_eq!(answer.header("Vary"), Some("Origin"), "{method} {path}");
+        assert_eq!(answer.header("X-Content-Type-Options"), Some("nosniff"), "{method} {path}");
     }
 }

@@ -2,7 +2,8 @@
 
 use std::{future::poll_fn, sync::Arc};
 
-use http::{HeaderMap, Response, StatusCode};
+use fissile_http1::{Malformed, ResponseHead};
+use http::{Response, StatusCode};
 use scopeguard::ScopeGuard;
 use tokio::time::Instant;
 
@@ -16,18 +17,19 @@ use super::{
 use crate::{
     admission::lease::{Lease, Outcome},
     forward::{
-        codec::{body_decoder::BodyDecoder, encode, malformed::Malformed, response_head::ResponseHead},
         deadline::Deadline,
         delivery::Delivery,
+        encode,
         error::ForwardError,
         event_stream::{self, EventStream},
         request::{AttemptError, ForwardedRequest},
         request_body::RequestBody,
         response_body::ResponseBody,
         transport::{connect::connect, connection::Connection, pool::Pool},
-        tunnel,
+        tunnel::Tunnel,
         upload::AnyUpload,
     },
+    shared::headers::ROUTE_MISS,
 };
 
 /// Sends the request and reads the response's head.
@@ -70,11 +72,11 @@ pub(crate) async fn send<B: RequestBody>(
 
         if let Ok(head) = &outcome
             && may_decline
-            && decline::is_declined(head)
+            && decline::is_declined(head.status, &exchange.connection.response_headers)
             && request.upload.rewind()
         {
             let matched = exchange.lease.matched().clone();
-            tokio::spawn(decline::keep_slot_until_room(exchange, head.decoder));
+            tokio::spawn(decline::keep_slot_until_room(exchange, head.body));
             return Err(AttemptError::Declined(matched));
         }
 
@@ -131,7 +133,7 @@ fn write_head<B: RequestBody>(
 ) {
     let out = &mut connection.request_head;
     let edits = lease.edits(request.head, request.peer, request.id);
-    encode::write_request_head(out, request.head, &edits, request.upload.framing, request.wants_upgrade);
+    encode::write_request_head(out, request.head, &edits, request.upload.framing(), request.wants_upgrade);
     if may_decline {
         decline::offer(out, &mut request.upload);
     }
@@ -144,23 +146,28 @@ fn build_response<B: RequestBody>(
     request: &mut ForwardedRequest<'_, B>,
     pool: &Arc<Pool>,
 ) -> Result<Response<ResponseBody>, ForwardError> {
-    // The response reuses the request's header map. hyper in turn reuses a response's map for the
-    // connection's next request, so no map is allocated.
-    let mut headers = std::mem::take(&mut request.head.headers);
-    headers.clear();
-    if let Err(error) = check_and_copy_headers(&head, request.wants_upgrade, &mut headers) {
+    if head.status == StatusCode::SWITCHING_PROTOCOLS && !request.wants_upgrade {
         exchange.lease.record(Outcome::Failed);
-        return Err(ForwardError::Broken(error.into()));
+        return Err(ForwardError::Broken(Malformed::Invalid("status 101").into()));
     }
     request.record_answer(&mut exchange.lease, head.status);
 
-    let buffered_bytes = exchange.connection.input.len() as u64;
+    // The connection keeps the request's header map for its next response. A server in turn reuses a
+    // response's map for its next request, so no map is allocated.
+    let mut spare_headers = std::mem::take(&mut request.head.headers);
+    spare_headers.clear();
+    let mut headers = std::mem::replace(&mut exchange.connection.response_headers, spare_headers);
+    // With a response's few headers, a scan is cheaper than hashing the name.
+    if headers.keys().any(|name| name.as_str() == ROUTE_MISS) {
+        headers.remove(ROUTE_MISS);
+    }
+
+    let buffered_bytes = exchange.connection.input.bytes.len() as u64;
     let body = if head.status == StatusCode::SWITCHING_PROTOCOLS {
-        tunnel::spawn(request.head, &headers, *exchange.connection, exchange.lease, exchange.deadline);
-        ResponseBody::default()
-    } else if head.decoder == BodyDecoder::for_length(buffered_bytes) {
+        Tunnel::new(&headers, *exchange.connection, exchange.lease, exchange.deadline).hand_over(request.head)
+    } else if head.body.remaining() == Some(buffered_bytes) {
         // The buffer holds exactly the whole body, so the slot is free before the caller has read a byte.
-        let data = exchange.connection.input.split().freeze();
+        let data = exchange.connection.input.bytes.split().freeze();
         if head.keep_alive && exchange.upload_state == UploadState::Sent {
             pool.put_http1(&exchange.lease.endpoint, exchange.connection, request.answered_at);
         }
@@ -168,7 +175,7 @@ fn build_response<B: RequestBody>(
     } else {
         let is_event_stream = event_stream::is_event_stream(&headers);
         exchange.deadline.note_response(is_event_stream, request.answered_at);
-        let is_open_ended = matches!(head.decoder, BodyDecoder::ChunkSize | BodyDecoder::UntilClose);
+        let is_open_ended = head.body.remaining().is_none();
         let event_stream =
             (is_event_stream && is_open_ended).then(|| EventStream::begin(&mut exchange.lease));
 
@@ -177,24 +184,11 @@ fn build_response<B: RequestBody>(
             UploadState::Sent | UploadState::Refused => None,
         };
         let pool = head.keep_alive.then(|| pool.clone());
-        ResponseBody::http1(Http1Download::new(exchange, head.decoder, unfinished_upload, pool), event_stream)
+        ResponseBody::http1(Http1Download::new(exchange, head.body, unfinished_upload, pool), event_stream)
     };
 
     let mut response = Response::new(body);
     *response.status_mut() = head.status;
     *response.headers_mut() = headers;
     Ok(response)
-}
-
-/// An instance may switch protocols only if the request asked it to.
-#[inline]
-fn check_and_copy_headers(
-    head: &ResponseHead,
-    wants_upgrade: bool,
-    headers: &mut HeaderMap,
-) -> Result<(), Malformed> {
-    if head.status == StatusCode::SWITCHING_PROTOCOLS && !wants_upgrade {
-        return Err(Malformed::Invalid("status 101"));
-    }
-    head.copy_headers(headers)
 }

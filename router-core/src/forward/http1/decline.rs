@@ -14,18 +14,15 @@ use std::{
     time::Duration,
 };
 
-use http::StatusCode;
+use fissile_http1::BodyDecoder;
+use http::{HeaderMap, StatusCode};
 use tokio::time::{sleep, timeout};
 
 use super::exchange::Http1Exchange;
 use crate::{
     admission::endpoint::Endpoint,
     forward::{
-        abandoned,
-        codec::{body_decoder::BodyDecoder, response_head::ResponseHead},
-        request::ForwardedRequest,
-        request_body::RequestBody,
-        transport::connection::Connection,
+        abandoned, request::ForwardedRequest, request_body::RequestBody, transport::connection::Connection,
         upload::Upload,
     },
 };
@@ -53,9 +50,9 @@ pub(super) fn offer<B: RequestBody>(head: &mut Vec<u8>, upload: &mut Upload<B>) 
     head.extend_from_slice(b"\r\n\r\n");
 }
 
-pub(super) fn is_declined(head: &ResponseHead) -> bool {
-    head.status == StatusCode::SERVICE_UNAVAILABLE
-        && head.value("x-fissile-declined") == Some(TOKEN.as_bytes())
+pub(super) fn is_declined(status: StatusCode, headers: &HeaderMap) -> bool {
+    status == StatusCode::SERVICE_UNAVAILABLE
+        && headers.get("x-fissile-declined").is_some_and(|token| *token == *TOKEN)
 }
 
 /// Keeps the slot until the instance has room, and reports an instance that never has.
@@ -81,7 +78,7 @@ pub(super) async fn keep_slot_until_room(exchange: Http1Exchange, decoder: BodyD
 
 /// The runtime ends the body of its 503 when it has room.
 async fn wait_for_room(connection: &mut Connection, mut decoder: BodyDecoder) {
-    if decoder == BodyDecoder::Done {
+    if decoder.is_done() {
         // The response to a HEAD has no body whose end could be awaited.
         sleep(POLL_PERIOD).await;
     }

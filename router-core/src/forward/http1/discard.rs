@@ -7,7 +7,8 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, StatusCode};
+use fissile_http1::BodyDecoder;
+use http::Method;
 use tokio::time::Instant;
 
 use super::read_head::poll_head;
@@ -15,7 +16,6 @@ use crate::{
     admission::lease::Lease,
     forward::{
         abandoned::{ResponseEvent, UnreadResponse},
-        codec::body_decoder::BodyDecoder,
         transport::{connection::Connection, pool::Pool},
     },
 };
@@ -49,15 +49,11 @@ impl UnreadResponse for DiscardedResponse {
                 let Ok(head) = ready!(poll_head(&mut self.connection, method, &mut saw_interim, cx)) else {
                     return Poll::Ready(ResponseEvent::Closed);
                 };
-                if !head.keep_alive || head.status == StatusCode::SWITCHING_PROTOCOLS {
+                if !head.keep_alive {
                     self.pool = None;
                 }
-                self.next_part = NextPart::Body(head.decoder);
-
-                // The headers only serve to recognise an event stream, so an invalid one doesn't matter.
-                let mut headers = HeaderMap::new();
-                _ = head.copy_headers(&mut headers);
-                ResponseEvent::Head(head.status, headers)
+                self.next_part = NextPart::Body(head.body);
+                ResponseEvent::Head(head.status, std::mem::take(&mut self.connection.response_headers))
             }
             NextPart::Body(decoder) => match ready!(self.connection.poll_frame(decoder, cx)) {
                 Ok(Some(frame)) => ResponseEvent::Data(frame.data_ref().map_or(0, Bytes::len)),
@@ -80,7 +76,7 @@ impl UnreadResponse for DiscardedResponse {
     fn return_connection(self, lease: &Lease) {
         if let Some(pool) = self.pool
             && !self.is_half_closed
-            && self.connection.input.is_empty()
+            && self.connection.input.bytes.is_empty()
         {
             pool.put_http1(&lease.endpoint, self.connection, Instant::now());
         }

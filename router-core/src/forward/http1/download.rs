@@ -6,6 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use fissile_http1::BodyDecoder;
 use http_body::{Frame, SizeHint};
 use tokio::time::Instant;
 
@@ -13,9 +14,7 @@ use super::{
     discard::NextPart,
     exchange::{Http1Exchange, UploadState},
 };
-use crate::forward::{
-    codec::body_decoder::BodyDecoder, error::ForwardError, transport::pool::Pool, upload::AnyUpload,
-};
+use crate::forward::{error::ForwardError, transport::pool::Pool, upload::AnyUpload};
 
 /// The most that one call asks to splice. It keeps a body's remaining length within any `usize`.
 #[cfg(target_os = "linux")]
@@ -44,15 +43,11 @@ impl Http1Download {
     }
 
     pub(crate) fn is_end_stream(&self) -> bool {
-        self.decoder == BodyDecoder::Done
+        self.decoder.is_done()
     }
 
     pub(crate) fn size_hint(&self) -> SizeHint {
-        match self.decoder {
-            BodyDecoder::Length(remaining) => SizeHint::with_exact(remaining),
-            BodyDecoder::Done => SizeHint::with_exact(0),
-            _ => SizeHint::default(),
-        }
+        self.decoder.remaining().map(SizeHint::with_exact).unwrap_or_default()
     }
 
     pub(crate) fn poll_frame(
@@ -71,7 +66,7 @@ impl Http1Download {
     /// Ends the body here, closes the connection and frees the slot.
     pub(crate) fn close(&mut self) {
         self.exchange = None;
-        self.decoder = BodyDecoder::Done;
+        self.decoder = BodyDecoder::for_length(0);
     }
 
     /// Goes on with any upload, and gives the next frame or the limit that has passed.
@@ -104,10 +99,10 @@ impl Http1Download {
     ) -> Poll<Result<usize, ForwardError>> {
         self.exclude_wait_for_caller();
         let Some(exchange) = &mut self.exchange else { return Poll::Ready(Ok(0)) };
-        let BodyDecoder::Length(remaining) = self.decoder else { return Poll::Ready(Ok(0)) };
+        let Some(remaining @ 1..) = self.decoder.remaining() else { return Poll::Ready(Ok(0)) };
         let is_uploading = exchange.upload_state == UploadState::Sending;
         let connection = &mut exchange.connection;
-        if is_uploading || !connection.input.is_empty() || connection.timer.is_elapsed() {
+        if is_uploading || !connection.input.bytes.is_empty() || connection.timer.is_elapsed() {
             return Poll::Ready(Ok(0));
         }
 
@@ -131,14 +126,14 @@ impl Http1Download {
     fn after_piece(&mut self) {
         let now = Instant::now();
         self.awaiting_caller_since = Some(now);
-        if self.decoder != BodyDecoder::Done {
+        if !self.decoder.is_done() {
             return;
         }
 
         let Some(exchange) = self.exchange.take() else { return };
         if let Some(pool) = &self.pool
             && exchange.upload_state == UploadState::Sent
-            && exchange.connection.input.is_empty()
+            && exchange.connection.input.bytes.is_empty()
         {
             pool.put_http1(&exchange.lease.endpoint, exchange.connection, now);
         }

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use fissile_http1::ResponseHead;
 use http::Method;
 use tokio::time::Instant;
 
@@ -17,7 +18,6 @@ use crate::{
     admission::lease::{Lease, Outcome},
     forward::{
         abandoned::{self, AbandonCause, ExchangeStage},
-        codec::response_head::ResponseHead,
         deadline::Deadline,
         error::ForwardError,
         request_body::RequestBody,

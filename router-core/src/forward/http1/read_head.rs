@@ -2,10 +2,10 @@
 
 use std::task::{Context, Poll, ready};
 
+use fissile_http1::{Malformed, ResponseHead};
 use http::Method;
 
 use crate::forward::{
-    codec::{malformed::Malformed, response_head::ResponseHead},
     error::{BoxError, ForwardError},
     transport::connection::Connection,
 };
@@ -17,7 +17,7 @@ pub(super) enum HeadError {
     Other(ForwardError),
 }
 
-/// Sets `saw_interim` if it skips an interim response, such as `100 Continue`.
+/// Leaves the headers in the connection. Sets `saw_interim` if it skips an interim response, such as `100 Continue`.
 pub(super) fn poll_head(
     connection: &mut Connection,
     method: &Method,
@@ -27,24 +27,29 @@ pub(super) fn poll_head(
     // Endless interim responses can't keep this loop going, since Tokio's cooperative budget makes a
     // read pending in the end.
     loop {
+        let Connection { parser, input, response_headers, .. } = connection;
+        if !input.bytes.is_empty() {
+            match parser.parse(&mut input.bytes, method, response_headers) {
+                Ok(Some(head)) if head.is_interim() => {
+                    *saw_interim = true;
+                    continue;
+                }
+                Ok(Some(head)) => return Poll::Ready(Ok(head)),
+                Ok(None) => {}
+                Err(error) => return Poll::Ready(Err(HeadError::Other(ForwardError::Broken(error.into())))),
+            }
+        }
+
         match ready!(connection.poll_read_more(cx)) {
             Ok(0) => return Poll::Ready(Err(connection_ended(connection, Malformed::Truncated.into()))),
             Err(error) => return Poll::Ready(Err(connection_ended(connection, error.into()))),
             Ok(_) => {}
         }
-
-        let buffered = connection.input.len();
-        match ResponseHead::parse(&mut connection.input, method) {
-            Ok(Some(head)) => return Poll::Ready(Ok(head)),
-            // Without a final head, all that the parser takes off the input is interim responses.
-            Ok(None) => *saw_interim |= connection.input.len() < buffered,
-            Err(error) => return Poll::Ready(Err(HeadError::Other(ForwardError::Broken(error.into())))),
-        }
     }
 }
 
 fn connection_ended(connection: &Connection, cause: BoxError) -> HeadError {
-    if connection.input.is_empty() {
+    if connection.input.bytes.is_empty() {
         HeadError::SilentClose(cause)
     } else {
         HeadError::Other(ForwardError::Broken(cause))

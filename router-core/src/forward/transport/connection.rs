@@ -6,7 +6,9 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
+use fissile_http1::{BodyDecoder, ReadBuffer, ResponseParser};
+use http::HeaderMap;
 use http_body::Frame;
 use tokio::{
     io::AsyncReadExt,
@@ -14,26 +16,23 @@ use tokio::{
 };
 
 use super::socket::Socket;
-use crate::forward::{
-    codec::{body_decoder::BodyDecoder, malformed::Malformed},
-    error::ForwardError,
-};
+use crate::forward::error::{BoxError, ForwardError};
 
-/// Reads start small, and grow by this factor each time one fills the buffer.
-const SMALL_READ_BYTES: usize = 8 * 1024;
-const LARGE_READ_BYTES: usize = 256 * 1024;
-const READ_GROWTH_FACTOR: usize = 4;
 const TYPICAL_HEAD_BYTES: usize = 512;
+/// An idle connection keeps no more room than this.
+const KEPT_HEAD_BYTES: usize = 8 * 1024;
+const KEPT_HEADERS: usize = 48;
 
 pub(crate) struct Connection {
     pub(crate) socket: Box<dyn Socket>,
-    /// Read and not yet consumed.
-    pub(crate) input: BytesMut,
+    pub(crate) input: ReadBuffer,
+    pub(crate) parser: ResponseParser,
+    /// Those of the last head that was parsed.
+    pub(crate) response_headers: HeaderMap,
     pub(crate) request_head: Vec<u8>,
     /// Moving a timer later is one atomic operation, where a new one takes the Tokio runtime's lock twice.
     pub(crate) timer: Pin<Box<Sleep>>,
     pub(super) idle_since: Instant,
-    read_size: usize,
 }
 
 impl Connection {
@@ -42,11 +41,12 @@ impl Connection {
         let now = Instant::now();
         Box::new(Self {
             socket,
-            input: BytesMut::with_capacity(SMALL_READ_BYTES),
+            input: ReadBuffer::default(),
+            parser: ResponseParser::default(),
+            response_headers: HeaderMap::new(),
             request_head: Vec::with_capacity(TYPICAL_HEAD_BYTES),
             timer: Box::pin(tokio::time::sleep_until(now)),
             idle_since: now,
-            read_size: SMALL_READ_BYTES,
         })
     }
 
@@ -56,45 +56,48 @@ impl Connection {
         decoder: &mut BodyDecoder,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Option<Frame<Bytes>>, ForwardError>> {
+        self.poll_decode(decoder, cx).map_err(ForwardError::Broken)
+    }
+
+    fn poll_decode(
+        &mut self,
+        decoder: &mut BodyDecoder,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<Frame<Bytes>>, BoxError>> {
         loop {
-            let frame =
-                decoder.decode(&mut self.input).map_err(|error| ForwardError::Broken(error.into()))?;
-            if frame.is_some() || *decoder == BodyDecoder::Done {
-                return Poll::Ready(Ok(frame));
+            let data = decoder.take_data(&mut self.input.bytes)?;
+            if !data.is_empty() {
+                return Poll::Ready(Ok(Some(Frame::data(data))));
+            }
+            if let Some(trailers) = decoder.take_trailers(&mut self.input.bytes)? {
+                return Poll::Ready(Ok(Some(Frame::trailers(trailers))));
+            }
+            if decoder.is_done() {
+                return Poll::Ready(Ok(None));
             }
 
-            let read = ready!(self.poll_read_more(cx)).map_err(|error| ForwardError::Broken(error.into()))?;
-            if read == 0 {
-                if *decoder != BodyDecoder::UntilClose {
-                    return Poll::Ready(Err(ForwardError::Broken(Malformed::Truncated.into())));
-                }
-                *decoder = BodyDecoder::Done;
+            if ready!(self.poll_read_more(cx))? == 0 {
+                decoder.end_input()?;
             }
         }
     }
 
     /// Reads more into `input`, and gives how much. 0 means that the instance has closed the connection.
     pub(crate) fn poll_read_more(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        let spare_capacity = self.input.capacity() - self.input.len();
-        if spare_capacity < self.read_size / 2 {
-            self.input.reserve(self.read_size);
-        }
-
-        let read = ready!(pin!(self.socket.read_buf(&mut self.input)).poll(cx))?;
-        if self.input.len() == self.input.capacity() {
-            self.read_size = (self.read_size * READ_GROWTH_FACTOR).min(LARGE_READ_BYTES);
-        }
+        self.input.make_room();
+        let read = ready!(pin!(self.socket.read_buf(&mut self.input.bytes)).poll(cx))?;
+        self.input.note_read();
         Poll::Ready(Ok(read))
     }
 
     /// Lets go of the memory that one large exchange needed. `input` must have been consumed.
     pub(super) fn shrink_buffers(&mut self) {
-        if self.read_size > SMALL_READ_BYTES {
-            self.input = BytesMut::new();
-            self.read_size = SMALL_READ_BYTES;
-        }
-        if self.request_head.capacity() > SMALL_READ_BYTES {
+        self.input.shrink();
+        if self.request_head.capacity() > KEPT_HEAD_BYTES {
             self.request_head = Vec::new();
+        }
+        if self.response_headers.capacity() > KEPT_HEADERS {
+            self.response_headers = HeaderMap::new();
         }
     }
 }

@@ -12,6 +12,7 @@ use router_core::forward::ResponseBody;
 use rustix::pipe::{SpliceFlags, splice};
 use tokio::{io::Interest, net::TcpStream};
 
+use super::duplex::Duplex;
 use crate::{
     connection::socket::{Socket, Transport},
     context::Pipe,
@@ -27,9 +28,14 @@ struct FilledPipe {
     bytes: usize,
 }
 
-/// Encrypting and recording both need the bytes in the router's memory.
-pub(super) fn is_worthwhile<S: Transport>(exchange: &Exchange, body: &ResponseBody) -> bool {
-    !S::IS_ENCRYPTED && exchange.recording.is_none() && body.size_hint().lower() >= MIN_SPLICED_BYTES
+/// Encrypting and recording both need the bytes in the router's memory. A splice doesn't go on with an upload.
+pub(super) fn is_worthwhile<S: Transport>(
+    duplex: &Duplex<'_, S>,
+    exchange: &Exchange,
+    body: &ResponseBody,
+) -> bool {
+    let is_possible = !S::IS_ENCRYPTED && exchange.recording.is_none() && duplex.has_read_request();
+    is_possible && body.size_hint().lower() >= MIN_SPLICED_BYTES
 }
 
 /// Returns when the body has ended, or its next piece has to be copied.

@@ -1,22 +1,12 @@
 //! Writes the head and the last chunk of a request to an HTTP/1.1 instance.
 
-use std::io::Write;
-
-use http::{HeaderMap, HeaderName, HeaderValue, Method, request::Parts};
+use fissile_http1::encode::{self, CRLF, Framing};
+use http::{HeaderMap, Method, header, request::Parts};
 
 use crate::{
     edits::{request::Edits, reserved},
     shared::headers::{is_hop_by_hop, list_contains},
 };
-
-const CRLF: &[u8] = b"\r\n";
-
-/// How the instance is told where a request's body ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Framing {
-    Length(u64),
-    Chunked,
-}
 
 /// Replaces `out` with the request's head, up to and including the blank line.
 pub(crate) fn write_request_head(
@@ -47,53 +37,44 @@ pub(crate) fn write_request_head(
     let mut declares_empty_body = matches!(request.method, Method::POST | Method::PUT | Method::PATCH);
     let mut has_written_cookie = false;
     for (name, value) in &request.headers {
-        match name.as_str() {
-            "content-length" => declares_empty_body = true,
+        match *name {
+            header::CONTENT_LENGTH => declares_empty_body = true,
             // The server on the caller's side answers this when the body is first read.
-            "expect" => {}
-            "te" if list_contains(value, b"trailers") => out.extend_from_slice(b"Te: trailers\r\n"),
-            "upgrade" if wants_upgrade => {
+            header::EXPECT => {}
+            header::TE if list_contains(value, b"trailers") => out.extend_from_slice(b"Te: trailers\r\n"),
+            header::UPGRADE if wants_upgrade => {
                 extend(out, &[b"Connection: Upgrade\r\nUpgrade: ", value.as_bytes(), CRLF]);
             }
             _ if edits.removes(name) => {}
             // HTTP/2 callers split the cookie, and HTTP/1.1 allows one line of it. A header map gives
             // the values of one name together, so the line to extend is the last one written.
-            "cookie" if has_written_cookie => {
+            header::COOKIE if has_written_cookie => {
                 out.truncate(out.len() - CRLF.len());
                 extend(out, &[b"; ", value.as_bytes(), CRLF]);
             }
-            "cookie" => {
-                write_field(out, name, value);
+            header::COOKIE => {
+                encode::field(out, name, value);
                 has_written_cookie = true;
             }
-            _ => write_field(out, name, value),
+            _ => encode::field(out, name, value),
         }
     }
 
-    match framing {
-        Framing::Length(0) if !declares_empty_body => {}
-        Framing::Length(length) => _ = write!(out, "Content-Length: {length}\r\n"),
-        Framing::Chunked => out.extend_from_slice(b"Transfer-Encoding: chunked\r\n"),
-    }
-    out.extend_from_slice(CRLF);
+    let is_undeclared = framing == Framing::Length(0) && !declares_empty_body;
+    encode::end_of_head(out, if is_undeclared { Framing::NoBody } else { framing });
 }
 
 /// The end of a chunked body, with the trailers that may be passed on.
 pub(crate) fn last_chunk(trailers: Option<&HeaderMap>) -> Vec<u8> {
-    let mut out = b"0\r\n".to_vec();
-    for (name, value) in trailers.into_iter().flatten() {
-        if is_allowed_in_trailers(name.as_str()) {
-            write_field(&mut out, name, value);
-        }
-    }
-    out.extend_from_slice(CRLF);
+    let allowed = trailers.into_iter().flatten().filter(|(name, _)| is_allowed_in_trailers(name.as_str()));
+    let mut out = Vec::new();
+    encode::last_chunk(&mut out, allowed);
     out
 }
 
 /// Some servers merge trailers into the headers, so none may have a name that the router controls.
 fn is_allowed_in_trailers(name: &str) -> bool {
-    let is_reserved = reserved::allowed_sender(name).is_some();
-    !is_reserved && !is_hop_by_hop(name) && !matches!(name, "content-length" | "host")
+    reserved::allowed_sender(name).is_none() && !is_hop_by_hop(name)
 }
 
 #[inline(always)]
@@ -101,15 +82,4 @@ fn extend(out: &mut Vec<u8>, pieces: &[&[u8]]) {
     for piece in pieces {
         out.extend_from_slice(piece);
     }
-}
-
-/// Names go out in Title-Case, as from Go, since functions read them case-sensitively.
-fn write_field(out: &mut Vec<u8>, name: &HeaderName, value: &HeaderValue) {
-    let mut starts_word = true;
-    out.extend(name.as_str().bytes().map(|byte| {
-        let cased = if starts_word { byte.to_ascii_uppercase() } else { byte };
-        starts_word = byte == b'-';
-        cased
-    }));
-    extend(out, &[b": ", value.as_bytes(), CRLF]);
 }
