@@ -21,11 +21,11 @@ SLEEPER = "import time\ndef main():\n    time.sleep(5)\n    return 'slept'\n"
 
 
 class Platform:
-    def __init__(self, stage: Stage, flags: Sequence[str] = ()) -> None:
+    def __init__(self, stage: Stage, flags: Sequence[str] = (), core: str | None = None) -> None:
         self.stage, self.home = stage, stage.folder / "home"
         listeners = [f"--{name}listen=127.0.0.1:0" for name in ("", "internal-", "api-", "metrics-")]
         command = [str(stage.binaries / "fissile"), "up", "-v0", *listeners, *flags]
-        self.pid = stage.start(command, None, FISSILE_HOME=str(self.home)).pid
+        self.pid = stage.start(command, core, FISSILE_HOME=str(self.home)).pid
         wait_for("the platform", (self.home / "listeners.json").exists)
         self.port = int(json.loads((self.home / "listeners.json").read_text())["router"].split(":")[1])
 

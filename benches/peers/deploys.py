@@ -13,7 +13,6 @@ from pathlib import Path
 import paired
 from cold import CODE, Platform
 from processes import PROXY_CORE, Stage, wait_for
-from proxies import Proxy
 
 CALLERS = 4
 PAUSE_SECONDS = 0.002
@@ -156,10 +155,10 @@ def alias_cost(stage: Stage, rounds: int) -> None:
         platform.run("route create --name alias --function plain --function-alias prod --url /alias")
         for thread in Path(f"/proc/{platform.pid}/task").iterdir():
             os.sched_setaffinity(int(thread.name), {int(PROXY_CORE)})
-        proxies.append(Proxy("fissile", platform.pid, platform.port, 0, 0))
+        proxies.append(paired.Proxy("fissile", platform.pid, platform.port, 0, 0))
 
-    def ratio(plain: Proxy, aliased: Proxy) -> float:
-        def load(proxy: Proxy) -> list[str]:
+    def ratio(plain: paired.Proxy, aliased: paired.Proxy) -> float:
+        def load(proxy: paired.Proxy) -> list[str]:
             return paired.wrk("/alias" if proxy is aliased else "/plain", connections=16)(proxy)
 
         return paired.compare(plain, aliased, load, rounds).ratio

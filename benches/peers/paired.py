@@ -8,11 +8,20 @@ import re
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from processes import LOAD_CORE, cpu_seconds, program
-from proxies import Proxy
+from processes import LOAD_CORE, Stage, cpu_seconds, program
+
+
+@dataclass
+class Proxy:
+    name: str
+    pid: int
+    port: int
+    tls_port: int
+    http2_port: int
+
 
 Load = Callable[[Proxy], list[str]]
 
@@ -33,8 +42,13 @@ def wrk(path: str = "/bench", connections: int = 64, script: str | None = None, 
     return command
 
 
-def h2load(proxy: Proxy) -> list[str]:
-    return [program("h2load"), "-c8", "-m8", "-D2", f"http://127.0.0.1:{proxy.http2_port}/bench"]
+def h2load(path: str = "/bench", flags: Sequence[str] = ()) -> Load:
+    return lambda proxy: [program("h2load"), "-c8", "-m8", "-D2", *flags, f"http://127.0.0.1:{proxy.http2_port}{path}"]
+
+
+def streams(stage: Stage, protocol: str, connections: int) -> Load:
+    command = [str(stage.binaries / "bench-streams"), protocol, f"--connections={connections}", "--seconds=2"]
+    return lambda proxy: [*command, f"127.0.0.1:{proxy.port}"]
 
 
 def start(command: list[str]) -> subprocess.Popen[str]:
@@ -43,7 +57,7 @@ def start(command: list[str]) -> subprocess.Popen[str]:
 
 def served(load: subprocess.Popen[str]) -> int:
     report = load.communicate()[0]
-    count = re.search(r"(\d+) (requests in|succeeded, 0 failed)", report)
+    count = re.search(r"(\d+) (messages|requests in|succeeded, 0 failed)", report)
     if count is None or count[1] == "0" or "Non-2xx" in report or "Socket errors" in report:
         sys.exit(f"requests failed: {report}")
     return int(count[1])

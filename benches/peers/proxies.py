@@ -2,7 +2,10 @@
 
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
+from cold import Platform
+from paired import Proxy
 from processes import LOAD_CORE, PROXY_CORE, Stage, free_port, get, program, wait_for
 
 FIXED_HEADERS = {
@@ -12,7 +15,7 @@ FIXED_HEADERS = {
     "X-Fission-Function-Resourceversion": "10136",
 }
 NGINX = """
-daemon off; master_process off; error_log stderr; pid {name}.pid; worker_rlimit_nofile 16000;
+daemon off; master_process off; error_log stderr; pid nginx.pid; worker_rlimit_nofile 16000;
 events {{ worker_connections 16000; }}
 http {{
     access_log off; keepalive_requests 100000000; sendfile on;
@@ -20,15 +23,6 @@ http {{
     {body}
 }}
 """
-
-
-@dataclass
-class Proxy:
-    name: str
-    pid: int
-    port: int
-    tls_port: int
-    http2_port: int
 
 
 @dataclass
@@ -41,69 +35,115 @@ class Router(Proxy):
         print(slots, file=self.feed.stdin, flush=True)
 
 
-def start_nginx(stage: Stage, name: str, body: str, core: str) -> int:
-    config = stage.write(f"{name}.conf", NGINX.format(name=name, body=body))
-    return stage.start([program("nginx"), "-e", "stderr", "-p", stage.folder, "-c", config], core).pid
+@dataclass
+class LocalPlatform(Proxy):
+    backend: int
+    grpc_backend: int
 
 
-def backend(stage: Stage, count: int = 1) -> list[int]:
-    """Serves 14 bytes, and 1 MB at /bench/large. Also makes the proxies' certificate."""
+def make_certificate(stage: Stage) -> None:
     request = (
         "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=bench -keyout tls.key -out tls.crt"
     )
     subprocess.run([program("openssl"), *request.split()], cwd=stage.folder, check=True, capture_output=True)
     stage.write("tls.pem", (stage.folder / "tls.crt").read_text() + (stage.folder / "tls.key").read_text())
+
+
+def backend(stage: Stage, count: int = 1) -> list[int]:
+    """Starts one backend on `count` ports. Also makes the proxies' certificate."""
+    if not (stage.folder / "tls.pem").exists():
+        make_certificate(stage)
     ports = [free_port() for _ in range(count)]
-    listen = "".join(f"listen 127.0.0.1:{port} backlog=4096;" for port in ports)
-    large = stage.write("large", "x" * 2**20)
-    locations = f"location / {{ return 200 'Hello, world!\\n'; }} location = /bench/large {{ alias {large}; }}"
-    body = f"server {{ {listen} {locations} }}"
-    start_nginx(stage, "backend", body, LOAD_CORE)
-    wait_for("the backend", lambda: get(ports[0], "/")[0] == 200)
+    stage.start([stage.binaries / "bench-backend", *map(str, ports)], LOAD_CORE)
+    wait_for("the backend", lambda: get(ports[-1], "/")[0] == 200)
     return ports
 
 
-def fissile(stage: Stage, backends: list[int], *feed_flags: str, core: str | None = PROXY_CORE) -> Router:
+def fissile_up(stage: Stage) -> LocalPlatform:
+    """The whole platform with one worker. Its functions' instances are backends, which the peers use too."""
+    make_certificate(stage)
+    tls_port = free_port()
+    flags = f"--workers 1 --tls-listen 127.0.0.1:{tls_port} --tls-cert tls.crt --tls-key tls.key"
+    platform = Platform(stage, flags.split(), PROXY_CORE)
+
+    runtime = stage.write("runtime", f"#!/bin/sh\nexec taskset -c {LOAD_CORE} {stage.binaries}/bench-backend\n")
+    Path(runtime).chmod(0o755)
+    platform.run(f"env create --name bench --local-command {runtime} --poolsize 0")
+    settings = f"--env bench --code {runtime} --requestsperpod 10000 --idletimeout 86400 --method ANY --keepprefix --wait"
+    platform.run(f"function create --name hello --prefix /bench {settings}")
+    platform.run(f"function create --name grpc --prefix /rpc --annotation fissile/protocol=h2c {settings}")
+
+    def instance_port(prefix: str) -> int:
+        wait_for("the route", lambda: get(platform.port, prefix)[0] == 200)
+        return int(get(platform.port, f"{prefix}/address")[1].split(b":")[1])
+
+    backends = instance_port("/bench"), instance_port("/rpc")
+    return LocalPlatform("Fissile", platform.pid, platform.port, tls_port, platform.port, *backends)
+
+
+def fissile(
+    stage: Stage, backends: list[int], *feed_flags: str, core: str | None = PROXY_CORE, workers: int = 1
+) -> Router:
+    """The router alone, on a scripted feed."""
     addresses = [f"127.0.0.1:{port}" for port in backends]
     feed = stage.start([stage.binaries / "bench-feed", *addresses, *feed_flags], core and LOAD_CORE)
     assert feed.stdout
     port, tls_port, metrics_port = free_port(), free_port(), free_port()
-    flags = f"""--workers 1 --feed {feed.stdout.readline()} --listen 127.0.0.1:{port} --internal-listen 127.0.0.1:0
-        --metrics-listen 127.0.0.1:{metrics_port} --tls-listen 127.0.0.1:{tls_port}
-        --tls-cert tls.crt --tls-key tls.key"""
+    flags = f"""--workers {workers} --feed {feed.stdout.readline()} --listen 127.0.0.1:{port}
+        --internal-listen 127.0.0.1:0 --metrics-listen 127.0.0.1:{metrics_port}
+        --tls-listen 127.0.0.1:{tls_port} --tls-cert tls.crt --tls-key tls.key"""
     router = stage.start([stage.binaries / "fissile-router", *flags.split()], core, FISSILE_FEED_TOKEN="bench")
     wait_for("the router", lambda: get(port, "/readyz")[0] == 200)
     return Router("Fissile", router.pid, port, tls_port, port, feed, metrics_port)
 
 
-def nginx(stage: Stage, backends: list[int]) -> Proxy:
+def nginx_headers(directive: str) -> str:
+    request_headers = {
+        **FIXED_HEADERS,
+        "X-Fission-Full-Url": "$request_uri",
+        "X-Fission-Request-Id": "$request_id",
+        "Forwarded": '"host=$http_host;"',
+        "X-Forwarded-Host": "$http_host",
+        "X-Forwarded-For": "$proxy_add_x_forwarded_for",
+    }
+    response_headers = {"X-Fission-Request-Id": "$request_id", "X-Content-Type-Options": "nosniff", "Vary": "Origin"}
+    lines = [f"{directive} {name} {value};" for name, value in request_headers.items()]
+    lines += [f"add_header {name} {value};" for name, value in response_headers.items()]
+    return "\n".join(lines)
+
+
+def nginx(stage: Stage, backends: list[int], grpc_backend: int | None = None) -> Proxy:
     port, tls_port, http2_port = free_port(), free_port(), free_port()
-    fixed = "".join(f"proxy_set_header {name} {value};" for name, value in FIXED_HEADERS.items())
     servers = "".join(f"server 127.0.0.1:{backend};" for backend in backends)
+    pool = "keepalive 1024; keepalive_requests 100000000;"
+    forward = f"proxy_pass http://function; proxy_http_version 1.1; {nginx_headers('proxy_set_header')}"
+    keep_alive = 'proxy_set_header Connection "";'
     body = f"""
-        upstream function {{ {servers} keepalive 1024; keepalive_requests 100000000; }}
+        upstream function {{ {servers} {pool} }}
+        upstream grpc {{ server 127.0.0.1:{grpc_backend or backends[0]}; {pool} }}
         server {{
             listen 127.0.0.1:{port} backlog=4096; listen 127.0.0.1:{tls_port} ssl; listen 127.0.0.1:{http2_port} http2;
             ssl_certificate tls.crt; ssl_certificate_key tls.key; ssl_protocols TLSv1.3;
             ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;
-            location /bench {{
-                proxy_pass http://function; proxy_http_version 1.1; proxy_set_header Connection "";
-                client_body_buffer_size 16k; proxy_max_temp_file_size 0;
-                proxy_buffers 4 256k; proxy_busy_buffers_size 512k;
-                {fixed}
-                proxy_set_header X-Fission-Full-Url $request_uri; proxy_set_header X-Fission-Request-Id $request_id;
-                proxy_set_header Forwarded "host=$http_host;"; proxy_set_header X-Forwarded-Host $http_host;
-                proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
-                add_header X-Fission-Request-Id $request_id; add_header X-Content-Type-Options nosniff;
-                add_header Vary Origin;
+            client_max_body_size 0; client_body_buffer_size 16k;
+            proxy_max_temp_file_size 0; proxy_buffers 4 256k; proxy_busy_buffers_size 512k;
+            location /bench {{ {forward} {keep_alive} }}
+            location /bench/upload {{
+                {forward} {keep_alive} proxy_request_buffering off; client_body_buffer_size 256k;
             }}
+            location /bench/events {{ {forward} {keep_alive} proxy_buffering off; }}
+            location /bench/socket {{
+                {forward} proxy_set_header Connection Upgrade; proxy_set_header Upgrade $http_upgrade;
+            }}
+            location /rpc {{ grpc_pass grpc://grpc; {nginx_headers("grpc_set_header")} }}
         }}"""
-    pid = start_nginx(stage, "nginx", body, PROXY_CORE)
+    config = stage.write("nginx.conf", NGINX.format(body=body))
+    pid = stage.start([program("nginx"), "-e", "stderr", "-p", stage.folder, "-c", config], PROXY_CORE).pid
     wait_for("nginx", lambda: get(port, "/bench")[0] == 200)
     return Proxy("nginx", pid, port, tls_port, http2_port)
 
 
-def haproxy(stage: Stage, backends: list[int], server_options: str = "") -> Proxy:
+def haproxy(stage: Stage, backends: list[int], grpc_backend: int | None = None, server_options: str = "") -> Proxy:
     port, tls_port = free_port(), free_port()
     fixed = "\n".join(f"http-request set-header {name} {value}" for name, value in FIXED_HEADERS.items())
     servers = "\n".join(f"server s{backend} 127.0.0.1:{backend} {server_options}" for backend in backends)
@@ -113,15 +153,19 @@ def haproxy(stage: Stage, backends: list[int], server_options: str = "") -> Prox
             maxconn 3000
             tune.pipesize 1048576
             ssl-default-bind-ciphersuites TLS_AES_128_GCM_SHA256
-        listen function
+        defaults
             mode http
-            bind 127.0.0.1:{port}
-            bind 127.0.0.1:{tls_port} ssl crt tls.pem
             timeout connect 2s
             timeout client 120s
             timeout server 60s
             http-reuse always
+            option splice-request
             option splice-response
+        backend grpc
+            server grpc 127.0.0.1:{grpc_backend or backends[0]} proto h2
+        listen function
+            bind 127.0.0.1:{port}
+            bind 127.0.0.1:{tls_port} ssl crt tls.pem
             option forwardfor
             unique-id-format %[uuid]
             {fixed}
@@ -132,6 +176,7 @@ def haproxy(stage: Stage, backends: list[int], server_options: str = "") -> Prox
             http-response set-header X-Fission-Request-Id %[unique-id]
             http-response set-header X-Content-Type-Options nosniff
             http-response add-header Vary Origin
+            use_backend grpc if {{ path_beg /rpc }}
             {servers}\n"""
     process = stage.start([program("haproxy"), "-db", "-q", "-f", stage.write("haproxy.cfg", config)], PROXY_CORE)
     wait_for("HAProxy", lambda: get(port, "/bench")[0] == 200)

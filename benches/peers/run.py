@@ -53,7 +53,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"{', '.join(groups)} (default: all)")
     parser.add_argument("--rounds", type=options.positive, default=5, help="rounds of each comparison or burst")
-    parser.add_argument("--only", help="only the peer workloads whose names hold this text")
+    parser.add_argument("--only", help="only the peer workloads whose names match this expression")
     parser.add_argument("--chart", type=Path, help="draw the comparison with the peers into this SVG file")
     parser.add_argument("--binaries", type=Path, help="use the programs in this folder instead of building them")
     options.add_to(parser)

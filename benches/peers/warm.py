@@ -1,5 +1,6 @@
 """The warm path: cost beside nginx and HAProxy, tail latency, and cost as the state grows."""
 
+import re
 import statistics
 from pathlib import Path
 
@@ -7,25 +8,23 @@ import chart
 import paired
 import proxies
 from processes import Stage, memory_kb, program
+from workloads import all_workloads
 
 
 def peers(stage: Stage, rounds: int, only: str | None, chart_path: Path | None) -> None:
-    ports = proxies.backend(stage, 8)
-    ours, nginx, haproxy = (start(stage, ports[:1]) for start in (proxies.fissile, proxies.nginx, proxies.haproxy))
-    post = stage.write("post.lua", 'wrk.method = "POST"; wrk.body = string.rep("x", 4096)')
-    queueing = proxies.fissile(stage, ports, "--slots=1"), [proxies.haproxy(stage, ports, "maxconn 1")]
-    workloads = {
-        "Small GET": (ours, [nginx, haproxy], paired.wrk()),
-        "1,000 connections": (ours, [nginx, haproxy], paired.wrk(connections=1000)),
-        "4 KB POST": (ours, [nginx, haproxy], paired.wrk(script=post)),
-        "TLS": (ours, [nginx, haproxy], paired.wrk(tls=True)),
-        "HTTP/2": (ours, [nginx, haproxy], paired.h2load),
-        "1 MB reply": (ours, [nginx, haproxy], paired.wrk("/bench/large")),
-        "Queueing for 8 slots": (*queueing, paired.wrk()),
+    ours = proxies.fissile_up(stage)
+    both = [start(stage, [ours.backend], ours.grpc_backend) for start in (proxies.nginx, proxies.haproxy)]
+    workloads: dict[str, tuple[paired.Proxy, list[paired.Proxy], paired.Load]] = {
+        name: (ours, both, load) for name, load in all_workloads(stage).items()
     }
+
+    ports = proxies.backend(stage, 8)
+    queueing_haproxy = proxies.haproxy(stage, ports, server_options="maxconn 1")
+    workloads["Queueing for 8 slots"] = (proxies.fissile(stage, ports, "--slots=1"), [queueing_haproxy], paired.wrk())
+
     rows: dict[str, dict[str, float]] = {}
     for name, (router, others, load) in workloads.items():
-        for peer in others if only is None or only.lower() in name.lower() else []:
+        for peer in others if only is None or re.search(only, name, re.IGNORECASE) else []:
             result = paired.compare(router, peer, load, rounds)
             rows.setdefault(name, {})[peer.name] = result.ratio
             costs = " us against ".join(f"{cost:.1f}" for cost in result.microseconds)
