@@ -9,8 +9,7 @@ from dataclasses import dataclass
 import interpreters
 import process_tree
 from cold import CODE, Platform, request
-from held import call
-from processes import Stage, wait_for
+from processes import Stage, call, wait_for
 
 FUNCTIONS = 50
 PANDAS_REQUESTS = 20

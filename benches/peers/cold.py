@@ -10,8 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import paired
-from held import call
-from processes import Stage, get, wait_for
+from processes import Stage, call, get, wait_for
 
 CODE = {
     "python": ("fission/python-env", "def main():\n    return 'hello'\n"),

@@ -8,15 +8,7 @@ import time
 from collections import deque
 
 import proxies
-from processes import Stage, get, memory_kb, wait_for
-
-REQUEST = b"GET /bench HTTP/1.1\r\nHost: bench\r\nUser-Agent: bench\r\nAccept: */*\r\n\r\n"
-
-
-def call(port: int, request: bytes = REQUEST) -> socket.socket:
-    caller = socket.create_connection(("127.0.0.1", port), timeout=60)
-    caller.sendall(request)
-    return caller
+from processes import REQUEST, Stage, call, get, memory_kb, wait_for
 
 
 def holds(router: proxies.Router, count: int) -> bool:

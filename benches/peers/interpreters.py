@@ -11,8 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import process_tree
-from held import REQUEST
-from processes import program, wait_for
+from processes import REQUEST, program, wait_for
 
 BARE_NODE_SERVER = Path(__file__).resolve().parents[1] / "runtimes/bare-node.js"
 

@@ -13,6 +13,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 PROXY_CORE, LOAD_CORE = (str(core) for core in (sorted(os.sched_getaffinity(0)) * 2)[:2])
+REQUEST = b"GET /bench HTTP/1.1\r\nHost: bench\r\nUser-Agent: bench\r\nAccept: */*\r\n\r\n"
 PACKAGES = {"h2load": "nghttp2-client"}
 
 
@@ -36,6 +37,12 @@ def get(port: int, path: str) -> tuple[int, bytes]:
         return response.status, response.read()
     finally:
         connection.close()
+
+
+def call(port: int, request: bytes = REQUEST) -> socket.socket:
+    caller = socket.create_connection(("127.0.0.1", port), timeout=60)
+    caller.sendall(request)
+    return caller
 
 
 def wait_for(what: str, condition: Callable[[], bool], pause: float = 0.02) -> None:

@@ -64,14 +64,17 @@ def fissile_up(stage: Stage) -> LocalPlatform:
     make_certificate(stage)
     tls_port = free_port()
     flags = f"--workers 1 --tls-listen 127.0.0.1:{tls_port} --tls-cert tls.crt --tls-key tls.key"
-    platform = Platform(stage, flags.split(), PROXY_CORE)
+    shared = [f"--share={stage.folder}", f"--share={stage.binaries}"]
+    platform = Platform(stage, [*flags.split(), *shared], PROXY_CORE)
 
     runtime = stage.write("runtime", f"#!/bin/sh\nexec taskset -c {LOAD_CORE} {stage.binaries}/bench-backend\n")
     Path(runtime).chmod(0o755)
     platform.run(f"env create --name bench --local-command {runtime} --poolsize 0")
-    settings = f"--env bench --code {runtime} --requestsperpod 10000 --idletimeout 86400 --method ANY --keepprefix --wait"
-    platform.run(f"function create --name hello --prefix /bench {settings}")
-    platform.run(f"function create --name grpc --prefix /rpc --annotation fissile/protocol=h2c {settings}")
+    settings = f"--env bench --code {runtime} --requestsperpod 10000 --idletimeout 86400 --wait"
+    platform.run(f"function create --name hello {settings}")
+    platform.run(f"function create --name grpc --annotation fissile/protocol=h2c {settings}")
+    for function, prefix in {"hello": "/bench", "grpc": "/rpc"}.items():
+        platform.run(f"route create --function {function} --prefix {prefix} --keepprefix --method ANY")
 
     def instance_port(prefix: str) -> int:
         wait_for("the route", lambda: get(platform.port, prefix)[0] == 200)

@@ -48,7 +48,8 @@ def main() -> None:
         "workflows": lambda stage: workflow_steps.run(stage, args.rounds),
         "waiting": workflow_waits.run,
         "trace": lambda stage: local_trace.run(stage, schedule, args.waits_chart),
-        "fleet": fleet.run,
+        "fleet": lambda stage: fleet.run(stage, 10_000, 50, 1),
+        "shards": lambda stage: fleet.run(stage, 100_000, 1000, 10),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"{', '.join(groups)} (default: all)")

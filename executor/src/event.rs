@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use fissile_feed_log::{Epoch, RouterId};
 use fissile_protocol::feed::Report;
 
-use crate::ids::{InstanceId, RouterId};
+use crate::ids::InstanceId;
 use crate::plan::{AliasPlan, FunctionPlan};
-use crate::{Endpoint, EnvironmentPlan, Epoch, Fault, Fingerprint, HostId, Memory, Name, Survivor};
+use crate::{Endpoint, EnvironmentPlan, Fault, Fingerprint, HostId, Memory, Name, Survivor};
 
 /// Something that has happened.
 #[derive(Debug)]

@@ -1,20 +1,8 @@
 //! The executor's end of one router's stream.
 
-use std::sync::Arc;
-
-use fissile_protocol::feed::{Change, Report};
+use fissile_feed_log::{Epoch, Follower, RouterId};
+use fissile_protocol::feed::Report;
 use tokio::sync::mpsc;
-
-use crate::Epoch;
-use crate::ids::RouterId;
-use crate::strategy::AddressedChange;
-
-/// The changes of one epoch. All links share one batch, and each picks out its own router's changes.
-#[derive(Debug)]
-pub(crate) struct ChangeBatch {
-    pub(crate) epoch: Epoch,
-    pub(crate) changes: Vec<AddressedChange>,
-}
 
 /// Tells one link from the same router's earlier ones.
 #[derive(Clone, Debug)]
@@ -31,56 +19,26 @@ pub(crate) struct RouterReport {
     pub(crate) report: Report,
 }
 
-/// One router's subscription to changes of functions and endpoints.
-///
-/// Dropping it tells the executor that the router is lost.
+/// One connected router. Dropping it tells the executor that the router is lost.
 #[derive(Debug)]
 pub struct Link {
-    pub(crate) snapshot: Vec<Change>,
-    pub(crate) batches: mpsc::Receiver<Arc<ChangeBatch>>,
-    pub(crate) report_sender: ReportSender,
+    /// Gives the router's updates.
+    pub follower: Follower,
+    pub(crate) id: LinkId,
+    pub(crate) reports: mpsc::Sender<RouterReport>,
     pub(crate) dropped_links: mpsc::UnboundedSender<LinkId>,
 }
 
 impl Link {
-    /// The state that [`next`](Self::next) continues from. Only the first call returns it.
-    pub fn take_snapshot(&mut self) -> Vec<Change> {
-        std::mem::take(&mut self.snapshot)
-    }
-
-    /// The next changes. `None` if the router has fallen too far behind or has connected again, or
-    /// the executor has stopped. Cancel-safe.
-    pub async fn next(&mut self) -> Option<(Epoch, Vec<Change>)> {
-        let batch = self.batches.recv().await?;
-        let router = &self.report_sender.link.router;
-        let for_this_router = batch.changes.iter().filter(|addressed| addressed.is_for(router));
-        let changes = for_this_router.map(|addressed| addressed.change.clone()).collect();
-        Some((batch.epoch, changes))
-    }
-
-    /// The handle through which the router's reports reach the executor.
-    pub fn report_sender(&self) -> ReportSender {
-        self.report_sender.clone()
+    /// `applied_epoch` is the last epoch whose changes the router had all applied. Waits while the executor is
+    /// behind.
+    pub async fn report(&self, applied_epoch: Epoch, report: Report) {
+        _ = self.reports.send(RouterReport { link: self.id.clone(), applied_epoch, report }).await;
     }
 }
 
 impl Drop for Link {
     fn drop(&mut self) {
-        _ = self.dropped_links.send(self.report_sender.link.clone());
-    }
-}
-
-/// Carries one router's reports to the executor.
-#[derive(Clone, Debug)]
-pub struct ReportSender {
-    pub(crate) link: LinkId,
-    pub(crate) reports: mpsc::Sender<RouterReport>,
-}
-
-impl ReportSender {
-    /// `applied_epoch` is the last epoch whose changes the router had all applied; the default stands for the
-    /// snapshot. Waits while the executor is behind.
-    pub async fn report(&self, applied_epoch: Epoch, report: Report) {
-        _ = self.reports.send(RouterReport { link: self.link.clone(), applied_epoch, report }).await;
+        _ = self.dropped_links.send(self.id.clone());
     }
 }

@@ -31,7 +31,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         }
     }
 
-    let empty_snapshot = Update { sequence: 1, part: Part::SnapshotEnd.into(), changes: vec![] };
+    let empty_snapshot = Update { sequence: 1, part: Part::SnapshotEnd.into(), ..Update::default() };
     apply_updates(&router, vec![empty_snapshot]);
     assert!(paths.iter().all(|path| find_route(&router, path).is_none()));
     assert!(leases.iter().all(|lease| lease.matched().try_acquire().is_none()));

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 pub use generated::*;
 
+pub use crate::cursor::{BUCKETS, Bucket};
+
 #[allow(missing_docs, clippy::all)]
 mod generated {
     tonic::include_proto!("fissile.feed.v1");

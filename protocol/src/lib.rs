@@ -7,6 +7,7 @@
 #[cfg(feature = "certificate")]
 pub mod certificate;
 pub mod credential;
+mod cursor;
 pub mod feed;
 #[cfg(feature = "scripted")]
 pub mod scripted;

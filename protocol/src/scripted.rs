@@ -175,9 +175,14 @@ impl ScriptedFeed {
 impl Stream {
     /// Sends one update.
     pub fn send(&mut self, part: Part, changes: impl IntoIterator<Item = Kind>) {
-        self.sequence += 1;
         let changes = changes.into_iter().map(Change::from).collect();
-        let update = Update { sequence: self.sequence, part: part.into(), changes };
+        self.send_update(Update { part: part.into(), changes, ..Update::default() });
+    }
+
+    /// Sends an update, with the next number in place of its own.
+    pub fn send_update(&mut self, update: Update) {
+        self.sequence += 1;
+        let update = Update { sequence: self.sequence, ..update };
         // If the router has gone, `report` says so.
         _ = self.updates.send(Ok(update));
     }

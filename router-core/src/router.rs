@@ -17,6 +17,7 @@ use crate::{
         registry::Registry,
         report::Report,
         reporter::Reporter,
+        snapshot::{Everything, SnapshotScope},
     },
     matching::{
         cors,
@@ -103,7 +104,11 @@ impl Router {
     /// Applies a complete snapshot and removes whatever it doesn't put. Queues and the counts of
     /// requests in flight carry over.
     pub fn replace(&self, snapshot: impl IntoIterator<Item = Change>) -> Vec<Refusal> {
-        let refusals = self.state.registry.replace(snapshot.into_iter().collect());
+        self.replace_within(snapshot.into_iter().collect(), &Everything)
+    }
+
+    pub(crate) fn replace_within(&self, snapshot: Vec<Change>, scope: &dyn SnapshotScope) -> Vec<Refusal> {
+        let refusals = self.state.registry.replace(snapshot, scope);
         self.state.has_snapshot.store(true, Relaxed);
         refusals
     }
@@ -117,6 +122,12 @@ impl Router {
     #[cfg(feature = "watch")]
     pub(crate) fn set_endpoints_fresh_for(&self, duration: std::time::Duration) {
         self.state.registry.context.set_endpoints_fresh_for(duration);
+    }
+
+    /// The functions that have an endpoint here, open or draining.
+    #[cfg(feature = "watch")]
+    pub(crate) fn functions_with_endpoints(&self) -> std::collections::HashSet<FunctionName> {
+        self.state.registry.endpoints().iter().map(|endpoint| endpoint.function.clone()).collect()
     }
 
     /// Whether a snapshot has been applied.

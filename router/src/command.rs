@@ -33,6 +33,13 @@ struct RouterCommand {
     /// the token]
     #[arg(long, value_name = "FILE")]
     feed_ca: Option<PathBuf>,
+    /// Serve only these namespaces, separated by commas [default: all]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_namespace)]
+    namespaces: Vec<String>,
+    /// Hear of a function's instances only while there are requests for it. Its first request in five minutes
+    /// then needs the daemon
+    #[arg(long)]
+    endpoints_on_demand: bool,
     /// Holds the secret that internal requests are signed with [default: the variable
     /// FISSION_INTERNAL_AUTH_SECRET, else $FISSILE_HOME/internal-secret]. Without one, all are refused
     #[arg(long, value_name = "FILE")]
@@ -103,7 +110,7 @@ impl RouterCommand {
         let Some(token) = token else {
             return Err(Error::Setting("the feed needs a token: pass --feed-token-file".into()));
         };
-        let feed = Feed::new(&self.feed, &token)?;
+        let feed = Feed::new(&self.feed, &token)?.narrow(&self.namespaces, self.endpoints_on_demand);
 
         let Some(authority_path) = &self.feed_ca else { return Ok(feed) };
         if !self.feed.starts_with("https:") {
@@ -121,6 +128,16 @@ impl RouterCommand {
         let previous = env_var("FISSION_INTERNAL_AUTH_SECRET_OLD");
         Ok(current.into_iter().chain(previous).collect())
     }
+}
+
+/// A name that no namespace can have would leave the router without routes, and with no word of why.
+fn parse_namespace(text: &str) -> Result<String, &'static str> {
+    let name = text.trim();
+    let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    if name.is_empty() || !name.bytes().all(is_allowed) {
+        return Err("a namespace's name is made of lower-case letters, digits and hyphens");
+    }
+    Ok(name.into())
 }
 
 /// Takes a secret from the flag's file, or else the variable, or else a file in `$FISSILE_HOME`.

@@ -51,6 +51,12 @@ impl Feed {
         feed.trust(derived.pem.as_bytes())
     }
 
+    /// See [`Watch::namespaces`] and [`Watch::endpoints_on_demand`].
+    pub(crate) fn narrow(mut self, namespaces: &[String], endpoints_on_demand: bool) -> Self {
+        self.watch = self.watch.namespaces(namespaces).endpoints_on_demand(endpoints_on_demand);
+        self
+    }
+
     /// Trusts these PEM certificates, and no others, for an `https://` URL.
     pub fn trust(mut self, authority_pem: &[u8]) -> Result<Self, Error> {
         self.watch = self.watch.trust(authority_pem)?;

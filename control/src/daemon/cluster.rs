@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use fissile_executor::{CallAccess, pods};
+use fissile_feed_log::FeedLog;
 use fissile_resources::Store;
 use fissile_storage::AccessPolicy;
 
@@ -73,6 +74,7 @@ pub(crate) async fn cluster_parts(config: Config, cluster_options: ClusterOption
             probes: probe_listener,
         },
         leader: LeaderParts {
+            feed_log: FeedLog::new(&feed_token),
             store: store.clone(),
             archives,
             instance_backend: Arc::new(instance_backend),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use fissile_builder::{BuildBackend, BuildLimits};
 use fissile_executor::{Backend, Executor};
+use fissile_feed_log::FeedLog;
 use fissile_resources::Store;
 use fissile_tasks::Supervisor;
 use tokio::sync::mpsc;
@@ -16,13 +17,14 @@ use crate::feed::{FeedGate, FeedSources};
 use crate::live_figures::LiveFigures;
 use crate::logs::{LogSource, Logs};
 use crate::recordings::Recordings;
-use crate::routes::Routes;
+use crate::routes;
 use crate::status::StatusWriter;
 use crate::versions;
 
 /// What a leader works with.
 pub(super) struct LeaderParts {
     pub(super) store: Store,
+    pub(super) feed_log: FeedLog,
     pub(super) archives: fissile_storage::ArchiveStore,
     pub(super) instance_backend: Arc<dyn Backend>,
     pub(super) build_backend: Arc<dyn BuildBackend>,
@@ -47,11 +49,12 @@ impl Leader {
         mut tasks: Supervisor,
     ) -> Self {
         let store = &parts.store;
-        let (executor, executor_statuses) = Executor::start(store, parts.instance_backend.clone()).await;
+        let (executor, executor_statuses) =
+            Executor::start(store, parts.instance_backend.clone(), parts.feed_log.clone()).await;
         tasks.spawn("executor", executor.stopped());
 
         let (route_status_sender, route_statuses) = mpsc::unbounded_channel();
-        let (routes, follow_routes) = Routes::load(store, route_status_sender).await;
+        let follow_routes = routes::load(store, parts.feed_log.clone(), route_status_sender).await;
         let status_writer = StatusWriter::new(store.clone(), live_figures.clone());
         tasks.spawn("statuses", status_writer.run(executor_statuses, route_statuses));
         tasks.spawn("routes", follow_routes);
@@ -62,7 +65,6 @@ impl Leader {
         // The executor and the routes have read the store, so a router's first snapshot is complete.
         feed_gate.open(FeedSources {
             executor: executor.clone(),
-            routes,
             canary_traffic,
             live_figures: live_figures.clone(),
             recordings: parts.recordings,

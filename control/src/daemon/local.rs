@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use fissile_executor::CallAccess;
 use fissile_executor::process::{self, HostInfo, Processes};
+use fissile_feed_log::FeedLog;
 use fissile_resources::Store;
 use fissile_storage::AccessPolicy;
 use tokio::sync::mpsc;
@@ -74,6 +75,7 @@ pub(crate) async fn local_parts(config: Config, credentials: &Credentials) -> Re
             probes: probe_listener,
         },
         leader: LeaderParts {
+            feed_log: FeedLog::new(&credentials.feed_token),
             store,
             archives,
             instance_backend: processes,

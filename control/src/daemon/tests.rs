@@ -80,6 +80,7 @@ async fn leader_parts(backend: &Arc<FaultyBackend>, folder: &TempDir) -> LeaderP
     let options = Options::default();
     let no_pods = Box::new(|| Box::pin(futures_util::stream::pending()) as _);
     LeaderParts {
+        feed_log: fissile_feed_log::FeedLog::new("token"),
         store: Store::in_memory(),
         archives: fissile_storage::ArchiveStore::folder(folder).await.unwrap(),
         instance_backend: backend.clone(),

@@ -7,13 +7,11 @@ use fissile_executor::Executor;
 use crate::canary::CanaryTraffic;
 use crate::live_figures::LiveFigures;
 use crate::recordings::Recordings;
-use crate::routes::Routes;
 
 /// What a leader's feed draws on, and reports to.
 #[derive(Clone)]
 pub(crate) struct FeedSources {
     pub(crate) executor: Executor,
-    pub(crate) routes: Routes,
     pub(crate) canary_traffic: CanaryTraffic,
     pub(crate) live_figures: LiveFigures,
     pub(crate) recordings: Recordings,

@@ -10,7 +10,6 @@ use fissile_protocol::feed::recording_server::RecordingServer;
 use fissile_protocol::feed::work_server::WorkServer;
 use fissile_protocol::feed::{
     HEARTBEAT, MAX_WORK_MESSAGE_BYTES, SILENCE_LIMIT, WORK_CONNECTION_WINDOW_BYTES, WORK_STREAM_WINDOW_BYTES,
-    feed_server,
 };
 use tokio::net::TcpListener;
 use tonic::server::NamedService;
@@ -24,8 +23,6 @@ use crate::config::FeedTls;
 use crate::error::Error;
 use crate::work::WorkService;
 
-/// Enough for a report on 100,000 busy functions.
-const MAX_REPORT_BYTES: usize = 64 << 20;
 const KEEPALIVE_INTERVAL: Duration = HEARTBEAT.saturating_mul(5);
 /// A router resets a stream for each caller who hangs up. Past this many at once, HTTP/2 closes the connection,
 /// with everybody else's requests on it. The default is 20.
@@ -63,8 +60,7 @@ impl FeedServer {
         let token = self.token;
         let router_proofs = self.router_proofs;
         let service = FeedService { gate };
-        let feed = feed_server::FeedServer::new(service.clone()).max_decoding_message_size(MAX_REPORT_BYTES);
-        let recording = RecordingServer::new(service);
+        let recording = RecordingServer::new(service.clone());
         let work = WorkServer::new(work).max_decoding_message_size(MAX_WORK_MESSAGE_BYTES);
 
         // A gRPC path is `/<service>/<method>`.
@@ -83,7 +79,7 @@ impl FeedServer {
             match service_name {
                 Some(RecordingServer::<FeedService>::NAME) => recording.clone().call(request),
                 Some(WorkServer::<WorkService>::NAME) => work.clone().call(request),
-                _ => feed.clone().call(request),
+                _ => Box::pin(service.clone().serve_watch(request)),
             }
         });
 

@@ -1,19 +1,28 @@
 //! The two gRPC calls that routers make: one for the feed itself, and one for recordings.
 
+use std::convert::Infallible;
+use std::future::ready;
+
+use fissile_feed_log::EncodedUpdate;
 use fissile_protocol::credential::ROUTER_PROOF_METADATA;
-use fissile_protocol::feed::feed_server::Feed;
 use fissile_protocol::feed::recording_server::Recording;
-use fissile_protocol::feed::{Exchange, Report, Subjects, Update};
+use fissile_protocol::feed::{Exchange, Report, Subjects};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use subtle::ConstantTimeEq;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::{ReceiverStream, WatchStream};
+use tonic::body::Body;
+use tonic::server::Grpc;
 use tonic::{Request, Response, Status, Streaming};
+use tonic_prost::ProstCodec;
 
 use super::gate::{FeedGate, FeedSources};
 use super::session;
 
+const WATCH_PATH: &str = "/fissile.feed.v1.Feed/Watch";
+/// Enough for a report on 100,000 busy functions.
+const MAX_REPORT_BYTES: usize = 64 << 20;
 /// Updates that may wait for one router's connection.
 const MAX_QUEUED_UPDATES: usize = 8;
 
@@ -44,16 +53,24 @@ impl FeedService {
     fn leader_sources(&self) -> Result<&FeedSources, Status> {
         self.gate.sources().ok_or_else(|| Status::unavailable("this daemon is a standby"))
     }
-}
 
-#[tonic::async_trait]
-impl Feed for FeedService {
-    type WatchStream = ReceiverStream<Result<Update, Status>>;
+    /// This takes the place of the generated server, which would encode every change again for each router.
+    pub(super) async fn serve_watch(
+        self,
+        request: http::Request<Body>,
+    ) -> Result<http::Response<Body>, Infallible> {
+        if request.uri().path() != WATCH_PATH {
+            return Ok(Status::unimplemented("the feed has no such method").into_http());
+        }
+        let mut grpc = Grpc::new(ProstCodec::<EncodedUpdate, Report>::default())
+            .max_decoding_message_size(MAX_REPORT_BYTES);
+        Ok(grpc.streaming(tower::service_fn(move |request| ready(self.watch(request))), request).await)
+    }
 
-    async fn watch(
+    fn watch(
         &self,
         request: Request<Streaming<Report>>,
-    ) -> Result<Response<Self::WatchStream>, Status> {
+    ) -> Result<Response<ReceiverStream<Result<EncodedUpdate, Status>>>, Status> {
         let sources = self.leader_sources()?.clone();
         let (update_sender, updates) = mpsc::channel(MAX_QUEUED_UPDATES);
         tokio::spawn(session::run(sources, request.into_inner(), update_sender));

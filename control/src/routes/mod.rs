@@ -15,5 +15,5 @@ mod tests;
 mod translate;
 
 pub use self::conflicts::{RouteConflict, route_conflicts};
-pub(crate) use self::controller::Routes;
+pub(crate) use self::controller::load;
 pub(crate) use self::translate::RouteStatus;

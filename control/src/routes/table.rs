@@ -4,7 +4,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use fissile_executor::Name;
-use fissile_protocol::feed::{Change, Route, change::Kind};
+use fissile_feed_log::Publication;
+use fissile_protocol::feed::{Route, change::Kind};
 use fissile_resources::{FunctionReference, HttpTrigger, Resource};
 use router_core::Conflicts;
 
@@ -30,15 +31,10 @@ pub(super) struct RouteTable {
     /// The triggers whose status may have changed. All of them are in `triggers`.
     dirty: BTreeSet<Name>,
     /// What routers have yet to be told.
-    feed_changes: Vec<Change>,
+    feed_changes: Vec<Publication>,
 }
 
 impl RouteTable {
-    pub(super) fn snapshot(&self) -> Vec<Change> {
-        let routes = self.triggers.values().filter_map(|trigger| trigger.route.clone().ok());
-        routes.map(|route| Kind::PutRoute(route).into()).collect()
-    }
-
     pub(super) fn replace_triggers(&mut self, triggers: &[Arc<HttpTrigger>]) {
         let listed: HashSet<Name> = triggers.iter().map(|trigger| Name::of(&**trigger)).collect();
         let gone: Vec<Name> = self.triggers.keys().filter(|name| !listed.contains(name)).cloned().collect();
@@ -64,8 +60,8 @@ impl RouteTable {
         let route = self.admit_and_index(&name, trigger);
         match (&route, old_route) {
             // A put replaces the old route in one step, so no request finds the route missing.
-            (Ok(route), _) => self.feed_changes.push(Kind::PutRoute(route.clone()).into()),
-            (Err(_), Some(old_route)) => self.feed_changes.push(Kind::RemoveRoute(old_route.id).into()),
+            (Ok(route), _) => self.publish(&name, Kind::PutRoute(route.clone())),
+            (Err(_), Some(old_route)) => self.publish(&name, Kind::RemoveRoute(old_route.id)),
             (Err(_), None) => {}
         }
 
@@ -76,7 +72,7 @@ impl RouteTable {
 
     pub(super) fn remove_trigger(&mut self, name: &Name) {
         if let Some(old_route) = self.forget_trigger(name) {
-            self.feed_changes.push(Kind::RemoveRoute(old_route.id).into());
+            self.publish(name, Kind::RemoveRoute(old_route.id));
         }
     }
 
@@ -86,7 +82,7 @@ impl RouteTable {
         }
     }
 
-    pub(super) fn take_feed_changes(&mut self) -> Vec<Change> {
+    pub(super) fn take_feed_changes(&mut self) -> Vec<Publication> {
         std::mem::take(&mut self.feed_changes)
     }
 
@@ -101,6 +97,17 @@ impl RouteTable {
             }
         }
         statuses
+    }
+
+    fn publish(&mut self, trigger: &Name, change: Kind) {
+        let Name { namespace, name } = trigger.clone();
+        self.feed_changes.push(Publication {
+            namespace,
+            name,
+            change,
+            is_logged: true,
+            direct_to: Vec::new(),
+        });
     }
 
     fn awaits_listing(&self, trigger: &Name) -> bool {

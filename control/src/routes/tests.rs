@@ -51,7 +51,7 @@ fn after(table: &mut RouteTable, event: TargetEvent) -> String {
 fn a_route_to_an_alias_says_what_is_missing() {
     let table = &mut table(|reference| reference.alias = "prod".into());
     // The route is on the feed before either listing, and its status waits for both.
-    let Some(Kind::PutRoute(route)) = table.snapshot().remove(0).kind else { panic!("no route") };
+    let Kind::PutRoute(route) = table.take_feed_changes().remove(0).change else { panic!("no route") };
     assert_eq!(route.targets[0].function.as_ref().unwrap().name, "f:prod");
     assert_eq!(after(table, TargetEvent::Version(Event::Listed(Vec::new()))), "unchanged");
 

@@ -2,7 +2,8 @@
 
 use fissile_protocol::credential::{ROUTER_PROOF_METADATA, router_proof};
 use fissile_protocol::feed::{
-    Part, Report, WorkRequest, change::Kind, work_client::WorkClient, work_request,
+    Cursor, Part, Report, Subscription, Update, WorkRequest, change::Kind, work_client::WorkClient,
+    work_request,
 };
 use fissile_resources::{Archive, CorsConfig, Function, FunctionReference, HttpTrigger, Package, Resource};
 use fissile_test_wait::{soon, until_true};
@@ -35,19 +36,19 @@ async fn no_token_is_accepted_in_place_of_another() {
 #[tokio::test]
 async fn a_large_snapshot_comes_in_parts_then_heartbeats_until_a_silent_router_is_dropped() {
     let daemon = Daemon::start().await;
-    for number in 0..24 {
+    for number in 0..5 {
         let mut trigger = trigger(&format!("t{number}"), &format!("/{number}"), "f");
-        let allow_headers = vec!["x".repeat(1000); 100];
+        let allow_headers = vec!["x".repeat(1000); 30];
         trigger.spec.cors_config = Some(CorsConfig { allow_headers, ..CorsConfig::default() });
         daemon.store.create(&trigger).await.unwrap();
     }
-    daemon.ready::<HttpTrigger>("t23", "FunctionNotFound").await;
+    daemon.ready::<HttpTrigger>("t4", "FunctionNotFound").await;
 
     let mut router = daemon.router().await;
     let updates =
         [router.update().await, router.update().await, router.update().await, router.update().await];
     let shape = updates.map(|update| (update.part(), update.changes.len()));
-    assert_eq!(shape, [(Part::Snapshot, 10), (Part::Snapshot, 10), (Part::SnapshotEnd, 4), (Part::Delta, 0)]);
+    assert_eq!(shape, [(Part::Snapshot, 2), (Part::Snapshot, 2), (Part::SnapshotEnd, 1), (Part::Delta, 0)]);
     let end = async {
         loop {
             if let Err(status) = router.updates.message().await {
@@ -56,6 +57,55 @@ async fn a_large_snapshot_comes_in_parts_then_heartbeats_until_a_silent_router_i
         }
     };
     assert_eq!(soon(end).await, tonic::Code::DeadlineExceeded);
+}
+
+/// The routes and functions that an update puts or removes, in order.
+fn summary(update: &Update) -> Vec<String> {
+    let describe = |change: &Kind| match change {
+        Kind::PutRoute(route) => Some(route.id.clone()),
+        Kind::RemoveRoute(id) => Some(format!("no {id}")),
+        Kind::PutFunction(function) => Some(function.name.clone()?.name),
+        _ => None,
+    };
+    let mut names: Vec<_> =
+        update.changes.iter().filter_map(|change| describe(change.kind.as_ref()?)).collect();
+    names.sort();
+    names
+}
+
+#[tokio::test]
+async fn a_router_with_a_cursor_gets_what_differs_and_one_that_asks_for_nothing_gets_everything() {
+    let daemon = Daemon::start().await;
+    daemon.environment(|_| {}).await;
+    daemon.function("f", "true", |_| {}).await;
+    for name in ["kept", "deleted"] {
+        daemon.store.create(&trigger(name, &format!("/{name}"), "f")).await.unwrap();
+        daemon.ready::<HttpTrigger>(name, "RouteAdmitted").await;
+    }
+    daemon.ready::<Function>("f", "Available").await;
+
+    let mut cursor = Cursor::default();
+    let mut resume = async |daemon: &Daemon| {
+        let subscription = Subscription { cursor: cursor.for_resuming(), ..Subscription::default() };
+        let snapshot = daemon.subscribe(subscription).await.update().await;
+        assert_eq!(snapshot.part(), Part::SnapshotEnd);
+        cursor.advance(&snapshot);
+        summary(&snapshot)
+    };
+    assert_eq!(resume(&daemon).await, ["default/deleted", "default/kept", "f"]);
+
+    daemon.store.delete::<HttpTrigger>("default", "deleted").await.unwrap();
+    daemon.store.create(&trigger("new", "/new", "f")).await.unwrap();
+    daemon.ready::<HttpTrigger>("new", "RouteAdmitted").await;
+    assert_eq!(resume(&daemon).await, ["default/new", "no default/deleted"]);
+
+    // The function's status has been written since the first daemon read it.
+    let daemon = daemon.restart().await;
+    assert_eq!(resume(&daemon).await, [""; 0]);
+
+    let whole = daemon.router().await.update().await;
+    assert_eq!((whole.sequence, whole.part(), &whole.replaced), (1, Part::SnapshotEnd, &None));
+    assert_eq!(summary(&whole), ["default/kept", "default/new", "f"]);
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use fissile_control::home::Home;
 use fissile_protocol::feed::feed_client::FeedClient;
-use fissile_protocol::feed::{Endpoint, FunctionName, Load, Report, Update, change::Kind};
+use fissile_protocol::feed::{Endpoint, FunctionName, Load, Report, Subscription, Update, change::Kind};
 use fissile_resources::{Archive, Condition, Environment, Function, Package, Resource, Store};
 use fissile_test_wait::{soon, until};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
@@ -109,10 +109,25 @@ impl Daemon {
     }
 
     pub(crate) async fn connect(&self, token: &str) -> Result<Router, tonic::Status> {
+        self.connect_with(token, None).await
+    }
+
+    pub(crate) async fn subscribe(&self, subscription: Subscription) -> Router {
+        self.connect_with(&self.home.credentials().unwrap().feed_token, Some(subscription)).await.unwrap()
+    }
+
+    async fn connect_with(
+        &self,
+        token: &str,
+        subscription: Option<Subscription>,
+    ) -> Result<Router, tonic::Status> {
         let endpoint = tonic::transport::Endpoint::from_shared(format!("http://{}", self.addresses["feed"]));
         let mut client = FeedClient::new(endpoint.unwrap().connect().await.unwrap());
         let (reports, outgoing) = mpsc::channel(16);
-        reports.send(Report { router: uuid::Uuid::new_v4().to_string(), ..Report::default() }).await.unwrap();
+        reports
+            .send(Report { router: uuid::Uuid::new_v4().to_string(), subscription, ..Report::default() })
+            .await
+            .unwrap();
         let mut request = tonic::Request::new(ReceiverStream::new(outgoing));
         request.metadata_mut().insert("authorization", format!("Bearer {token}").parse().unwrap());
         let updates = client.watch(request).await?.into_inner();

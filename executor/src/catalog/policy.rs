@@ -166,6 +166,7 @@ pub(super) fn routing(
         name: Some(name.into()),
         uid: function.uid().to_owned(),
         resource_version: function.resource_version().to_owned(),
+        generation: function.generation(),
         timeout_ms: millis(function.spec.effective_timeout()),
         hold_timeout_ms: millis(policy.load_timeout),
         spread: policy.target.is_some(),

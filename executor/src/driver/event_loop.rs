@@ -5,6 +5,8 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fissile_feed_log::{FeedLog, Interest, RouterId};
+use fissile_protocol::feed::Subscription;
 use fissile_resources::Store;
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
@@ -16,10 +18,9 @@ use super::function_metrics::FunctionMetrics;
 use super::router_links::RouterLinks;
 use crate::catalog::{Catalog, Now, Update};
 use crate::event::Event;
-use crate::ids::RouterId;
-use crate::link::{ChangeBatch, LinkId, RouterReport};
+use crate::link::{LinkId, RouterReport};
 use crate::strategy::{MetricEvent, Strategy};
-use crate::{Backend, Link, Notices, Status};
+use crate::{Backend, Link, Name, Notices, Status};
 
 /// The most inputs of each kind that are taken between two decisions.
 const MAX_INPUTS_PER_DECISION: usize = 256;
@@ -28,7 +29,7 @@ const CAPACITY_RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What an [`Executor`](crate::Executor) asks of the task.
 pub(super) enum ExecutorRequest {
-    ConnectRouter { router: RouterId, reply: oneshot::Sender<Link> },
+    ConnectRouter { router: RouterId, subscription: Subscription, reply: oneshot::Sender<Link> },
     Shutdown(ShutdownRequest),
 }
 
@@ -54,6 +55,7 @@ pub(super) struct EventLoop {
     catalog: Catalog,
     backend: Arc<dyn Backend>,
     backend_calls: BackendCalls,
+    feed: FeedLog,
     links: RouterLinks,
     statuses: mpsc::UnboundedSender<Status>,
     metrics: FunctionMetrics,
@@ -65,6 +67,7 @@ impl EventLoop {
     pub(super) async fn open(
         store: &Store,
         backend: Arc<dyn Backend>,
+        feed: FeedLog,
         requests: mpsc::UnboundedReceiver<ExecutorRequest>,
         statuses: mpsc::UnboundedSender<Status>,
     ) -> Self {
@@ -90,6 +93,7 @@ impl EventLoop {
             catalog,
             backend_calls: BackendCalls::new(backend.clone(), event_sender),
             backend,
+            feed,
             links: RouterLinks::new(report_sender, dropped_link_sender),
             statuses,
             metrics: FunctionMetrics::default(),
@@ -109,8 +113,8 @@ impl EventLoop {
             self.take_ready_inputs();
         }
 
-        // Dropping the links ends the routers' streams. No call may reach the backend after `close`.
-        drop(self.links);
+        self.feed.close();
+        // No call may reach the backend after its `close`.
         self.backend_calls.cancel_all().await;
         self.backend.close().await;
         if let Some(shutdown) = self.shutdown {
@@ -141,8 +145,8 @@ impl EventLoop {
         let deadline = self.next_deadline(now);
         tokio::select! {
             request = self.inputs.requests.recv() => match request {
-                Some(ExecutorRequest::ConnectRouter { router, reply }) => {
-                    let link = self.connect_router(router);
+                Some(ExecutorRequest::ConnectRouter { router, subscription, reply }) => {
+                    let link = self.connect_router(router, subscription);
                     // If the caller has gone, the link is dropped here, which reports the router as lost.
                     _ = reply.send(link);
                 }
@@ -196,13 +200,18 @@ impl EventLoop {
         ControlFlow::Continue(())
     }
 
-    fn connect_router(&mut self, router: RouterId) -> Link {
+    fn connect_router(&mut self, router: RouterId, subscription: Subscription) -> Link {
         // The router may reconnect before its earlier link is seen to drop.
         self.disconnect_router(&router);
-        // Pending changes go out first, so that the new link's batches continue from its snapshot.
+        // Pending changes go out first, so that the log and the router's own changes agree.
         self.decide_and_act();
-        let snapshot = self.strategy.connect_router(Instant::now(), &router);
-        self.links.add(router, snapshot)
+
+        let interest = Interest::from(&subscription);
+        let with_endpoints: Vec<Name> =
+            subscription.functions_with_endpoints.iter().map(Name::from).collect();
+        let own_changes = self.strategy.connect_router(Instant::now(), &router, &interest, &with_endpoints);
+        let follower = self.feed.follow(router.clone(), &interest, subscription.cursor, own_changes);
+        self.links.add(router, follower)
     }
 
     fn disconnect_router(&mut self, router: &RouterId) {
@@ -223,14 +232,13 @@ impl EventLoop {
     }
 
     fn decide_and_act(&mut self) {
-        // Dropping a router and serving a new revision are events of their own, which need another decision.
+        // Serving a new revision is an event of its own, which needs another decision.
         loop {
             self.apply(Event::Capacity(self.backend.capacity()));
             self.apply(Event::Memory(self.backend.memory()));
             let outbox = self.strategy.decide(Instant::now());
 
-            let lagging_routers =
-                self.links.publish(ChangeBatch { epoch: outbox.epoch, changes: outbox.changes });
+            self.feed.publish(outbox.changes, Some(outbox.epoch));
             for command in outbox.commands {
                 self.backend_calls.spawn(command);
             }
@@ -247,14 +255,10 @@ impl EventLoop {
                 self.record_metric(&event);
             }
 
-            if lagging_routers.is_empty() && !has_new_revisions {
+            if !has_new_revisions {
                 return;
             }
             self.flush_catalog();
-            for router in lagging_routers {
-                tracing::warn!(?router, "dropping a router that doesn't keep up with the feed");
-                self.disconnect_router(&router);
-            }
         }
     }
 

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use fissile_feed_log::FeedLog;
+use fissile_protocol::feed::Subscription;
 use fissile_resources::Store;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
@@ -17,20 +19,27 @@ pub struct Executor {
 }
 
 impl Executor {
-    /// Reads the store, adopts what the backend finds, and runs from then on. The receiver gets
-    /// every change of status; read it promptly, or drop it.
-    pub async fn start(store: &Store, backend: Arc<dyn Backend>) -> (Self, mpsc::UnboundedReceiver<Status>) {
+    /// Reads the store, adopts what the backend finds, and runs from then on. It publishes functions and
+    /// endpoints to `feed`, and closes that when it stops. The receiver gets every change of status; read it
+    /// promptly, or drop it.
+    pub async fn start(
+        store: &Store,
+        backend: Arc<dyn Backend>,
+        feed: FeedLog,
+    ) -> (Self, mpsc::UnboundedReceiver<Status>) {
         let (request_sender, request_receiver) = mpsc::unbounded_channel();
         let (status_sender, status_receiver) = mpsc::unbounded_channel();
-        let event_loop = EventLoop::open(store, backend, request_receiver, status_sender).await;
+        let event_loop = EventLoop::open(store, backend, feed, request_receiver, status_sender).await;
         tokio::spawn(event_loop.run());
         (Self { requests: request_sender }, status_receiver)
     }
 
     /// Connects a router, and ends any earlier link of the same name. `None` once stopped.
-    pub async fn connect_router(&self, router: &str) -> Option<Link> {
+    pub async fn connect_router(&self, router: &str, subscription: Subscription) -> Option<Link> {
         let (reply, link) = oneshot::channel();
-        self.requests.send(ExecutorRequest::ConnectRouter { router: router.into(), reply }).ok()?;
+        self.requests
+            .send(ExecutorRequest::ConnectRouter { router: router.into(), subscription, reply })
+            .ok()?;
         link.await.ok()
     }
 

@@ -43,7 +43,7 @@ impl AliasController {
             last_reported: None,
         };
         if let Some(change) = alias.announcement() {
-            cx.outbox.broadcast(change);
+            cx.outbox.broadcast(&alias.plan.name, change);
         }
         alias
     }
@@ -57,7 +57,7 @@ impl AliasController {
     }
 
     /// What routers are told of it, unless it has no targets.
-    pub(super) fn announcement(&self) -> Option<Kind> {
+    fn announcement(&self) -> Option<Kind> {
         let to_feed = |target: &AliasTarget| feed::Target {
             function: Some((&target.version).into()),
             weight: target.weight,
@@ -94,7 +94,7 @@ impl AliasController {
 
     /// Returns the versions that no longer need instances for it.
     pub(super) fn remove(mut self, functions: &mut Functions, cx: &mut Context) -> Vec<Name> {
-        cx.outbox.broadcast(Kind::RemoveAlias((&self.plan.name).into()));
+        cx.outbox.broadcast(&self.plan.name, Kind::RemoveAlias((&self.plan.name).into()));
         self.set_warming(Vec::new(), functions)
     }
 
@@ -173,7 +173,7 @@ impl AliasController {
         self.targets = targets;
         self.waiting_for_hosts_since = None;
         if let Some(change) = self.announcement() {
-            cx.outbox.broadcast(change);
+            cx.outbox.broadcast(&self.plan.name, change);
         }
     }
 

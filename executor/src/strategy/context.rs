@@ -1,16 +1,18 @@
 //! The state that all functions share. It is apart from the functions, so that one of them can be
 //! borrowed beside it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::time::Duration;
 
+use fissile_feed_log::Epoch;
 use tokio::time::Instant;
 
 use super::outbox::Outbox;
 use super::pools::{FairShare, Pools};
+use super::routers::Routers;
 use super::timers::Timers;
-use crate::ids::{InstanceId, RouterId};
-use crate::{Epoch, HostId, Memory, Name};
+use crate::ids::InstanceId;
+use crate::{HostId, Memory, Name};
 
 /// How long a router gets to come back, after a lost stream or a restart of the daemon.
 pub(super) const RECONNECT_GRACE: Duration = Duration::from_secs(10);
@@ -19,14 +21,6 @@ pub(super) const RECONNECT_GRACE: Duration = Duration::from_secs(10);
 /// is loading. It is short if they could come only by evictions.
 const FURTHER_HOSTS_WAIT: Duration = Duration::from_secs(30);
 const FURTHER_HOSTS_WAIT_WHEN_FULL: Duration = Duration::from_secs(1);
-
-#[derive(Default)]
-pub(super) struct Routers {
-    pub(super) connected: BTreeSet<RouterId>,
-    /// Those that disconnected within the [`RECONNECT_GRACE`]. They may still be serving from their
-    /// last state.
-    pub(super) lost: BTreeSet<RouterId>,
-}
 
 /// An instance, and the function in which to look it up.
 #[derive(Clone)]

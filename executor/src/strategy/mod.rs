@@ -3,7 +3,7 @@
 //!
 //! Each layer uses only those that are listed before it:
 //!
-//! 1. [`outbox`], [`timers`] and [`backoff`] are plain data.
+//! 1. [`outbox`], [`routers`], [`timers`] and [`backoff`] are plain data.
 //! 2. [`scaling`] has the formulas that turn measurements into a number of instances.
 //! 3. [`pools`] keeps every host, starts generic ones, and shares them out among functions.
 //! 4. [`context`] bundles the state that all functions share.
@@ -19,11 +19,12 @@ mod eviction;
 mod function;
 mod outbox;
 mod pools;
+mod routers;
 mod scaling;
 mod state_machine;
 #[cfg(test)]
 mod tests;
 mod timers;
 
-pub(crate) use self::outbox::{AddressedChange, Command, MetricEvent};
+pub(crate) use self::outbox::{Command, MetricEvent};
 pub(crate) use self::state_machine::Strategy;

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fissile_protocol::feed::{Change, change::Kind};
+use fissile_feed_log::{Epoch, Publication, RouterId};
+use fissile_protocol::feed::change::Kind;
 
-use crate::ids::{InstanceId, RouterId};
+use crate::ids::InstanceId;
 use crate::revision::ServingRevision;
-use crate::{Endpoint, EnvironmentPlan, Epoch, HostId, Name, Status, Workload};
+use crate::{Endpoint, EnvironmentPlan, HostId, Name, Status, Workload};
 
 /// A call to make on the backend.
 #[derive(Debug)]
@@ -40,25 +41,11 @@ impl MetricEvent {
     }
 }
 
-/// A change on the feed, and the routers that it is for.
-#[derive(Debug)]
-pub(crate) struct AddressedChange {
-    /// The one router that it is for, or `None` if it is for all of them.
-    recipient: Option<RouterId>,
-    pub(crate) change: Change,
-}
-
-impl AddressedChange {
-    pub(crate) fn is_for(&self, router: &RouterId) -> bool {
-        self.recipient.as_ref().is_none_or(|recipient| recipient == router)
-    }
-}
-
 /// All that the strategy has decided in one epoch.
 #[derive(Debug, Default)]
 pub(crate) struct Outbox {
     pub(crate) epoch: Epoch,
-    pub(crate) changes: Vec<AddressedChange>,
+    pub(crate) changes: Vec<Publication>,
     pub(crate) commands: Vec<Command>,
     pub(crate) statuses: Vec<Status>,
     /// These are for the catalog, which must plan with them before the next decision.
@@ -71,13 +58,23 @@ impl Outbox {
         Self { epoch, ..Self::default() }
     }
 
-    /// Adds a change for every router.
-    pub(super) fn broadcast(&mut self, change: Kind) {
-        self.changes.push(AddressedChange { recipient: None, change: change.into() });
+    /// Adds a change to a function or an alias, for every router that has its namespace.
+    pub(super) fn broadcast(&mut self, name: &Name, change: Kind) {
+        self.broadcast_endpoint(name, change, Vec::new());
     }
 
-    /// Adds a change for one router.
-    pub(super) fn send_to(&mut self, router: &RouterId, change: Kind) {
-        self.changes.push(AddressedChange { recipient: Some(router.clone()), change: change.into() });
+    /// Adds a change to an endpoint. Of the routers that take endpoints on demand, only `subscribers` get it.
+    pub(super) fn broadcast_endpoint(&mut self, function: &Name, change: Kind, subscribers: Vec<RouterId>) {
+        self.changes.push(Publication { is_logged: true, ..direct_change(function, change, subscribers) });
     }
+
+    /// Adds a change to an endpoint, for these routers alone.
+    pub(super) fn send_to(&mut self, routers: Vec<RouterId>, function: &Name, change: Kind) {
+        self.changes.push(direct_change(function, change, routers));
+    }
+}
+
+pub(super) fn direct_change(name: &Name, change: Kind, direct_to: Vec<RouterId>) -> Publication {
+    let Name { namespace, name } = name.clone();
+    Publication { namespace, name, change, is_logged: false, direct_to }
 }

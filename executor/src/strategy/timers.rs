@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use fissile_feed_log::RouterId;
 use tokio::time::Instant;
 
 use crate::Name;
-use crate::ids::RouterId;
 
 /// What a timer is for. Each function, alias, pool and lost router has at most one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

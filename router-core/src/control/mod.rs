@@ -13,4 +13,4 @@ mod measure;
 pub(crate) mod registry;
 pub(crate) mod report;
 pub(crate) mod reporter;
-mod snapshot;
+pub(crate) mod snapshot;

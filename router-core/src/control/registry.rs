@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::{
     aliases::Aliases,
     change::{Change, Refusal},
-    snapshot::SnapshotContents,
+    snapshot::{SnapshotContents, SnapshotScope},
 };
 use crate::{
     admission::{
@@ -87,7 +87,7 @@ impl Registry {
         self.writer.lock().routes.values().cloned().collect()
     }
 
-    pub(super) fn endpoints(&self) -> Vec<Arc<Endpoint>> {
+    pub(crate) fn endpoints(&self) -> Vec<Arc<Endpoint>> {
         self.endpoints.iter().map(|registered| registered.endpoint.clone()).collect()
     }
 
@@ -123,10 +123,10 @@ impl Registry {
         self.apply_all(&mut self.writer.lock(), changes)
     }
 
-    /// Applies a snapshot, and removes whatever it doesn't put.
-    pub(crate) fn replace(&self, snapshot: Vec<Change>) -> Vec<Refusal> {
+    /// Applies a snapshot, and removes whatever it doesn't put from its scope.
+    pub(crate) fn replace(&self, snapshot: Vec<Change>, scope: &dyn SnapshotScope) -> Vec<Refusal> {
         let mut writer = self.writer.lock();
-        let kept = SnapshotContents::of(&snapshot);
+        let kept = SnapshotContents::of(&snapshot, scope);
 
         // Stale endpoints go before the puts, so that no held request is given a dead address. Old
         // failures are cleared before that, so that requests wait meanwhile and don't fail.
@@ -146,8 +146,10 @@ impl Registry {
         let mut changes = Vec::new();
         for function in &self.functions {
             let name = &function.name;
-            let stays = function.exists() && kept.functions.contains(name);
-            if stays && function.view().start_failure.is_some() && !kept.failures.contains(name) {
+            if function.view().start_failure.is_some()
+                && kept.drops_failure_of(name)
+                && !kept.drops_function(name)
+            {
                 changes.push(Change::SetFailure(name.clone(), None));
             }
         }
@@ -155,13 +157,14 @@ impl Registry {
     }
 
     fn stale_endpoints(&self, kept: &SnapshotContents<'_>) -> Vec<Change> {
-        let stale = self.endpoints.iter().filter(|entry| !kept.endpoints.contains(entry.key().as_str()));
+        let stale =
+            self.endpoints.iter().filter(|entry| kept.drops_endpoint(entry.key(), &entry.function.name));
         stale.map(|entry| Change::DrainEndpoint(entry.key().clone())).collect()
     }
 
     fn stale_functions(&self, kept: &SnapshotContents<'_>) -> Vec<Change> {
         let existing = self.functions.iter().filter(|function| function.exists());
-        let stale = existing.filter(|function| !kept.functions.contains(&function.name));
+        let stale = existing.filter(|function| kept.drops_function(&function.name));
         stale.map(|function| Change::RemoveFunction(function.name.clone())).collect()
     }
 
@@ -437,12 +440,12 @@ impl Registry {
 
 impl RegistryWriter {
     fn stale_routes(&self, kept: &SnapshotContents<'_>) -> Vec<Change> {
-        let stale = self.routes.keys().filter(|id| !kept.routes.contains(id.as_ref()));
+        let stale = self.routes.keys().filter(|id| kept.drops_route(id));
         stale.map(|id| Change::RemoveRoute(id.to_string())).collect()
     }
 
     fn stale_aliases(&self, kept: &SnapshotContents<'_>) -> Vec<Change> {
-        let stale = self.aliases.names().filter(|name| !kept.aliases.contains(name));
+        let stale = self.aliases.names().filter(|name| kept.drops_alias(name));
         stale.map(|name| Change::RemoveAlias(name.clone())).collect()
     }
 }

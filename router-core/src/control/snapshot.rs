@@ -1,22 +1,49 @@
-//! What a snapshot mentions. A router removes everything else.
+//! What a snapshot mentions. A router removes everything else that is in its scope.
 
 use std::collections::HashSet;
 
 use super::change::Change;
 use crate::shared::function_name::FunctionName;
 
-#[derive(Default)]
+/// The part of a router's state that a snapshot has whole. The rest changes only as the snapshot says.
+pub(crate) trait SnapshotScope {
+    /// For a function and its failure, an alias or a route.
+    fn has_object(&self, namespace: &str, name: &str) -> bool;
+
+    fn has_endpoints_of(&self, function: &FunctionName) -> bool;
+}
+
+pub(crate) struct Everything;
+
+impl SnapshotScope for Everything {
+    fn has_object(&self, _: &str, _: &str) -> bool {
+        true
+    }
+
+    fn has_endpoints_of(&self, _: &FunctionName) -> bool {
+        true
+    }
+}
+
 pub(super) struct SnapshotContents<'a> {
-    pub(super) functions: HashSet<&'a FunctionName>,
-    pub(super) aliases: HashSet<&'a FunctionName>,
-    pub(super) routes: HashSet<&'a str>,
-    pub(super) endpoints: HashSet<&'a str>,
-    pub(super) failures: HashSet<&'a FunctionName>,
+    scope: &'a dyn SnapshotScope,
+    functions: HashSet<&'a FunctionName>,
+    aliases: HashSet<&'a FunctionName>,
+    routes: HashSet<&'a str>,
+    endpoints: HashSet<&'a str>,
+    failures: HashSet<&'a FunctionName>,
 }
 
 impl<'a> SnapshotContents<'a> {
-    pub(super) fn of(snapshot: &'a [Change]) -> Self {
-        let mut contents = Self::default();
+    pub(super) fn of(snapshot: &'a [Change], scope: &'a dyn SnapshotScope) -> Self {
+        let mut contents = Self {
+            scope,
+            functions: HashSet::new(),
+            aliases: HashSet::new(),
+            routes: HashSet::new(),
+            endpoints: HashSet::new(),
+            failures: HashSet::new(),
+        };
         for change in snapshot {
             match change {
                 Change::PutFunction(spec) => _ = contents.functions.insert(&spec.name),
@@ -32,5 +59,26 @@ impl<'a> SnapshotContents<'a> {
             }
         }
         contents
+    }
+
+    pub(super) fn drops_function(&self, name: &FunctionName) -> bool {
+        self.scope.has_object(name.namespace(), name.name()) && !self.functions.contains(name)
+    }
+
+    pub(super) fn drops_failure_of(&self, name: &FunctionName) -> bool {
+        self.scope.has_object(name.namespace(), name.name()) && !self.failures.contains(name)
+    }
+
+    pub(super) fn drops_alias(&self, name: &FunctionName) -> bool {
+        self.scope.has_object(name.namespace(), name.name()) && !self.aliases.contains(name)
+    }
+
+    pub(super) fn drops_route(&self, id: &str) -> bool {
+        let (namespace, name) = id.split_once('/').unwrap_or((id, ""));
+        self.scope.has_object(namespace, name) && !self.routes.contains(id)
+    }
+
+    pub(super) fn drops_endpoint(&self, id: &str, function: &FunctionName) -> bool {
+        self.scope.has_endpoints_of(function) && !self.endpoints.contains(id)
     }
 }

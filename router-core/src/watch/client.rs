@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, fmt, time::Duration};
 
-use fissile_protocol::feed::{self, SILENCE_LIMIT, feed_client::FeedClient};
+use fissile_protocol::feed::{self, Cursor, SILENCE_LIMIT, feed_client::FeedClient};
 use tokio::{
     sync::mpsc,
     time::{sleep, timeout},
@@ -16,6 +16,7 @@ use tonic::{
 
 use super::{
     backoff::ReconnectBackoff,
+    encode,
     error::{StreamError, WatchError},
     session::{FeedSession, send_report},
 };
@@ -33,6 +34,9 @@ pub struct Watch {
     authorization: MetadataValue<Ascii>,
     /// The name by which the daemon knows this router, across reconnections.
     router_name: String,
+    /// Empty for all of them.
+    namespaces: Vec<String>,
+    endpoints_on_demand: bool,
 }
 
 impl Watch {
@@ -40,7 +44,23 @@ impl Watch {
     pub fn new(url: &str, token: &str) -> Result<Self, WatchError> {
         let authorization = bearer_authorization(token)?;
         let daemon = parse_url(url)?.connect_timeout(CONNECT_TIMEOUT);
-        Ok(Self { daemon, authorization, router_name: format!("router-{:016x}", fastrand::u64(..)) })
+        let router_name = format!("router-{:016x}", fastrand::u64(..));
+        Ok(Self { daemon, authorization, router_name, namespaces: Vec::new(), endpoints_on_demand: false })
+    }
+
+    /// Follows only these namespaces, in place of all. The router knows nothing of the others.
+    #[must_use]
+    pub fn namespaces(self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { namespaces: namespaces.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Hears of a function's endpoints only while the router has traffic for it.
+    ///
+    /// A function's first request in five minutes is then held until the daemon has answered, even if an
+    /// instance is running.
+    #[must_use]
+    pub fn endpoints_on_demand(self, endpoints_on_demand: bool) -> Self {
+        Self { endpoints_on_demand, ..self }
     }
 
     /// Trusts these PEM certificates, and no others, for an `https://` URL.
@@ -58,14 +78,16 @@ impl Watch {
 
     /// Applies the daemon's changes to `router` and sends it the router's reports, until dropped.
     ///
-    /// While the daemon is away the router keeps its last state, and this reconnects. A snapshot
-    /// is applied only once it is complete.
+    /// While the daemon is away the router keeps its last state, and this reconnects. It is then sent
+    /// only what has changed, which it applies once it has all of it.
     pub async fn run(self, router: Router) -> Infallible {
         let mut backoff = ReconnectBackoff::new();
         let mut last_logged_cause = String::new();
+        let mut cursor = Cursor::default();
         loop {
-            let mut session = FeedSession::new(&router);
-            let Err(error) = self.connect_and_follow(&mut session).await;
+            let first_report = self.first_report(&router, &cursor);
+            let mut session = FeedSession::new(&router, &mut cursor);
+            let Err(error) = self.connect_and_follow(first_report, &mut session).await;
             router.set_endpoints_fresh_for(Duration::ZERO);
 
             // A stream that got as far as its snapshot ended the last outage, so this is a new one.
@@ -88,11 +110,31 @@ impl Watch {
         }
     }
 
-    async fn connect_and_follow(&self, session: &mut FeedSession<'_>) -> Result<Infallible, StreamError> {
+    fn first_report(&self, router: &Router, cursor: &Cursor) -> feed::Report {
+        let mut subscription = feed::Subscription {
+            namespaces: self.namespaces.clone(),
+            endpoints_on_demand: self.endpoints_on_demand,
+            functions_with_endpoints: Vec::new(),
+            cursor: cursor.for_resuming(),
+        };
+        if self.endpoints_on_demand {
+            let functions = router.functions_with_endpoints();
+            subscription.functions_with_endpoints = functions.iter().map(encode::function_name).collect();
+        }
+        feed::Report {
+            router: self.router_name.clone(),
+            subscription: Some(subscription),
+            ..Default::default()
+        }
+    }
+
+    async fn connect_and_follow(
+        &self,
+        first_report: feed::Report,
+        session: &mut FeedSession<'_>,
+    ) -> Result<Infallible, StreamError> {
         let (reports, unsent_reports) = mpsc::channel(MAX_UNSENT_REPORTS);
-        // The stream's first message names the router.
-        send_report(&reports, feed::Report { router: self.router_name.clone(), ..Default::default() })
-            .await?;
+        send_report(&reports, first_report).await?;
 
         let opened = timeout(SILENCE_LIMIT, self.open_stream(unsent_reports)).await;
         let updates = opened.map_err(|_| StreamError::Silent)??;

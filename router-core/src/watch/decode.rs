@@ -1,11 +1,11 @@
 //! Turns the feed's messages into a router's changes.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
-use fissile_protocol::feed::{self, change::Kind};
+use fissile_protocol::feed::{self, Bucket, change::Kind};
 
 use crate::{
-    control::change::Change,
+    control::{change::Change, snapshot::SnapshotScope},
     shared::{
         address::AddressCheck,
         function_name::FunctionName,
@@ -13,6 +13,25 @@ use crate::{
         start_failure::{FailureReason, StartFailure},
     },
 };
+
+/// The scope of a snapshot that has only some buckets whole.
+pub(super) struct ReplacedBuckets(HashSet<u32>);
+
+impl From<feed::Buckets> for ReplacedBuckets {
+    fn from(buckets: feed::Buckets) -> Self {
+        Self(buckets.numbers.into_iter().collect())
+    }
+}
+
+impl SnapshotScope for ReplacedBuckets {
+    fn has_object(&self, namespace: &str, name: &str) -> bool {
+        self.0.contains(&Bucket::of(namespace, name).into())
+    }
+
+    fn has_endpoints_of(&self, function: &FunctionName) -> bool {
+        self.0.contains(&Bucket::of_endpoints(function.namespace(), function.name()).into())
+    }
+}
 
 /// `None` for a change that this release doesn't know, or that names nothing it could act on.
 pub(super) fn change(message: feed::Change) -> Option<Change> {

@@ -24,6 +24,7 @@ pub(super) fn report(report: Report, last_applied: u64) -> Vec<feed::Report> {
     for _ in 0..message_count {
         messages.push(feed::Report {
             router: String::new(),
+            subscription: None,
             applied: last_applied,
             loads: loads.by_ref().take(ITEMS_PER_MESSAGE).collect(),
             drained: drained.by_ref().take(ITEMS_PER_MESSAGE).collect(),
@@ -34,7 +35,7 @@ pub(super) fn report(report: Report, last_applied: u64) -> Vec<feed::Report> {
     messages
 }
 
-fn function_name(name: &FunctionName) -> feed::FunctionName {
+pub(super) fn function_name(name: &FunctionName) -> feed::FunctionName {
     feed::FunctionName { namespace: name.namespace().into(), name: name.name().into() }
 }
 

@@ -2,14 +2,18 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use fissile_protocol::feed::{self, HEARTBEAT, Part, SILENCE_LIMIT};
+use fissile_protocol::feed::{self, Cursor, HEARTBEAT, Part, SILENCE_LIMIT};
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep_until, timeout},
 };
 use tonic::Streaming;
 
-use super::{decode, encode, error::StreamError};
+use super::{
+    decode::{self, ReplacedBuckets},
+    encode,
+    error::StreamError,
+};
 use crate::{
     control::{change::Change, report::Report},
     router::Router,
@@ -20,6 +24,8 @@ const HEARTBEAT_TOLERANCE: Duration = Duration::from_millis(250);
 
 pub(super) struct FeedSession<'a> {
     router: &'a Router,
+    /// Says what the router has, and outlasts the stream.
+    cursor: &'a mut Cursor,
     /// The sequence number of the last update.
     last_applied: u64,
     /// The parts of a snapshot that is not complete yet.
@@ -28,8 +34,8 @@ pub(super) struct FeedSession<'a> {
 }
 
 impl<'a> FeedSession<'a> {
-    pub(super) fn new(router: &'a Router) -> Self {
-        Self { router, last_applied: 0, partial_snapshot: Vec::new(), has_snapshot: false }
+    pub(super) fn new(router: &'a Router, cursor: &'a mut Cursor) -> Self {
+        Self { router, cursor, last_applied: 0, partial_snapshot: Vec::new(), has_snapshot: false }
     }
 
     /// Whether this stream has delivered a complete snapshot.
@@ -76,6 +82,7 @@ impl<'a> FeedSession<'a> {
             });
         }
         self.last_applied = update.sequence;
+        self.cursor.advance(&update);
 
         let part = update.part();
         let changes = update.changes.into_iter().filter_map(decode::change);
@@ -88,8 +95,12 @@ impl<'a> FeedSession<'a> {
             Part::SnapshotEnd => {
                 self.has_snapshot = true;
                 tracing::debug!("received the feed's snapshot");
-                let earlier_parts = std::mem::take(&mut self.partial_snapshot);
-                self.router.replace(earlier_parts.into_iter().chain(changes))
+                let mut snapshot = std::mem::take(&mut self.partial_snapshot);
+                snapshot.extend(changes);
+                match update.replaced {
+                    Some(buckets) => self.router.replace_within(snapshot, &ReplacedBuckets::from(buckets)),
+                    None => self.router.replace(snapshot),
+                }
             }
         };
 
@@ -122,7 +133,8 @@ pub(super) async fn send_report(
 /// Applies a stream of updates as a session would, for the fuzz target.
 #[cfg(fuzzing)]
 pub fn apply_updates(router: &Router, updates: Vec<feed::Update>) {
-    let mut session = FeedSession::new(router);
+    let mut cursor = Cursor::default();
+    let mut session = FeedSession::new(router, &mut cursor);
     for update in updates {
         if session.apply(update).is_err() {
             return;

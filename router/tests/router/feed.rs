@@ -1,6 +1,6 @@
 //! A feed that is late, partial, broken or silent, and the router's own end.
 
-use fissile_protocol::feed::Part;
+use fissile_protocol::feed::{Bucket, Buckets, Digest, Part, Position, Update, change::Kind};
 
 use crate::{harness::*, streams, wire::*};
 
@@ -41,6 +41,40 @@ async fn after_a_gap_it_serves_its_last_state_then_resyncs_and_asks_again() {
 }
 
 #[tokio::test]
+async fn it_offers_its_cursor_keeps_what_a_snapshot_leaves_alone_and_forgets_the_cursor_for_an_earlier_daemon()
+ {
+    let mut router = Router::unready(command(&["--namespaces", "default, b", "--endpoints-on-demand"])).await;
+    let subscription = router.stream.report().await.unwrap().subscription.unwrap();
+    assert_eq!((subscription.namespaces, subscription.cursor), (vec!["default".into(), "b".into()], None));
+
+    let echo = Instance::new().await.echo();
+    let state =
+        [function("f", |_| {}), function("g", |_| {})].concat().into_iter().chain([endpoint("f", echo, 1)]);
+    let position = Some(Position { log: 7, changes: 5 });
+    let snapshot_end = || Update { part: Part::SnapshotEnd.into(), position, ..Update::default() };
+    let digests = vec![Digest { bucket: 3, value: 9 }];
+    router.stream.send_update(Update { changes: state.map(Into::into).collect(), digests, ..snapshot_end() });
+
+    let break_and_read_subscription = async |router: &mut Router| {
+        router.stream.sequence += 1;
+        router.stream.send(Part::Delta, []);
+        reconnects(router).await;
+        router.stream.report().await.unwrap().subscription.unwrap()
+    };
+    let subscription = break_and_read_subscription(&mut router).await;
+    let cursor = subscription.cursor.unwrap();
+    assert_eq!((cursor.position, cursor.digests[3]), (position, 9));
+    assert_eq!(subscription.functions_with_endpoints, [name("f").unwrap()]);
+
+    let replaced = Some(Buckets { numbers: vec![Bucket::of("default", "g").into()] });
+    router.stream.send_update(Update { replaced, ..snapshot_end() });
+    // These updates have no position, like those of a daemon that keeps no log.
+    router.apply([]).await;
+    assert_eq!([router.ask(get("/f")).await.status(), router.ask(get("/g")).await.status()], [200, 404]);
+    assert_eq!(break_and_read_subscription(&mut router).await.cursor, None);
+}
+
+#[tokio::test]
 async fn a_stalled_feed_is_noticed_and_pooled_connections_go_with_their_endpoint() {
     let instance = Instance::new().await;
     let mut router = Router::warm(&[], instance.address()).await;
@@ -53,7 +87,7 @@ async fn a_stalled_feed_is_noticed_and_pooled_connections_go_with_their_endpoint
 
     // Another function's instance now has the address.
     let mut moved = endpoint("g", instance.address(), 1);
-    if let fissile_protocol::feed::change::Kind::PutEndpoint(endpoint) = &mut moved {
+    if let Kind::PutEndpoint(endpoint) = &mut moved {
         endpoint.id = "new".into();
     }
     router.stream.send(

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use fissile_feed_log::{Epoch, RouterId};
 use fissile_protocol::feed::{EndpointLoad, Load, UNLIMITED_SLOTS};
 use tokio::time::Instant;
 
 use super::instance::ServingInstance;
 use super::instances::Instances;
-use crate::Epoch;
-use crate::ids::{InstanceId, RouterId};
+use crate::ids::InstanceId;
 use crate::strategy::context::Context;
 
 /// An instance that has refused every connection for this long is replaced.

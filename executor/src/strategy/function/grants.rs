@@ -6,12 +6,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use fissile_feed_log::RouterId;
 use tokio::time::Instant;
 
 use super::demand::{Demand, RouterDemand};
 use super::instance::{ServingInstance, SlotGrant};
 use super::instances::Instances;
-use crate::ids::RouterId;
 use crate::strategy::context::Context;
 use crate::strategy::timers::NextWakeup;
 
@@ -54,7 +54,11 @@ pub(super) fn grant_single_use(instances: &mut Instances, demand: &mut Demand, c
         router_demand.unseen_grants.push(cx.outbox.epoch);
         router_demand.last_turn = Some(cx.now);
         instance.grants.insert(router.clone(), SlotGrant { outstanding: 1, announced: 1 });
-        cx.outbox.send_to(router, instance.put_single_use_endpoint(&instances.function));
+        cx.outbox.send_to(
+            vec![router.clone()],
+            &instances.function,
+            instance.put_single_use_endpoint(&instances.function),
+        );
     }
 }
 
@@ -115,7 +119,7 @@ fn grant_free_slots(
             else {
                 break;
             };
-            let slots = if cx.routers.connected.len() == 1 {
+            let slots = if !cx.routers.are_several_in(&instances.function.namespace) {
                 free
             } else {
                 let even_share = free.div_ceil(demand.by_router.len() as u32);
@@ -126,7 +130,11 @@ fn grant_free_slots(
             grant.outstanding += slots;
             grant.announced = grant.outstanding;
             let announced = grant.announced;
-            cx.outbox.send_to(&router, instance.put_endpoint(&instances.function, announced));
+            cx.outbox.send_to(
+                vec![router.clone()],
+                &instances.function,
+                instance.put_endpoint(&instances.function, announced),
+            );
 
             add_slots(granted, &router, slots);
             if let Some(router_demand) = demand.by_router.get_mut(&router) {
@@ -207,6 +215,10 @@ fn recall_slots(instances: &mut Instances, recall: &SlotRecall, cx: &mut Context
         remaining -= taken;
         grant.announced -= taken;
         let announced = grant.announced;
-        cx.outbox.send_to(&recall.router, instance.put_endpoint(&instances.function, announced));
+        cx.outbox.send_to(
+            vec![recall.router.clone()],
+            &instances.function,
+            instance.put_endpoint(&instances.function, announced),
+        );
     }
 }

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use fissile_feed_log::RouterId;
 use fissile_protocol::feed::{self, change::Kind};
 use tokio::time::Instant;
 
-use crate::ids::RouterId;
 use crate::{Endpoint, HostId, Name};
 
 /// How long routers get to close an instance's streams properly.

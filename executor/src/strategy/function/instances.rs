@@ -4,11 +4,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use fissile_protocol::feed::{Change, Load, change::Kind};
+use fissile_feed_log::{Interest, RouterId};
+use fissile_protocol::feed::{Load, change::Kind};
 use tokio::time::Instant;
 
 use super::instance::{DrainingInstance, LoadingInstance, STREAM_CLOSE_TIME, ServingInstance};
-use crate::ids::{InstanceId, RouterId};
+use super::subscribers::Subscribers;
+use crate::ids::InstanceId;
 use crate::plan::{ScalingPolicy, SlotSharing};
 use crate::strategy::context::{Context, InstanceRef};
 use crate::strategy::outbox::MetricEvent;
@@ -28,6 +30,7 @@ pub(crate) struct Instances {
     pub(super) slots: u32,
     drain_timeout: Duration,
     stream_drain_timeout: Duration,
+    pub(super) subscribers: Subscribers,
 
     pub(super) loading: BTreeMap<InstanceId, LoadingInstance>,
     /// Those of an update that has just taken over. Under an exact limit, they wait for old ones to end.
@@ -49,6 +52,7 @@ impl Instances {
             slots: 1,
             drain_timeout: DEFAULT_DRAIN_TIMEOUT,
             stream_drain_timeout: DEFAULT_DRAIN_TIMEOUT,
+            subscribers: Subscribers::default(),
             loading: BTreeMap::new(),
             standing_by: BTreeMap::new(),
             serving: BTreeMap::new(),
@@ -124,8 +128,9 @@ impl Instances {
     }
 
     /// Whether none of these routers has requests left on a withdrawn instance.
-    pub(crate) fn is_drained_by(&self, routers: &BTreeSet<RouterId>) -> bool {
-        self.draining.values().all(|instance| instance.awaited_routers.is_disjoint(routers))
+    pub(crate) fn is_drained_by(&self, routers: &BTreeMap<RouterId, Interest>) -> bool {
+        let mut awaited = self.draining.values().flat_map(|instance| &instance.awaited_routers);
+        !awaited.any(|router| routers.contains_key(router))
     }
 
     /// Gives up an instance if routers have yet to be told of it.
@@ -157,7 +162,7 @@ impl Instances {
     pub(super) fn add_serving(&mut self, id: InstanceId, instance: ServingInstance, cx: &mut Context) {
         self.index_endpoint(id, &instance, cx);
         if let Some(change) = self.announcement(&instance) {
-            cx.outbox.broadcast(change);
+            self.announce(change, cx);
         }
         self.serving.insert(id, instance);
     }
@@ -172,6 +177,11 @@ impl Instances {
     fn index_endpoint(&self, id: InstanceId, instance: &ServingInstance, cx: &mut Context) {
         let target = InstanceRef { function: self.function.clone(), instance: id };
         cx.endpoints.insert(instance.endpoint.id.clone(), target);
+    }
+
+    /// Puts an endpoint in every router that takes this function's.
+    pub(super) fn announce(&self, put: Kind, cx: &mut Context) {
+        cx.outbox.broadcast_endpoint(&self.function, put, self.subscribers.staying());
     }
 
     /// What a router that has no grant is told of an instance.
@@ -190,7 +200,7 @@ impl Instances {
         }
         self.slots = slots;
         for instance in self.serving.values() {
-            cx.outbox.broadcast(instance.put_endpoint(&self.function, slots));
+            self.announce(instance.put_endpoint(&self.function, slots), cx);
         }
     }
 
@@ -293,13 +303,21 @@ impl Instances {
         let ServingInstance { host, endpoint, serving_since, keep_until, grants, .. } = instance;
         let function = &self.function;
         tracing::debug!(%function, %host, endpoint = endpoint.id, reason, "draining an instance");
-        cx.outbox.broadcast(Kind::DrainEndpoint(endpoint.id.clone()));
+        cx.outbox.broadcast_endpoint(
+            function,
+            Kind::DrainEndpoint(endpoint.id.clone()),
+            self.subscribers.all(),
+        );
 
         let awaited_routers = if had_granted_slots {
             grants.into_keys().collect()
         } else {
             // A router that has lost its stream may still be sending requests here.
-            cx.routers.connected.union(&cx.routers.lost).cloned().collect()
+            let routers = cx.routers.connected.iter().chain(&cx.routers.lost);
+            let with_endpoint = routers.filter(|(router, interest)| {
+                interest.covers(&function.namespace) && self.subscribers.may_have_endpoints(router, interest)
+            });
+            with_endpoint.map(|(router, _)| router.clone()).collect()
         };
         let deadline = keep_until.max(cx.now) + self.drain_timeout;
         let draining = DrainingInstance {
@@ -409,7 +427,11 @@ impl Instances {
             if wakeup.expire(&mut instance.close_streams_at, cx.now) {
                 let endpoint = &instance.endpoint.id;
                 tracing::info!(function = %self.function, endpoint, "closing the streams of a drained instance");
-                cx.outbox.broadcast(Kind::CloseStreams(endpoint.clone()));
+                cx.outbox.broadcast_endpoint(
+                    &self.function,
+                    Kind::CloseStreams(endpoint.clone()),
+                    self.subscribers.all(),
+                );
                 instance.deadline = instance.deadline.max(cx.now + STREAM_CLOSE_TIME);
             }
         }
@@ -419,23 +441,40 @@ impl Instances {
         self.stopping_hosts.remove(&host);
     }
 
-    /// Adds the serving instances to a router's snapshot.
-    pub(super) fn add_serving_to_snapshot(&self, snapshot: &mut Vec<Change>) {
-        for instance in self.serving.values() {
-            if let Some(change) = self.announcement(instance) {
-                snapshot.push(change.into());
-            }
+    /// The serving instances, for a router that has just subscribed.
+    pub(super) fn announcements(&self) -> impl Iterator<Item = Kind> {
+        self.serving.values().filter_map(|instance| self.announcement(instance))
+    }
+
+    /// The drains whose answers from this router are still awaited. An earlier answer may have been lost.
+    pub(super) fn drains_awaiting(&self, router: &RouterId) -> impl Iterator<Item = Kind> {
+        let awaiting =
+            self.draining.values().filter(move |instance| instance.awaited_routers.contains(router));
+        awaiting.map(|instance| Kind::DrainEndpoint(instance.endpoint.id.clone()))
+    }
+
+    /// Makes the drains wait for a router that has just connected. It may know these endpoints from an earlier
+    /// stream, or from an earlier daemon.
+    pub(super) fn await_drains_from(&mut self, router: &RouterId) {
+        for instance in self.draining.values_mut().filter(|instance| !instance.had_granted_slots) {
+            instance.awaited_routers.insert(router.clone());
         }
     }
 
-    /// Adds the drains to a router's snapshot, and waits for that router's answers too. It may know
-    /// these endpoints from an earlier stream, or from an earlier daemon.
-    pub(super) fn add_drains_to_snapshot(&mut self, router: &RouterId, snapshot: &mut Vec<Change>) {
-        for instance in self.draining.values_mut() {
-            snapshot.push(Kind::DrainEndpoint(instance.endpoint.id.clone()).into());
-            if !instance.had_granted_slots {
-                instance.awaited_routers.insert(router.clone());
-            }
+    /// Takes the endpoints away from the subscribers that have long had no requests.
+    pub(super) fn expire_subscribers(&mut self, cx: &mut Context, wakeup: &mut NextWakeup) {
+        let has_grant =
+            |router: &RouterId| self.serving.values().any(|instance| instance.grants.contains_key(router));
+        let leaving = self.subscribers.expire(has_grant, cx.now, wakeup);
+        if leaving.is_empty() {
+            return;
+        }
+        for instance in self.serving.values() {
+            cx.outbox.send_to(
+                leaving.clone(),
+                &self.function,
+                Kind::DrainEndpoint(instance.endpoint.id.clone()),
+            );
         }
     }
 }

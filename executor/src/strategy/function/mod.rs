@@ -3,6 +3,7 @@
 //! Each file uses only those that are listed before it:
 //!
 //! - [`instance`] has an instance's three states: loading, serving and draining.
+//! - [`subscribers`] has the routers that take its endpoints on demand.
 //! - [`instances`] moves a function's instances through those states, and tells routers.
 //! - [`demand`] keeps routers' last reports, and finds broken instances in them.
 //! - [`grants`] deals out slots where each belongs to one router, and [`saturation`] steers routers
@@ -29,6 +30,7 @@ mod rollout;
 mod saturation;
 mod sizing;
 mod status;
+mod subscribers;
 mod updates;
 
 pub(super) use self::controller::{FunctionController, Warmth};

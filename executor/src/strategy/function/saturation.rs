@@ -8,12 +8,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use fissile_feed_log::RouterId;
 use fissile_protocol::feed::Load;
 use tokio::time::Instant;
 
 use super::demand::accepted_requests;
 use super::instances::Instances;
-use crate::ids::{InstanceId, RouterId};
+use crate::ids::InstanceId;
 use crate::strategy::context::Context;
 
 /// A little under the period of a router's reports, so that two reports in a row are enough to show it.
@@ -75,9 +76,14 @@ impl SaturatedInstances {
         let is_long = cx.now - saturation.since >= LONG_REQUEST;
         if saturation.router == *router && is_long && !saturation.is_closed_to_others {
             saturation.is_closed_to_others = true;
-            for other in cx.routers.connected.iter().filter(|other| *other != router) {
-                cx.outbox.send_to(other, instance.put_endpoint(&instances.function, 0));
-            }
+            let function = &instances.function;
+            let others = cx.routers.connected.iter().filter(|(other, interest)| {
+                *other != router
+                    && interest.covers(&function.namespace)
+                    && instances.subscribers.is_told_of_endpoints(other, interest)
+            });
+            let others = others.map(|(other, _)| other.clone()).collect();
+            cx.outbox.send_to(others, function, instance.put_endpoint(function, 0));
         }
     }
 
@@ -99,7 +105,7 @@ impl SaturatedInstances {
             if saturation.is_closed_to_others
                 && let Some(instance) = instances.serving.get(&id)
             {
-                cx.outbox.broadcast(instance.put_endpoint(&instances.function, instances.slots));
+                instances.announce(instance.put_endpoint(&instances.function, instances.slots), cx);
             }
         }
     }

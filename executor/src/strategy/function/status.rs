@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fissile_protocol::feed::{self, Change, FailureReason, change::Kind};
+use fissile_protocol::feed::{self, FailureReason, change::Kind};
 use tokio::time::Instant;
 
 use super::failures::StartFailures;
@@ -66,7 +66,7 @@ impl StatusReporter {
         let fault = if is_worth_waiting { None } else { blocking_fault.or(failures.fail_fast_fault()) };
         if fault != self.reported_start_failure.as_ref() {
             self.reported_start_failure = fault.cloned();
-            outbox.broadcast(start_failure_change(&instances.function, fault));
+            outbox.broadcast(&instances.function, start_failure_change(&instances.function, fault));
         }
     }
 
@@ -83,13 +83,6 @@ impl StatusReporter {
         let status =
             if only_count_changed { Status::Instances(name, state) } else { Status::Function(name, state) };
         outbox.statuses.push(status);
-    }
-
-    /// Adds to a router's snapshot that the function's requests are to fail, if they are.
-    pub(super) fn add_to_snapshot(&self, function: &Name, snapshot: &mut Vec<Change>) {
-        if let Some(fault) = &self.reported_start_failure {
-            snapshot.push(start_failure_change(function, Some(fault)).into());
-        }
     }
 }
 

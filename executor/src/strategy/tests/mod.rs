@@ -10,6 +10,7 @@ mod logging;
 mod provisioned;
 mod router;
 mod scaling;
+mod subscriptions;
 mod updates;
 mod world;
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use fissile_feed_log::Epoch;
 use fissile_protocol::feed::{
     Change, Endpoint, EndpointLoad, FunctionName, Load, Report, Yielded, change::Kind,
 };
@@ -38,6 +39,7 @@ pub(super) struct Router {
     pub(super) functions: BTreeMap<String, FunctionQueue>,
     /// Each alias's versions and their weights.
     pub(super) aliases: BTreeMap<String, Vec<(String, u32)>>,
+    pub(super) applied_epoch: Epoch,
     /// The endpoints that it was told to drain, and didn't know.
     unknown_drains: Vec<String>,
 }
@@ -82,6 +84,7 @@ impl Router {
         if let Some(endpoint) = self.endpoint(&announced.id) {
             endpoint.yielding |= announced.slots < endpoint.announced.slots;
             endpoint.announced = announced;
+            endpoint.closed = false;
             return;
         }
 

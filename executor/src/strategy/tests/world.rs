@@ -5,20 +5,22 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fissile_protocol::feed::Report;
+use fissile_feed_log::{Epoch, FeedLog, Follower, Interest, RouterId};
+use fissile_protocol::feed::{self, Report, Subscription};
 use fissile_resources::{
     Archive, Environment, Event as WatchEvent, Function, FunctionRevision, Package, Resource,
 };
 use jiff::Timestamp;
+use prost::Message;
 use tokio::time::Instant;
 
 use super::ms;
 use super::router::Router;
 use crate::catalog::{Catalog, Now, Update};
 use crate::event::Event;
-use crate::ids::{InstanceId, RouterId};
-use crate::strategy::{AddressedChange, Command, Strategy};
-use crate::{Endpoint, EnvironmentPlan, Epoch, Fault, FunctionState, HostId, Name, Reason, Status, Workload};
+use crate::ids::InstanceId;
+use crate::strategy::{Command, Strategy};
+use crate::{Endpoint, EnvironmentPlan, Fault, FunctionState, HostId, Name, Reason, Status, Workload};
 
 pub(super) const MAX_STARTS: usize = 8;
 const START_PARALLELISM: usize = 2;
@@ -51,11 +53,12 @@ pub(super) struct LoadedEndpoint {
     pub(super) workload: Arc<Workload>,
 }
 
-/// Changes on their way to the routers.
-struct BatchInTransit {
+/// An update on its way to a router.
+struct UpdateInTransit {
     arrives: Duration,
+    router: RouterId,
     epoch: Epoch,
-    changes: Vec<AddressedChange>,
+    update: feed::Update,
 }
 
 enum Job {
@@ -80,11 +83,11 @@ pub(super) struct World {
     pub(super) now: Duration,
     pub(super) strategy: Strategy,
     pub(super) catalog: Catalog,
-    /// The last epoch that has reached the routers.
-    epoch: Epoch,
+    feed: FeedLog,
+    followers: BTreeMap<RouterId, Follower>,
     /// How long changes take to reach the routers.
     pub(super) lag: Duration,
-    in_transit: VecDeque<BatchInTransit>,
+    in_transit: VecDeque<UpdateInTransit>,
     pub(super) routers: BTreeMap<RouterId, Router>,
     tasks: Vec<Task>,
     pub(super) cores: f64,
@@ -132,7 +135,8 @@ impl World {
             now: Duration::ZERO,
             strategy: Strategy::new(origin, MAX_STARTS, START_PARALLELISM),
             catalog: Catalog::default(),
-            epoch: Epoch::default(),
+            feed: FeedLog::new("secret"),
+            followers: BTreeMap::new(),
             lag: Duration::ZERO,
             in_transit: VecDeque::new(),
             routers: BTreeMap::new(),
@@ -240,17 +244,26 @@ impl World {
     }
 
     pub(super) fn join(&mut self, router: &str) {
+        self.join_with(router, &Subscription::default());
+    }
+
+    pub(super) fn join_with(&mut self, router: &str, subscription: &Subscription) {
         self.decide();
-        let snapshot = self.strategy.connect_router(self.origin + self.now, &router.into());
-        let model = self.routers.entry(router.into()).or_default();
-        for change in snapshot {
-            model.apply(change);
-        }
+        let router = RouterId::from(router);
+        let interest = Interest::from(subscription);
+        let with_endpoints: Vec<Name> =
+            subscription.functions_with_endpoints.iter().map(Name::from).collect();
+        let own_changes =
+            self.strategy.connect_router(self.origin + self.now, &router, &interest, &with_endpoints);
+        self.followers.insert(router.clone(), self.feed.follow(router.clone(), &interest, None, own_changes));
+        self.routers.entry(router).or_default();
+        self.send_updates();
     }
 
     /// Ends a router, and its requests with it.
     pub(super) fn kill(&mut self, router: &str) {
         self.routers.remove(router);
+        self.followers.remove(router);
         self.tasks
             .retain(|task| !matches!(&task.job, Job::Request { request, .. } if request.router == router));
         self.apply(Event::RouterLost(router.into()));
@@ -268,6 +281,10 @@ impl World {
     /// The instances of a function that take requests.
     pub(super) fn serving(&self, function: &str) -> u32 {
         self.strategy.functions[&Name::new("default", function)].instances.serving_count()
+    }
+
+    pub(super) fn is_stopped(&self, endpoint: &str) -> bool {
+        self.endpoints.get(endpoint).is_none_or(|loaded| !self.hosts.contains(&loaded.host))
     }
 
     pub(super) fn peak_requests_per_instance_and_in_all(&self) -> (usize, usize) {
@@ -319,7 +336,8 @@ impl World {
 
         let report = self.router(&router).report(now);
         if report != Report::default() {
-            self.apply(Event::Report { router, applied_epoch: self.epoch, report });
+            let applied_epoch = self.router(&router).applied_epoch;
+            self.apply(Event::Report { router, applied_epoch, report });
         }
     }
 
@@ -388,21 +406,33 @@ impl World {
         }
         self.flush_catalog();
         self.statuses.extend(outbox.statuses);
-        let arrives = self.now + self.lag;
-        self.in_transit.push_back(BatchInTransit { arrives, epoch: outbox.epoch, changes: outbox.changes });
-        while let Some(batch) = self.in_transit.pop_front_if(|batch| batch.arrives <= self.now) {
-            self.deliver(batch);
-        }
+        self.feed.publish(outbox.changes, Some(outbox.epoch));
+        self.send_updates();
         for command in outbox.commands {
             self.run_command(command);
         }
     }
 
-    fn deliver(&mut self, batch: BatchInTransit) {
-        self.epoch = batch.epoch;
-        for (id, router) in &mut self.routers {
-            for addressed in batch.changes.iter().filter(|addressed| addressed.is_for(id)) {
-                router.apply(addressed.change.clone());
+    /// Sends what the feed has for each router, and applies what has arrived.
+    fn send_updates(&mut self) {
+        let arrives = self.now + self.lag;
+        for (router, follower) in &mut self.followers {
+            while follower.has_changes() {
+                let update = Message::decode(&follower.next_update().unwrap().encode_to_vec()[..]).unwrap();
+                self.in_transit.push_back(UpdateInTransit {
+                    arrives,
+                    router: router.clone(),
+                    epoch: follower.epoch(),
+                    update,
+                });
+            }
+        }
+
+        while let Some(sent) = self.in_transit.pop_front_if(|sent| sent.arrives <= self.now) {
+            let Some(router) = self.routers.get_mut(&sent.router) else { continue };
+            router.applied_epoch = sent.epoch;
+            for change in sent.update.changes {
+                router.apply(change);
             }
         }
     }

@@ -76,7 +76,8 @@ module.exports = async ({{ request }}) => {{
 #[tokio::test]
 async fn every_request_gets_one_answer_and_none_runs_too_often_or_in_the_wrong_place() {
     let ledger = Ledger::start();
-    let mut fleet = Fleet::start(2).await;
+    let mut fleet = Fleet::start(1).await;
+    fleet.add_router("--endpoints-on-demand").await;
     let flags = format!("--idletimeout 2 --concurrency 4 --requestsperpod {REQUESTS_PER_POD} --method GET");
     fleet.project.write("code.js", node(&ledger));
     fleet.project.ok("env create --name js --image fission/node-env --poolsize 1").await;

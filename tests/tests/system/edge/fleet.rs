@@ -75,14 +75,18 @@ impl Fleet {
             }
         });
         for _ in 0..routers {
-            let listen = "--listen 127.0.0.1:0 --internal-listen 127.0.0.1:0 --metrics-listen 127.0.0.1:0";
-            let flags = format!("--workers 1 --feed http://{} {listen}", fleet.feed);
-            let process = Process::spawn(fleet.project.command(Program::Router, &flags));
-            let public = logged_address(&process, "listener=public address=").await;
-            let metrics = logged_address(&process, "listener=metrics address=").await;
-            fleet.routers.push(Router { process, public, metrics });
+            fleet.add_router("").await;
         }
         fleet
+    }
+
+    pub(super) async fn add_router(&mut self, flags: &str) {
+        let listen = "--listen 127.0.0.1:0 --internal-listen 127.0.0.1:0 --metrics-listen 127.0.0.1:0";
+        let flags = format!("--workers 1 --feed http://{} {listen} {flags}", self.feed);
+        let process = Process::spawn(self.project.command(Program::Router, &flags));
+        let public = logged_address(&process, "listener=public address=").await;
+        let metrics = logged_address(&process, "listener=metrics address=").await;
+        self.routers.push(Router { process, public, metrics });
     }
 
     pub(super) fn cut_feed(&self) {
@@ -92,8 +96,18 @@ impl Fleet {
     /// Kills the daemon as `kill -9` does, and starts another.
     pub(super) async fn restart_daemon(&mut self) {
         self.daemon.kill();
+        let feed = self.start_unreachable_daemon().await;
+        self.relay_to(feed);
+    }
+
+    /// Returns the address of its feed. The last daemon must have ended.
+    pub(super) async fn start_unreachable_daemon(&mut self) -> SocketAddr {
         let feed;
         (self.daemon, feed) = start_daemon(&self.project).await;
+        feed
+    }
+
+    pub(super) fn relay_to(&self, feed: SocketAddr) {
         self.relay.lock().daemon = feed;
     }
 

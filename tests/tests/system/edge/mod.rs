@@ -7,4 +7,5 @@ mod fleet;
 mod hang_ups;
 mod login;
 mod several_routers;
+mod shards;
 mod streams;

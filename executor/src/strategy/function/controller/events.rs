@@ -1,18 +1,15 @@
-//! Records what has happened to a function's hosts, and what routers report of it.
+//! Records what has happened to a function's hosts.
 
 use std::time::Duration;
 
-use fissile_protocol::feed::Load;
-use tokio::time::Instant;
-
 use super::FunctionController;
-use crate::ids::{InstanceId, RouterId};
+use crate::ids::InstanceId;
 use crate::plan::{RevisionPlan, SlotSharing};
 use crate::strategy::context::{Context, RECONNECT_GRACE};
 use crate::strategy::function::instance::{LoadingInstance, ServingInstance};
 use crate::strategy::function::rollout::Rollout;
 use crate::strategy::outbox::{Command, MetricEvent};
-use crate::{Endpoint, Epoch, Fault, Fingerprint, HostId, Reason, Survivor};
+use crate::{Endpoint, Fault, Fingerprint, HostId, Reason, Survivor};
 
 impl FunctionController {
     /// Loads the function on a host that its pool has set aside for it.
@@ -139,72 +136,5 @@ impl FunctionController {
         if self.fingerprint() == Some(fingerprint) {
             self.sizer.replica_scaler.autoscaled_hosts = hosts;
         }
-    }
-
-    /// Takes in what a router reports of this function, having applied the changes up to `applied_epoch`.
-    pub(crate) fn on_report(
-        &mut self,
-        router: &RouterId,
-        applied_epoch: Epoch,
-        load: &Load,
-        cx: &mut Context,
-    ) {
-        let was_unused = self.demand.requests() == 0;
-        if was_unused {
-            self.sizer.queue_scaler.reset_completion_gap(cx.now);
-        }
-
-        for broken in self.demand.record(router, applied_epoch, load, &mut self.instances, cx) {
-            self.instances.withdraw(broken.id, broken.reason, cx);
-        }
-        self.instances.record_streams(router, load);
-        self.track_saturation(router, load, cx);
-        self.sizer.observe(load, cx.now);
-
-        let has_answered = load.endpoints.iter().any(|endpoint| endpoint.completed > 0);
-        if has_answered && self.is_delaying_refill {
-            self.is_delaying_refill = false;
-            if let Some(workload) = self.workload() {
-                cx.pools.refill_now(&workload.environment.name);
-            }
-        }
-    }
-
-    /// Saturation matters only where several routers share the slots of a poolmgr function.
-    fn track_saturation(&mut self, router: &RouterId, load: &Load, cx: &mut Context) {
-        let is_newdeploy = self.revisions.active.as_ref().is_some_and(|plan| plan.policy.target.is_some());
-        let routers_share_slots = cx.routers.connected.len() > 1 && !self.instances.has_granted_slots();
-        if routers_share_slots && !is_newdeploy {
-            self.saturated.track(router, load, &self.instances, cx);
-        } else {
-            self.saturated.reopen_all(router, &self.instances, cx);
-        }
-    }
-
-    /// Returns whether the function must be reconciled.
-    pub(crate) fn on_router_lost(&mut self, router: &RouterId, cx: &mut Context) -> bool {
-        let mut changed = false;
-        self.saturated.reopen_all(router, &self.instances, cx);
-
-        if self.instances.has_granted_slots() {
-            // The router can't give its slots back, and may go on using them, so those instances must end.
-            let is_granted = |instance: &ServingInstance| instance.grants.contains_key(router);
-            self.instances.withdraw_if(is_granted, "a router that held its slots is lost", cx);
-            changed |= self.forget_router(router, cx.now);
-        }
-        changed |= self.instances.stop_awaiting_grants_of(router);
-
-        // The router can't learn of new instances, so its queue calls for none. Its running requests
-        // still keep their instances from going idle.
-        if let Some(router_demand) = self.demand.by_router.get_mut(router) {
-            router_demand.held = 0;
-            changed = true;
-        }
-        changed
-    }
-
-    /// Discards a router's last report, and returns whether there was one.
-    pub(crate) fn forget_router(&mut self, router: &RouterId, now: Instant) -> bool {
-        self.demand.remove_router(router, &mut self.instances, now).is_some()
     }
 }

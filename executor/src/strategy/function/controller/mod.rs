@@ -1,15 +1,16 @@
 //! Keeps one function's instances in line with its plan and its demand.
 //!
-//! The methods in [`events`] record what has happened. [`FunctionController::reconcile`] then acts on it:
-//! [`switching`] settles which revision is active, and [`scaling`] how many instances that one has.
+//! The methods in [`events`] and [`routers`] record what has happened. [`FunctionController::reconcile`] then
+//! acts on it: [`switching`] settles which revision is active, and [`scaling`] how many instances that one has.
 
 mod events;
+mod routers;
 mod scaling;
 mod switching;
 
 use std::sync::Arc;
 
-use fissile_protocol::feed::{Change, change::Kind};
+use fissile_protocol::feed::change::Kind;
 use tokio::time::Instant;
 
 use super::demand::Demand;
@@ -21,7 +22,7 @@ use super::saturation::SaturatedInstances;
 use super::sizing::Sizer;
 use super::status::StatusReporter;
 use super::updates::{self, Updates};
-use crate::ids::{InstanceId, RouterId};
+use crate::ids::InstanceId;
 use crate::plan::{FunctionPlan, RevisionPlan};
 use crate::strategy::context::Context;
 use crate::strategy::outbox::Command;
@@ -123,7 +124,7 @@ impl FunctionController {
         self.revisions.clear(cx);
         self.minimum = Minimum::default();
 
-        cx.outbox.broadcast(Kind::RemoveFunction((&self.name).into()));
+        cx.outbox.broadcast(&self.name, Kind::RemoveFunction((&self.name).into()));
         cx.outbox.commands.push(Command::RemoveFunction(self.name.clone()));
         cx.outbox.statuses.push(Status::Removed(self.name.clone()));
 
@@ -137,6 +138,7 @@ impl FunctionController {
     /// Brings the instances in line with the plan and the demand, and returns when to do so again.
     pub(crate) fn reconcile(&mut self, cx: &mut Context) -> Option<Instant> {
         let mut wakeup = NextWakeup::default();
+        self.instances.expire_subscribers(cx, &mut wakeup);
         self.instances.finish_drains(cx, &mut wakeup);
         let Some(plan) = self.plan.clone() else { return wakeup.deadline() };
         self.failures.expire_backoffs(cx.now, &mut wakeup);
@@ -267,15 +269,5 @@ impl FunctionController {
             None if serving == 0 || self.instances.loading_count() > 0 => Warmth::Loading,
             None => Warmth::WaitingForFurtherHosts,
         }
-    }
-
-    /// Adds the function to the snapshot of a router that has just connected.
-    pub(crate) fn add_to_snapshot(&mut self, router: &RouterId, snapshot: &mut Vec<Change>) {
-        if let Some(plan) = &self.revisions.active {
-            snapshot.push(Kind::PutFunction(plan.routing.clone()).into());
-            self.instances.add_serving_to_snapshot(snapshot);
-            self.status.add_to_snapshot(&self.name, snapshot);
-        }
-        self.instances.add_drains_to_snapshot(router, snapshot);
     }
 }

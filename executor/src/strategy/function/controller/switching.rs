@@ -53,7 +53,7 @@ impl FunctionController {
         }
 
         if self.revisions.active.as_ref().is_none_or(|active| active.routing != next.routing) {
-            cx.outbox.broadcast(Kind::PutFunction(next.routing.clone()));
+            cx.outbox.broadcast(&self.name, Kind::PutFunction(next.routing.clone()));
         }
         self.instances.set_policy(&next.policy);
         self.instances.add_standing_by(loaded);

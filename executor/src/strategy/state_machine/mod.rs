@@ -4,27 +4,30 @@
 //! [`Strategy::decide`] reconciles only those and the ones whose timer is due, so an idle function
 //! costs nothing.
 
+mod router_events;
+
 use std::collections::{BTreeSet, HashMap};
 
-use fissile_protocol::feed::{Change, Report};
 use tokio::time::Instant;
 
 use super::alias::AliasController;
-use super::context::{Context, InstanceRef, RECONNECT_GRACE};
+use super::context::{Context, InstanceRef};
 use super::eviction;
 use super::function::{FunctionController, Rollout, function_of_rollout};
 use super::outbox::Outbox;
 use super::pools::Placement;
 use super::timers::{NextWakeup, Timer};
 use crate::event::Event;
-use crate::ids::{InstanceId, RouterId};
+use crate::ids::InstanceId;
 use crate::plan::AliasPlan;
-use crate::{Endpoint, Epoch, Fault, HostId, Memory, Name, Reason};
+use crate::{Endpoint, Fault, HostId, Memory, Name, Reason};
 
 pub(crate) struct Strategy {
     pub(super) functions: HashMap<Name, FunctionController>,
     /// The functions that the next [`decide`](Self::decide) reconciles.
     pub(super) dirty: BTreeSet<Name>,
+    /// The functions that have instances, demand or subscribers. A router that comes or goes visits only these.
+    in_use: BTreeSet<Name>,
     aliases: HashMap<Name, AliasController>,
     /// The aliases that the next `decide` reconciles.
     dirty_aliases: BTreeSet<Name>,
@@ -39,6 +42,7 @@ impl Strategy {
         Self {
             functions: HashMap::new(),
             dirty: BTreeSet::new(),
+            in_use: BTreeSet::new(),
             aliases: HashMap::new(),
             dirty_aliases: BTreeSet::new(),
             cx,
@@ -142,21 +146,6 @@ impl Strategy {
         std::mem::replace(&mut self.cx.outbox, next_outbox)
     }
 
-    /// Adds a router and returns its snapshot. Call it right after [`decide`](Self::decide), or the
-    /// router's first batch would repeat changes that the snapshot already reflects.
-    pub(crate) fn connect_router(&mut self, now: Instant, router: &RouterId) -> Vec<Change> {
-        self.cx.now = now;
-        self.forget_lost_router(router);
-        self.cx.routers.connected.insert(router.clone());
-
-        let mut snapshot = Vec::new();
-        for function in self.functions.values_mut() {
-            function.add_to_snapshot(router, &mut snapshot);
-        }
-        snapshot.extend(self.aliases.values().filter_map(AliasController::announcement).map(Change::from));
-        snapshot
-    }
-
     fn fire_due_timers(&mut self) {
         while let Some(timer) = self.cx.timers.pop_due(self.cx.now) {
             match timer {
@@ -177,8 +166,14 @@ impl Strategy {
             let Some(function) = self.functions.get_mut(&name) else { continue };
             let next_wakeup = function.reconcile(&mut self.cx);
             self.dirty_aliases.extend(function.waiting_aliases().cloned());
+            if function.concerns_routers() {
+                self.in_use.insert(name.clone());
+            } else {
+                self.in_use.remove(&name);
+            }
             if function.is_deleted_and_drained() {
                 self.functions.remove(&name);
+                self.in_use.remove(&name);
             }
             self.cx.timers.set(Timer::Function(name), next_wakeup);
         }
@@ -348,69 +343,5 @@ impl Strategy {
             }
         }
         self.cx.memory = memory;
-    }
-
-    fn on_report(&mut self, router: &RouterId, applied_epoch: Epoch, report: Report) {
-        if !self.cx.routers.connected.contains(router) {
-            return;
-        }
-
-        for load in report.loads {
-            let Some(name) = load.function.as_ref().map(Name::from) else { continue };
-            self.update_function(&name, |function, cx| function.on_report(router, applied_epoch, &load, cx));
-        }
-        for endpoint_id in report.drained {
-            let Some(target) = self.cx.endpoints.get(&endpoint_id).cloned() else { continue };
-            self.update_function(&target.function, |function, cx| {
-                function.instances.on_drained(target.instance, router, cx);
-            });
-        }
-        for yielded in report.yielded {
-            let Some(target) = self.cx.endpoints.get(&yielded.id).cloned() else { continue };
-            self.update_function(&target.function, |function, _| {
-                function.instances.on_slots_yielded(target.instance, router, yielded.slots);
-            });
-        }
-    }
-
-    fn on_router_lost(&mut self, router: &RouterId) {
-        let was_connected = self.cx.routers.connected.remove(router);
-        if !was_connected {
-            return;
-        }
-
-        self.cx.routers.lost.insert(router.clone());
-        self.cx.timers.set(Timer::LostRouter(router.clone()), Some(self.cx.now + RECONNECT_GRACE));
-        for (name, function) in &mut self.functions {
-            let changed = function.on_router_lost(router, &mut self.cx);
-            if changed {
-                self.dirty.insert(name.clone());
-            }
-        }
-    }
-
-    /// A router that doesn't come back can't close its streams, and has most likely ended with them.
-    fn forget_streams_of(&mut self, router: &RouterId) {
-        for (name, function) in &mut self.functions {
-            if function.instances.forget_streams_of(router) {
-                self.dirty.insert(name.clone());
-            }
-        }
-    }
-
-    /// Discards a lost router's last report, because it has come back or its grace has run out.
-    fn forget_lost_router(&mut self, router: &RouterId) {
-        let was_lost = self.cx.routers.lost.remove(router);
-        if !was_lost {
-            return;
-        }
-
-        self.cx.timers.set(Timer::LostRouter(router.clone()), None);
-        for (name, function) in &mut self.functions {
-            let changed = function.forget_router(router, self.cx.now);
-            if changed {
-                self.dirty.insert(name.clone());
-            }
-        }
     }
 }
