@@ -27,6 +27,7 @@ http {{
 
 @dataclass
 class Router(Proxy):
+    process: subprocess.Popen[str]
     feed: subprocess.Popen[str]
     metrics_port: int
 
@@ -85,7 +86,12 @@ def fissile_up(stage: Stage) -> LocalPlatform:
 
 
 def fissile(
-    stage: Stage, backends: list[int], *feed_flags: str, core: str | None = PROXY_CORE, workers: int = 1
+    stage: Stage,
+    backends: list[int],
+    *feed_flags: str,
+    core: str | None = PROXY_CORE,
+    workers: int = 1,
+    executable: Path | None = None,
 ) -> Router:
     """The router alone, on a scripted feed."""
     addresses = [f"127.0.0.1:{port}" for port in backends]
@@ -95,9 +101,10 @@ def fissile(
     flags = f"""--workers {workers} --feed {feed.stdout.readline()} --listen 127.0.0.1:{port}
         --internal-listen 127.0.0.1:0 --metrics-listen 127.0.0.1:{metrics_port}
         --tls-listen 127.0.0.1:{tls_port} --tls-cert tls.crt --tls-key tls.key"""
-    router = stage.start([stage.binaries / "fissile-router", *flags.split()], core, FISSILE_FEED_TOKEN="bench")
+    command = [str(executable or stage.binaries / "fissile-router"), *flags.split()]
+    router = stage.start(command, core, FISSILE_FEED_TOKEN="bench")
     wait_for("the router", lambda: get(port, "/readyz")[0] == 200)
-    return Router("Fissile", router.pid, port, tls_port, port, feed, metrics_port)
+    return Router("Fissile", router.pid, port, tls_port, port, router, feed, metrics_port)
 
 
 def nginx_headers(directive: str) -> str:
@@ -164,6 +171,9 @@ def haproxy(stage: Stage, backends: list[int], grpc_backend: int | None = None, 
             http-reuse always
             option splice-request
             option splice-response
+        backend events
+            option http-no-delay
+            {servers}
         backend grpc
             server grpc 127.0.0.1:{grpc_backend or backends[0]} proto h2
         listen function
@@ -179,6 +189,7 @@ def haproxy(stage: Stage, backends: list[int], grpc_backend: int | None = None, 
             http-response set-header X-Fission-Request-Id %[unique-id]
             http-response set-header X-Content-Type-Options nosniff
             http-response add-header Vary Origin
+            use_backend events if {{ path_end /events }}
             use_backend grpc if {{ path_beg /rpc }}
             {servers}\n"""
     process = stage.start([program("haproxy"), "-db", "-q", "-f", stage.write("haproxy.cfg", config)], PROXY_CORE)

@@ -23,6 +23,7 @@ const MEASURED_FUNCTION: &str = "hello";
 #[derive(Parser)]
 struct FeedArgs {
     /// The function's endpoints
+    #[arg(required = true)]
     backends: Vec<SocketAddr>,
     /// Slots on each endpoint
     #[arg(long, default_value_t = feed::UNLIMITED_SLOTS)]
@@ -85,9 +86,22 @@ fn send_snapshot(stream: &mut Stream, args: &FeedArgs) {
         stream.send(Part::Snapshot, changes);
     }
 
+    stream.send(Part::Snapshot, grpc_function(args.backends[0]));
+
     let mut changes = measured_endpoints(args, args.slots);
     changes.push(Kind::PutRoute(feed::Route { prefix: true, ..route("/bench", MEASURED_FUNCTION) }));
     stream.send(Part::SnapshotEnd, changes);
+}
+
+/// The same backend over HTTP/2, under the prefix /rpc.
+fn grpc_function(address: SocketAddr) -> [Kind; 3] {
+    let endpoint =
+        feed::Endpoint { http2: true, ..endpoint("grpc".into(), "grpc", address, feed::UNLIMITED_SLOTS) };
+    [
+        put_function("grpc"),
+        Kind::PutEndpoint(endpoint),
+        Kind::PutRoute(feed::Route { prefix: true, ..route("/rpc", "grpc") }),
+    ]
 }
 
 fn measured_endpoints(args: &FeedArgs, slots: u32) -> Vec<Kind> {
@@ -138,11 +152,15 @@ fn route(path: &str, function: &str) -> feed::Route {
 }
 
 fn put_endpoint(id: String, function: &str, address: SocketAddr, slots: u32) -> Kind {
-    Kind::PutEndpoint(feed::Endpoint {
+    Kind::PutEndpoint(endpoint(id, function, address, slots))
+}
+
+fn endpoint(id: String, function: &str, address: SocketAddr, slots: u32) -> feed::Endpoint {
+    feed::Endpoint {
         id,
         function: function_name(function),
         address: address.to_string(),
         slots,
         ..Default::default()
-    })
+    }
 }

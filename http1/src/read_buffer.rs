@@ -31,6 +31,10 @@ impl ReadBuffer {
     /// Call it before a read.
     #[inline]
     pub fn make_room(&mut self) {
+        // The start of the buffer is the part that is most likely to be in the processor's cache.
+        if self.bytes.is_empty() && self.bytes.try_reclaim(self.read_size) {
+            return;
+        }
         if self.spare_capacity() < self.read_size / 4 * 3 {
             self.bytes.reserve(self.read_size);
         }

@@ -13,6 +13,7 @@ use crate::{
 
 const MAX_HEAD_BYTES: usize = 128 * 1024;
 const STATUS_LINE_START: &[u8] = b"HTTP/1.";
+const FIELDS_THAT_PROXIES_ADD: usize = 3;
 const KEEP_ALIVE: &str = "keep-alive";
 
 /// A response's head, apart from its headers.
@@ -84,6 +85,7 @@ fn parse_whole_head(
 
     let mut framing = FramingFields::default();
     headers.clear();
+    headers.try_reserve(response.headers.len() + FIELDS_THAT_PROXIES_ADD).map_err(|_| Malformed::TooLarge)?;
     for field in response.headers.iter() {
         let name = fields::name_of(field)?;
         let is_passed_on = match name {

@@ -13,6 +13,8 @@ use crate::{
     shared::headers::{is_hop_by_hop, list_contains, request_host},
 };
 
+const USUAL_ADDED_HEADERS: usize = 12;
+
 /// The changes that turn a caller's request into the one that its function expects.
 ///
 /// Framing and upgrades stay the proxy's job: these edits remove `Transfer-Encoding`,
@@ -133,9 +135,9 @@ impl<'a> Edits<'a> {
     /// The headers to add once the removals are done, `Host` among them. Names are in the
     /// Title-Case that functions expect.
     pub fn added_headers(&self) -> Vec<(String, HeaderValue)> {
-        let mut added = Vec::new();
+        let mut added = Vec::with_capacity(USUAL_ADDED_HEADERS);
         self.for_each_added_header(|name, pieces| {
-            if let Ok(value) = HeaderValue::try_from(pieces.concat()) {
+            if let Some(value) = header_value(pieces) {
                 added.push((name.to_owned(), value));
             }
         });
@@ -145,17 +147,20 @@ impl<'a> Edits<'a> {
     /// All the headers that the function is to see.
     pub fn headers(&self) -> HeaderMap {
         // `try_append` fails on a map that is full, where `append` would panic.
-        let mut headers = HeaderMap::new();
+        let mut headers = HeaderMap::try_with_capacity(self.request.headers.len() + USUAL_ADDED_HEADERS)
+            .unwrap_or_default();
         for (name, value) in &self.request.headers {
             if !self.removes(name) {
                 _ = headers.try_append(name.clone(), value.clone());
             }
         }
-        for (name, value) in self.added_headers() {
-            if let Ok(name) = name.parse::<HeaderName>() {
+        self.for_each_added_header(|name, pieces| {
+            if let Ok(name) = name.parse::<HeaderName>()
+                && let Some(value) = header_value(pieces)
+            {
                 _ = headers.try_append(name, value);
             }
-        }
+        });
         headers
     }
 
@@ -259,6 +264,13 @@ impl<'a> Edits<'a> {
             }
         }
         hops
+    }
+}
+
+fn header_value(pieces: &[&[u8]]) -> Option<HeaderValue> {
+    match pieces {
+        [only] => HeaderValue::from_bytes(only).ok(),
+        _ => HeaderValue::from_bytes(&pieces.concat()).ok(),
     }
 }
 

@@ -88,6 +88,12 @@ pub(crate) fn allowed_sender(name: &str) -> Option<AllowedSender> {
     }
 }
 
+/// Some servers merge trailers into the headers, so none may have a name that the router controls.
+#[cfg(feature = "forward")]
+pub(crate) fn is_allowed_in_trailers(name: &str) -> bool {
+    allowed_sender(name).is_none() && !crate::shared::headers::is_hop_by_hop(name)
+}
+
 /// Whether this is one of the router's own headers that describe a request, and so are stored with a queued one.
 pub(super) fn describes_request(name: &str) -> bool {
     matches!(name, "x-fissile-caller" | "x-fission-full-url") || name.starts_with("x-fission-params-")

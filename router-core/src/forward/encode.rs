@@ -5,7 +5,7 @@ use http::{HeaderMap, Method, header, request::Parts};
 
 use crate::{
     edits::{request::Edits, reserved},
-    shared::headers::{is_hop_by_hop, list_contains},
+    shared::headers::list_contains,
 };
 
 /// Replaces `out` with the request's head, up to and including the blank line.
@@ -66,15 +66,11 @@ pub(crate) fn write_request_head(
 
 /// The end of a chunked body, with the trailers that may be passed on.
 pub(crate) fn last_chunk(trailers: Option<&HeaderMap>) -> Vec<u8> {
-    let allowed = trailers.into_iter().flatten().filter(|(name, _)| is_allowed_in_trailers(name.as_str()));
+    let allowed =
+        trailers.into_iter().flatten().filter(|(name, _)| reserved::is_allowed_in_trailers(name.as_str()));
     let mut out = Vec::new();
     encode::last_chunk(&mut out, allowed);
     out
-}
-
-/// Some servers merge trailers into the headers, so none may have a name that the router controls.
-fn is_allowed_in_trailers(name: &str) -> bool {
-    reserved::allowed_sender(name).is_none() && !is_hop_by_hop(name)
 }
 
 #[inline(always)]

@@ -3,7 +3,8 @@
 
 use std::{fmt, io, time::Duration};
 
-use bytes::BytesMut;
+use bytes::{Buf, BytesMut};
+use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use http::{HeaderMap, HeaderValue, header, request::Parts};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
@@ -118,10 +119,15 @@ async fn copy_and_close(
             instance.reader.copy_to(&mut caller.writer, &last_progress),
         )
     };
+    // Each of these is polled only when it has been woken, and not for every message.
+    let reasons = [
+        wait_for_expiry(&deadline, &last_progress).left_future(),
+        lease.close_order().map(|()| CloseReason::Stopping).right_future(),
+    ];
+    let mut reasons = FuturesUnordered::from_iter(reasons);
     let reason = tokio::select! {
         _ = copy_both_ways => return,
-        reason = wait_for_expiry(&deadline, &last_progress) => reason,
-        () = lease.close_order() => CloseReason::Stopping,
+        reason = reasons.select_next_some() => reason,
     };
 
     // These join and don't try, so that a side which has gone doesn't cost the other its proper close.
@@ -190,7 +196,13 @@ impl<S: AsyncRead> Reader<S> {
         last_progress: &Mutex<Instant>,
     ) -> io::Result<()> {
         loop {
-            to.write_all_buf(&mut self.unsent).await?;
+            // `write_all_buf` would make a vectored write, which costs the kernel more.
+            while !self.unsent.is_empty() {
+                match to.write(&self.unsent).await? {
+                    0 => return Err(io::ErrorKind::WriteZero.into()),
+                    written => self.unsent.advance(written),
+                }
+            }
             to.flush().await?;
 
             self.unsent.reserve(BUFFER_BYTES);

@@ -12,6 +12,7 @@ use std::{
 use bytes::Bytes;
 use fissile_http1::encode::{self, Framing};
 use http::{HeaderMap, header};
+use http_body::Frame;
 use smallvec::SmallVec;
 
 use super::{
@@ -28,9 +29,14 @@ use super::{
 const BATCH_BYTES: usize = 64 * 1024;
 const BATCH_PIECES: usize = 48;
 
+/// What one poll of a body gave.
+pub(super) type NextFrame = Option<Result<Frame<Bytes>, BoxError>>;
+
 pub(crate) struct Upload<B> {
     /// `None` once it has ended.
     body: Option<B>,
+    /// Taken from the body by an HTTP/2 attempt, and still to be sent.
+    peeked: Option<Box<NextFrame>>,
     /// `None` for a body that is sent in chunks.
     length: Option<u64>,
     /// Bytes taken from the body so far.
@@ -74,6 +80,7 @@ impl<B> Default for Upload<B> {
     fn default() -> Self {
         Self {
             body: None,
+            peeked: None,
             length: Some(0),
             body_bytes_taken: 0,
             batch: Vec::new(),
@@ -131,12 +138,34 @@ impl<B: RequestBody> Upload<B> {
         self.is_body_withheld = false;
     }
 
-    /// The body itself, for an HTTP/2 attempt. It is an error if some of it has been taken already.
-    pub(super) fn take_body(&mut self) -> Result<Option<B>, BoxError> {
-        if !self.batch.is_empty() || !self.is_first_batch {
-            return Err("the body is gone".into());
+    /// For an HTTP/2 attempt: the whole body, if that has arrived in one piece. It can still be sent afterwards.
+    pub(super) fn peek_whole_body(&mut self, cx: &mut Context<'_>) -> Option<Bytes> {
+        if self.has_begun_body() {
+            return None;
         }
-        Ok(self.body.take())
+        let Some(body) = &mut self.body else { return Some(Bytes::new()) };
+        if self.peeked.is_none() {
+            let Poll::Ready(frame) = Pin::new(&mut *body).poll_frame(cx) else { return None };
+            self.peeked = Some(Box::new(frame.map(|frame| frame.map_err(Into::into))));
+        }
+
+        match self.peeked.as_deref()? {
+            None => Some(Bytes::new()),
+            Some(Ok(frame)) if body.is_end_stream() => frame.data_ref().cloned(),
+            Some(_) => None,
+        }
+    }
+
+    /// For an HTTP/2 attempt: what was peeked, and the rest. `None` if an HTTP/1.1 attempt has taken some.
+    pub(super) fn take_body(&mut self) -> Option<(Option<NextFrame>, B)> {
+        if self.has_begun_body() {
+            return None;
+        }
+        Some((self.peeked.take().map(|frame| *frame), self.body.take()?))
+    }
+
+    fn has_begun_body(&self) -> bool {
+        !self.batch.is_empty() || !self.is_first_batch
     }
 
     fn is_batch_full(&self) -> bool {
@@ -147,10 +176,14 @@ impl<B: RequestBody> Upload<B> {
     fn fill_batch(&mut self, cx: &mut Context<'_>) -> Result<(), BoxError> {
         while !self.is_batch_full() {
             let Some(body) = &mut self.body else { break };
-            match Pin::new(body).poll_frame(cx) {
+            let frame = match self.peeked.take() {
+                Some(frame) => Poll::Ready(*frame),
+                None => Pin::new(body).poll_frame(cx).map_err(Into::into),
+            };
+            match frame {
                 Poll::Pending => break,
                 Poll::Ready(None) => self.end_body(None)?,
-                Poll::Ready(Some(Err(error))) => return Err(error.into()),
+                Poll::Ready(Some(Err(error))) => return Err(error),
                 Poll::Ready(Some(Ok(frame))) => match frame.into_data() {
                     Ok(data) => self.add_data(data)?,
                     Err(trailers) => self.end_body(trailers.trailers_ref())?,

@@ -18,7 +18,7 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::{net::TcpStream, sync::Semaphore};
+use tokio::{io::AsyncWriteExt, net::TcpStream, sync::Semaphore};
 
 use crate::{abandoned::http2_endpoint, harness::*, wire::*};
 
@@ -74,6 +74,10 @@ struct Observed {
 
 /// `/large` gives a large body, `/deaf` neither reads nor answers, and other paths echo.
 async fn http2_instance() -> Observed {
+    http2_instance_with(200).await
+}
+
+async fn http2_instance_with(max_streams: u32) -> Observed {
     let connections = Arc::new(AtomicUsize::new(0));
     let requests = Arc::new(Semaphore::new(0));
     let large = Bytes::from(vec![b'x'; LARGE]);
@@ -93,7 +97,8 @@ async fn http2_instance() -> Observed {
     };
     let address = Instance::new().await.serve(move |wire| {
         opened.fetch_add(1, SeqCst);
-        let server = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
+        let mut server = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
+        server.max_concurrent_streams(max_streams).initial_connection_window_size(65_535);
         server.serve_connection(TokioIo::new(wire.0), service_fn(answer.clone()))
     });
     let mut endpoint = http2_endpoint(address);
@@ -139,4 +144,76 @@ async fn a_connection_to_an_instance_is_used_again() {
     }
     // A pause on a slow machine may let one expire.
     assert!(connections.load(SeqCst) <= 3);
+}
+
+/// Leaves requests unread and unanswered in the instance, one after another.
+async fn leave_unanswered(observed: &Observed, count: usize, body: &str) -> Vec<Wire> {
+    let mut callers = Vec::new();
+    for _ in 0..count {
+        callers.push(observed.router.call(request("POST", "/f/deaf", "", body)).await);
+        soon(observed.requests.acquire()).await.unwrap().forget();
+    }
+    callers
+}
+
+#[tokio::test]
+async fn small_requests_share_connections_within_the_instances_window_and_limit_on_streams() {
+    for (max_streams, body_bytes, connections) in [(200, 4095, 2), (4, 1, 8), (200, 4096, 32)] {
+        let observed = http2_instance_with(max_streams).await;
+        // Its answer comes after the instance's settings.
+        observed.router.ask(get("/f")).await;
+        observed.requests.forget_permits(1);
+
+        let body = "x".repeat(body_bytes);
+        let _unanswered = leave_unanswered(&observed, 31, &body).await;
+        assert_eq!(observed.router.ask(request("POST", "/f", "", &body)).await.text(), body);
+        // A new connection is shared only once its settings have come.
+        let opened = observed.connections.load(SeqCst);
+        assert!(
+            (connections..connections + 4).contains(&opened),
+            "{opened} for {max_streams} and {body_bytes}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn after_a_hang_up_its_connection_gets_no_more_requests() {
+    let mut observed = http2_instance().await;
+    drop(leave_unanswered(&observed, 1, "").await);
+    observed
+        .router
+        .report(|report| report.loads.iter().flat_map(|load| &load.endpoints).any(|load| load.completed > 0))
+        .await;
+    assert_eq!(observed.router.ask(get("/f")).await.status(), 200);
+    assert_eq!(observed.connections.load(SeqCst), 2);
+}
+
+#[tokio::test]
+async fn a_whole_request_is_sent_again_only_if_the_instance_says_that_it_did_not_start_on_it() {
+    const SETTINGS: &[u8] = b"\0\0\0\x04\0\0\0\0\0";
+    let go_away_after =
+        |last_stream: u8| [b"\0\0\x08\x07\0\0\0\0\0\0\0\0", &[last_stream][..], b"\0\0\0\0"].concat();
+    let refused_stream = b"\0\0\x04\x03\0\0\0\0\x01\0\0\0\x07".to_vec();
+    let status_200 = b"\0\0\x01\x01\x05\0\0\0\x01\x88";
+
+    for (frame, status) in [(go_away_after(0), 200), (refused_stream, 200), (go_away_after(1), 500)] {
+        let instance = Instance::new().await;
+        let mut router = Router::cold(command(&[])).await;
+        router.apply([http2_endpoint(instance.address())]).await;
+        let mut caller = router.call(request("POST", "/f", "", "body")).await;
+        let answer_with = async |frame: &[u8]| {
+            let mut upstream = instance.accept().await;
+            let mut received = Vec::new();
+            while !received.ends_with(b"body") {
+                received.extend(upstream.exactly(1).await.unwrap());
+            }
+            upstream.send([SETTINGS, frame].concat()).await;
+            upstream.0.shutdown().await.unwrap();
+            upstream
+        };
+
+        let _first = answer_with(&frame).await;
+        let _second = if status == 200 { Some(answer_with(status_200).await) } else { None };
+        assert_eq!(caller.message().await.unwrap().status(), status);
+    }
 }

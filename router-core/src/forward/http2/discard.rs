@@ -6,56 +6,54 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{Request, Response};
-use http_body::Body;
-use hyper::{body::Incoming, client::conn::TrySendError};
+use h2::client::ResponseFuture;
 
+use super::{response_stream::ResponseStream, upload::UploadTask};
 use crate::{
     admission::lease::Lease,
-    forward::{
-        abandoned::{ResponseEvent, UnreadResponse},
-        transport::pool::Http2RequestBody,
-    },
+    forward::abandoned::{ResponseEvent, UnreadResponse},
 };
 
-/// A response's head, or an error that gives the request back if none of it was written.
-pub(super) type SendResult = Result<Response<Incoming>, TrySendError<Request<Http2RequestBody>>>;
-pub(super) type ResponseFuture = Pin<Box<dyn Future<Output = SendResult> + Send>>;
-
-/// The part of the response that comes next.
-pub(super) enum DiscardedResponse {
+/// The part of a response that comes next.
+pub(super) enum NextPart {
     Head(ResponseFuture),
-    Body(Incoming),
+    Body(ResponseStream),
     /// We have reset the stream.
     Reset,
 }
 
+pub(super) struct DiscardedResponse {
+    pub(super) next_part: NextPart,
+    pub(super) upload: Option<UploadTask>,
+}
+
 impl UnreadResponse for DiscardedResponse {
     fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<ResponseEvent> {
-        let event = match self {
-            Self::Head(response) => match ready!(response.as_mut().poll(cx)) {
+        let event = match &mut self.next_part {
+            NextPart::Head(response) => match ready!(Pin::new(response).poll(cx)) {
                 Ok(response) => {
                     let (head, body) = response.into_parts();
-                    *self = Self::Body(body);
+                    self.next_part = NextPart::Body(ResponseStream::new(body, &head.headers));
                     ResponseEvent::Head(head.status, head.headers)
                 }
                 Err(_) => ResponseEvent::Closed,
             },
-            Self::Body(body) => match ready!(Pin::new(body).poll_frame(cx)) {
+            NextPart::Body(body) => match ready!(body.poll_frame(cx)) {
                 Some(Ok(frame)) => ResponseEvent::Data(frame.data_ref().map_or(0, Bytes::len)),
                 Some(Err(_)) => ResponseEvent::Closed,
                 None => ResponseEvent::End,
             },
-            Self::Reset => ResponseEvent::Closed,
+            NextPart::Reset => ResponseEvent::Closed,
         };
         Poll::Ready(event)
     }
 
-    /// Dropping a stream resets it. HTTP/2 has no way to say when the handler has then ended.
+    /// Dropping both halves of a stream resets it. HTTP/2 has no way to say when the handler has then ended.
     fn cancel(&mut self, _: &mut Context<'_>) {
-        *self = Self::Reset;
+        self.next_part = NextPart::Reset;
+        self.upload = None;
     }
 
-    /// The connection's sender went with the exchange, so the connection closes when this stream ends.
+    /// The connection was retired with the exchange, so it closes when its last stream ends.
     fn return_connection(self, _: &Lease) {}
 }

@@ -1,16 +1,12 @@
 //! The body of an HTTP/2 response, while it is still arriving.
 
-use std::{
-    pin::Pin,
-    task::{Context, Poll, ready},
-};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http_body::{Body, Frame, SizeHint};
-use hyper::body::Incoming;
+use http_body::{Frame, SizeHint};
 use tokio::time::Instant;
 
-use super::{discard::DiscardedResponse, exchange::Http2Exchange};
+use super::{discard::NextPart, exchange::Http2Exchange, response_stream::ResponseStream};
 use crate::forward::error::ForwardError;
 
 pub(crate) struct Http2Download {
@@ -24,11 +20,11 @@ pub(crate) struct Http2Download {
 
 struct OpenStream {
     exchange: Http2Exchange,
-    body: Incoming,
+    body: ResponseStream,
 }
 
 impl Http2Download {
-    pub(super) fn new(exchange: Http2Exchange, body: Incoming) -> Self {
+    pub(super) fn new(exchange: Http2Exchange, body: ResponseStream) -> Self {
         if body.is_end_stream() {
             exchange.finish();
             return Self { stream: None, is_complete: true, awaiting_caller_since: None };
@@ -68,7 +64,7 @@ impl Http2Download {
 
     pub(crate) fn size_hint(&self) -> SizeHint {
         match &self.stream {
-            Some(stream) => stream.body.size_hint(),
+            Some(stream) => stream.body.remaining.map(SizeHint::with_exact).unwrap_or_default(),
             None => SizeHint::with_exact(0),
         }
     }
@@ -88,7 +84,7 @@ impl Http2Download {
 
     fn fail(&mut self, error: &ForwardError) {
         if let Some(stream) = self.stream.take() {
-            stream.exchange.fail(error, DiscardedResponse::Body(stream.body));
+            stream.exchange.fail(error, NextPart::Body(stream.body));
         }
     }
 
@@ -108,7 +104,7 @@ impl OpenStream {
         if let Poll::Ready(error) = self.exchange.poll_expired(cx) {
             return Poll::Ready(Some(Err(error)));
         }
-        Pin::new(&mut self.body).poll_frame(cx).map_err(|error| self.exchange.progress.attribute_error(error))
+        self.body.poll_frame(cx).map_err(|error| self.exchange.progress.attribute_error(error))
     }
 }
 
@@ -118,7 +114,7 @@ impl Drop for Http2Download {
         if let Some(stream) = self.stream.take()
             && !stream.body.is_end_stream()
         {
-            stream.exchange.abandon(DiscardedResponse::Body(stream.body));
+            stream.exchange.abandon(NextPart::Body(stream.body));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One request on one connection to an HTTP/2 instance, and the ways in which it can end.
+//! One request on a connection to an HTTP/2 instance, and the ways in which it can end.
 
 use std::{
     pin::Pin,
@@ -8,13 +8,16 @@ use std::{
 
 use tokio::time::Sleep;
 
-use super::{discard::DiscardedResponse, upload::SharedProgress};
+use super::{
+    discard::{DiscardedResponse, NextPart},
+    upload::{SharedProgress, UploadTask},
+};
 use crate::{
     admission::lease::{Lease, Outcome},
     forward::{
         abandoned::{self, AbandonCause, ExchangeStage},
         error::ForwardError,
-        transport::pool::{Http2Sender, Pool},
+        transport::{http2_connection::Http2Connection, pool::Pool},
     },
 };
 
@@ -22,9 +25,31 @@ pub(super) struct Http2Exchange {
     pub(super) lease: Lease,
     pub(super) progress: SharedProgress,
     pub(super) timer: Pin<Box<Sleep>>,
-    /// Dropping it closes the connection once its stream has ended.
-    pub(super) sender: Http2Sender,
-    pub(super) pool: Arc<Pool>,
+    pub(super) connection: ConnectionUse,
+    /// Set if the request's body didn't go with its head.
+    pub(super) upload: Option<UploadTask>,
+}
+
+/// A request's use of a connection. Dropping it retires the connection, unless the request has ended well.
+pub(super) struct ConnectionUse {
+    pub(super) connection: Http2Connection,
+    /// Where the connection goes afterwards, if the request has it to itself.
+    return_to: Option<Arc<Pool>>,
+    has_ended_well: bool,
+}
+
+impl ConnectionUse {
+    pub(super) fn new(connection: Http2Connection, return_to: Option<Arc<Pool>>) -> Self {
+        Self { connection, return_to, has_ended_well: false }
+    }
+}
+
+impl Drop for ConnectionUse {
+    fn drop(&mut self) {
+        if !self.has_ended_well {
+            self.connection.retire();
+        }
+    }
 }
 
 impl Http2Exchange {
@@ -33,37 +58,43 @@ impl Http2Exchange {
         deadline.poll_expired(self.timer.as_mut(), cx)
     }
 
-    /// Ends an exchange whose response is whole. A connection whose upload goes on is not pooled.
-    pub(super) fn finish(self) {
-        let is_uploaded = self.progress.lock().is_uploaded;
-        if is_uploaded {
-            self.pool.put_http2(&self.lease.endpoint, self.sender);
+    /// Ends an exchange whose response is whole. An upload that isn't over goes on, and keeps the connection.
+    pub(super) fn finish(mut self) {
+        if let Some(upload) = &mut self.upload {
+            upload.detach_all();
+        }
+        if !self.progress.lock().is_uploaded {
+            return;
+        }
+
+        self.connection.has_ended_well = true;
+        if let Some(pool) = &self.connection.return_to {
+            pool.put_http2(&self.lease.endpoint, self.connection.connection.clone());
         }
     }
 
     /// Ends an exchange that `error` has cut short.
-    pub(super) fn fail(mut self, error: &ForwardError, response: DiscardedResponse) {
+    pub(super) fn fail(mut self, error: &ForwardError, next_part: NextPart) {
         if error.is_function_timeout() {
-            self.discard_response(response, AbandonCause::TimedOut);
+            self.discard_response(next_part, AbandonCause::TimedOut);
         } else if !error.is_callers_fault() {
             self.lease.record(Outcome::Failed);
         }
     }
 
     /// Ends an exchange whose caller has left.
-    pub(super) fn abandon(self, response: DiscardedResponse) {
-        self.discard_response(response, AbandonCause::CallerLeft);
+    pub(super) fn abandon(self, next_part: NextPart) {
+        self.discard_response(next_part, AbandonCause::CallerLeft);
     }
 
-    fn discard_response(self, response: DiscardedResponse, cause: AbandonCause) {
+    fn discard_response(self, next_part: NextPart, cause: AbandonCause) {
         let progress = self.progress.lock();
         let is_uploaded = progress.is_uploaded;
         let deadline = progress.deadline;
-        // Dropping the response may drop the request's body, whose destructor takes this lock.
         drop(progress);
 
-        let stage =
-            ExchangeStage { is_uploaded, is_answered: matches!(response, DiscardedResponse::Body(_)), cause };
+        let stage = ExchangeStage { is_uploaded, is_answered: matches!(next_part, NextPart::Body(_)), cause };
+        let response = DiscardedResponse { next_part, upload: self.upload };
         abandoned::keep_lease_until_finished(response, self.lease, deadline, stage);
     }
 }

@@ -1,15 +1,16 @@
 //! One attempt on an instance that speaks HTTP/2 without TLS, such as a gRPC server.
 //!
-//! A connection carries one request at a time, and is pooled between requests. Streams that shared
-//! one would share its flow-control windows and its limit on streams, which are partly the
-//! instance's choice. One caller's slow reading or unread upload would then stall the others.
+//! It uses `h2`, the crate beneath hyper, from the request's own task. A small request then leaves in one write.
 //!
 //! - `attempt` finds a connection, and drives an `exchange` on it up to the response's head.
-//! - `upload` watches the request's body as hyper sends it, and `download` passes on the response's.
+//! - `request` makes what is sent. `upload` sends a body that is still arriving, from a task of its own.
+//! - `download` passes on the response's body, which `response_stream` reads.
 //! - `discard` reads the rest of a response that nobody waits for.
 
 pub(super) mod attempt;
 mod discard;
 pub(super) mod download;
 mod exchange;
+mod request;
+mod response_stream;
 mod upload;

@@ -1,24 +1,35 @@
-//! A request's body on its way to an HTTP/2 instance. hyper sends it from a task of its own, so it
-//! shares the request's deadline through a lock.
+//! Sends a request's body that is still arriving to an HTTP/2 instance.
+//!
+//! It has a task of its own, so that it goes on while the caller isn't reading the response. It shares the
+//! request's deadline through a lock.
 
 use std::{
+    future::poll_fn,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
 };
 
 use bytes::Bytes;
-use http_body::{Body, Frame, SizeHint};
+use h2::{Reason, SendStream};
+use http::HeaderMap;
 use parking_lot::{Mutex, MutexGuard};
-use tokio::time::Instant;
+use tokio::{task::JoinSet, time::Instant};
 
-use crate::forward::{
-    deadline::Deadline,
-    error::{BoxError, ForwardError},
-    request_body::RequestBody,
+use crate::{
+    edits::reserved,
+    forward::{
+        deadline::Deadline,
+        error::{BoxError, ForwardError},
+        request_body::RequestBody,
+        upload::NextFrame,
+    },
 };
 
-/// What the request's task and hyper's task both know of one exchange.
+/// A set of the one task. Dropping it stops the upload.
+pub(super) type UploadTask = JoinSet<()>;
+
+/// What the request's task and the upload's task both know of one exchange.
 #[derive(Clone)]
 pub(super) struct SharedProgress(Arc<Mutex<ExchangeProgress>>);
 
@@ -31,7 +42,7 @@ pub(super) struct ExchangeProgress {
 }
 
 impl SharedProgress {
-    /// For a request that has no body, until [`Self::track`] is given one.
+    /// For a request that has been sent whole, unless [`spawn`] is called.
     pub(super) fn new(deadline: Deadline) -> Self {
         Self(Arc::new(Mutex::new(ExchangeProgress { deadline, is_uploaded: true, caller_error: None })))
     }
@@ -40,14 +51,9 @@ impl SharedProgress {
         self.0.lock()
     }
 
-    pub(super) fn track<B: RequestBody>(&self, body: B) -> TrackedBody<B> {
-        self.lock().is_uploaded = false;
-        TrackedBody { body, progress: self.clone() }
-    }
-
-    /// Says whose fault an error is. hyper resets a stream whose request body fails, and that looks
-    /// like the instance's doing.
-    pub(super) fn attribute_error(&self, error: hyper::Error) -> ForwardError {
+    /// Says whose fault an error is. A stream whose request body fails is reset, and that looks like the
+    /// instance's doing.
+    pub(super) fn attribute_error(&self, error: h2::Error) -> ForwardError {
         match self.lock().caller_error.take() {
             Some(cause) => ForwardError::Caller(cause),
             None => ForwardError::Broken(error.into()),
@@ -55,58 +61,98 @@ impl SharedProgress {
     }
 }
 
-/// A request's body that records its progress as hyper reads it.
-pub(super) struct TrackedBody<B> {
+struct Upload<B> {
     body: B,
+    /// Taken from the body already.
+    peeked: Option<NextFrame>,
+    stream: SendStream<Bytes>,
     progress: SharedProgress,
 }
 
-impl<B: RequestBody> Body for TrackedBody<B> {
-    type Data = Bytes;
-    type Error = BoxError;
+pub(super) fn spawn(
+    body: impl RequestBody,
+    peeked: Option<NextFrame>,
+    stream: SendStream<Bytes>,
+    progress: &SharedProgress,
+) -> UploadTask {
+    progress.lock().is_uploaded = false;
+    let mut upload = Upload { body, peeked, stream, progress: progress.clone() };
 
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let Self { body, progress } = self.get_mut();
-        let polled = Pin::new(&mut *body).poll_frame(cx);
+    let mut task = JoinSet::new();
+    // If the stream fails, whoever reads the response gets the error too.
+    task.spawn(async move { _ = upload.run().await });
+    task
+}
 
-        let mut progress = progress.lock();
-        let now = Instant::now();
-        progress.deadline.set_awaiting_upload(polled.is_pending(), now);
-        let frame = ready!(polled);
-        progress.deadline.note_progress(now);
+impl<B: RequestBody> Upload<B> {
+    async fn run(&mut self) -> Result<(), h2::Error> {
+        loop {
+            let frame = match poll_fn(|cx| self.poll_next_frame(cx)).await? {
+                Some(Ok(frame)) => frame,
+                Some(Err(error)) => {
+                    self.progress.lock().caller_error = Some(error);
+                    self.stream.send_reset(Reason::CANCEL);
+                    return Ok(());
+                }
+                None => return self.send_last_data(Bytes::new()),
+            };
 
-        match frame {
-            None => {
-                progress.is_uploaded = true;
-                Poll::Ready(None)
-            }
-            Some(Ok(frame)) => {
-                // hyper doesn't poll again after trailers, or once the body says that it has ended.
-                progress.is_uploaded = frame.is_trailers() || body.is_end_stream();
-                Poll::Ready(Some(Ok(frame)))
-            }
-            Some(Err(error)) => {
-                progress.caller_error = Some(error.into());
-                Poll::Ready(Some(Err("the request's body failed".into())))
+            match frame.into_data() {
+                Ok(data) if self.body.is_end_stream() => return self.send_last_data(data),
+                Ok(data) => self.send_data(data).await?,
+                Err(frame) => {
+                    self.progress.lock().is_uploaded = true;
+                    let trailers = frame.into_trailers().unwrap_or_default();
+                    return self.stream.send_trailers(allowed_trailers(&trailers));
+                }
             }
         }
     }
 
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+    /// The error says that the instance wants no more.
+    fn poll_next_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<NextFrame, h2::Error>> {
+        if let Poll::Ready(reason) = self.stream.poll_reset(cx)? {
+            return Poll::Ready(Err(reason.into()));
+        }
+        let frame = match self.peeked.take() {
+            Some(frame) => Poll::Ready(frame),
+            None => Pin::new(&mut self.body).poll_frame(cx).map_err(Into::into),
+        };
+
+        let deadline = &mut self.progress.lock().deadline;
+        let now = Instant::now();
+        deadline.set_awaiting_upload(frame.is_pending(), now);
+        if frame.is_ready() {
+            deadline.note_progress(now);
+        }
+        frame.map(Ok)
     }
 
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+    /// `h2` buffers any amount. This waits for the instance's window, so that it has only one piece.
+    async fn send_data(&mut self, data: Bytes) -> Result<(), h2::Error> {
+        self.stream.send_data(data, false)?;
+        self.stream.reserve_capacity(1);
+        while self.stream.capacity() == 0 {
+            let capacity = poll_fn(|cx| self.stream.poll_capacity(cx)).await;
+            capacity.ok_or(Reason::STREAM_CLOSED)??;
+        }
+        Ok(())
+    }
+
+    fn send_last_data(&mut self, data: Bytes) -> Result<(), h2::Error> {
+        self.progress.lock().is_uploaded = true;
+        self.stream.send_data(data, true)
     }
 }
 
-impl<B> Drop for TrackedBody<B> {
+impl<B> Drop for Upload<B> {
     /// An instance may refuse the rest of the body, and then nothing waits for the caller.
     fn drop(&mut self) {
         self.progress.lock().deadline.set_awaiting_upload(false, Instant::now());
     }
+}
+
+fn allowed_trailers(trailers: &HeaderMap) -> HeaderMap {
+    let allowed = trailers.iter().filter(|(name, _)| reserved::is_allowed_in_trailers(name.as_str()));
+    allowed.map(|(name, value)| (name.clone(), value.clone())).collect()
 }

@@ -9,24 +9,18 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use foldhash::fast::FixedState;
-use http_body_util::combinators::UnsyncBoxBody;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::connection::Connection;
-use crate::{admission::endpoint::Endpoint, forward::error::BoxError, shared::address::Address};
+use super::{connection::Connection, http2_connection::Http2Connection};
+use crate::{admission::endpoint::Endpoint, shared::address::Address};
 
 /// Under the 5 s after which Node.js and uvicorn close an idle connection.
 const LONGEST_IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 const SHORTEST_IDLE_TIMEOUT: Duration = Duration::from_millis(10);
 const MAX_IDLE_PER_ENDPOINT: usize = 1024;
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
-
-/// The handle of an HTTP/2 connection, and the bodies that are sent through it.
-pub(crate) type Http2Sender = hyper::client::conn::http2::SendRequest<Http2RequestBody>;
-pub(crate) type Http2RequestBody = UnsyncBoxBody<Bytes, BoxError>;
 
 #[derive(Default)]
 pub(crate) struct Pool {
@@ -43,20 +37,21 @@ struct PoolState {
     has_sweeper: bool,
 }
 
-/// In both lists, the most recently used connection is last.
 struct IdleConnections {
     /// Whose connections these are. On a shared host, it is the last to have used one.
     endpoint: Arc<Endpoint>,
+    /// The most recently used is last.
     #[expect(clippy::vec_box, reason = "a connection moves with every request")]
     http1: Vec<Box<Connection>>,
-    http2: Vec<IdleHttp2Connection>,
+    /// Those that small requests share stay here while they are in use.
+    http2: Vec<PooledHttp2Connection>,
     /// Falls when the instance is seen to close connections sooner.
     idle_timeout: Duration,
 }
 
-struct IdleHttp2Connection {
-    sender: Http2Sender,
-    idle_since: Instant,
+struct PooledHttp2Connection {
+    connection: Http2Connection,
+    last_used: Instant,
 }
 
 /// The endpoint's address in memory. Its entry holds an `Arc`, so no other endpoint can get that address.
@@ -103,21 +98,31 @@ impl Pool {
         });
     }
 
-    pub(crate) fn take_http2(&self, endpoint: &Arc<Endpoint>) -> Option<Http2Sender> {
+    /// A connection that the request has to itself, until it is put back.
+    pub(crate) fn take_http2(&self, endpoint: &Arc<Endpoint>) -> Option<Http2Connection> {
         let mut state = self.state.lock();
-        let idle = state.find(endpoint)?;
-        while let Some(connection) = idle.http2.pop() {
-            if !connection.sender.is_closed() {
-                return Some(connection.sender);
-            }
-        }
-        None
+        let pooled = &mut state.find(endpoint)?.http2;
+        let is_unused = |pooled: &PooledHttp2Connection| {
+            !pooled.connection.is_retired() && pooled.connection.streams() == 0
+        };
+        let position = pooled.iter().rposition(is_unused)?;
+        Some(pooled.remove(position).connection)
     }
 
-    pub(crate) fn put_http2(self: &Arc<Self>, endpoint: &Arc<Endpoint>, sender: Http2Sender) {
+    /// The first connection that has room, so that requests leave in few writes and the others go idle.
+    pub(crate) fn share_http2(&self, endpoint: &Arc<Endpoint>, now: Instant) -> Option<Http2Connection> {
+        let mut state = self.state.lock();
+        let pooled = &mut state.find(endpoint)?.http2;
+        pooled.retain(|pooled| !pooled.connection.is_retired());
+        let shared = pooled.iter_mut().find(|pooled| pooled.connection.has_room_to_share())?;
+        shared.last_used = now;
+        Some(shared.connection.clone())
+    }
+
+    pub(crate) fn put_http2(self: &Arc<Self>, endpoint: &Arc<Endpoint>, connection: Http2Connection) {
         self.edit_if_open(endpoint, |idle| {
             if idle.http2.len() < MAX_IDLE_PER_ENDPOINT {
-                idle.http2.push(IdleHttp2Connection { sender, idle_since: Instant::now() });
+                idle.http2.push(PooledHttp2Connection { connection, last_used: Instant::now() });
             }
         });
     }
@@ -176,7 +181,9 @@ impl IdleConnections {
     fn sweep(&mut self) -> bool {
         let is_fresh = |idle_since: Instant| idle_since.elapsed() < self.idle_timeout;
         self.http1.retain(|connection| is_fresh(connection.idle_since));
-        self.http2.retain(|connection| !connection.sender.is_closed() && is_fresh(connection.idle_since));
+        self.http2.retain(|PooledHttp2Connection { connection, last_used }| {
+            !connection.is_retired() && (connection.streams() > 0 || is_fresh(*last_used))
+        });
 
         // A busy endpoint keeps its entry, and with it the idle timeout that has been learnt.
         let is_in_use = !self.http1.is_empty() || !self.http2.is_empty() || !self.endpoint.is_idle();
