@@ -12,6 +12,7 @@ import bursts
 import cold
 import deploys
 import durable_work
+import embedders
 import fleet
 import held
 import local_trace
@@ -34,6 +35,8 @@ def build() -> Path:
 def main() -> None:
     groups: dict[str, Callable[[Stage], None]] = {
         "peers": lambda stage: warm.peers(stage, args.rounds, args.only, args.chart),
+        "workers": lambda stage: warm.workers(stage, args.rounds),
+        "embedders": lambda stage: embedders.run(stage, args.rounds),
         "latency": lambda stage: warm.latency(stage, args.rounds),
         "scale": lambda stage: warm.scale(stage, args.rounds),
         "held": held.memory,

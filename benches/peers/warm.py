@@ -33,6 +33,21 @@ def peers(stage: Stage, rounds: int, only: str | None, chart_path: Path | None) 
         chart_path.write_text(chart.draw(rows))
 
 
+def workers(stage: Stage, rounds: int) -> None:
+    """Two workers against one: paired on one core, and then each router by itself on any core."""
+    ports = proxies.backend(stage)
+    one, two = (proxies.fissile(stage, ports, workers=count) for count in (1, 2))
+    result = paired.compare(two, one, paired.wrk(), rounds)
+    print(f"Two workers on one core serve {result.ratio:.2f} x as many requests per CPU-second as one")
+
+    unpinned = {count: proxies.fissile(stage, ports, workers=count, core=None) for count in (1, 2)}
+    rates: dict[int, list[float]] = {1: [], 2: []}
+    for count, router in [*unpinned.items()] * rounds:
+        rates[count].append(paired.served(paired.start(paired.wrk()(router))) / 2)
+    for count, each in rates.items():
+        print(f"With {count} workers on any core: {statistics.median(each):.0f} requests a second")
+
+
 def latency(stage: Stage, rounds: int) -> None:
     """One proxy at a time, in turns, at half of nginx's peak rate."""
     ports = proxies.backend(stage)
