@@ -108,7 +108,7 @@ pub async fn prune(
 pub async fn prune_forever(archives: ArchiveStore, resources: Store) {
     let packages = resources.subscribe::<Package>().map(|event| event.map(|it| Referrer::package(&it)));
     // A shared cache would keep the code of every revision in memory.
-    let revisions = resources.watch(Query::all()).map(|event| event.map(|it| Referrer::revision(&it)));
+    let revisions = resources.watch_map(Query::all(), |it| Referrer::revision(&it));
     tokio::join!(
         prune_periodically(&archives, &resources),
         mark_new_references(&archives, &resources, packages),
@@ -215,7 +215,7 @@ async fn list_referrers<T: Resource>(
 ) -> Result<Vec<Referrer>, Error> {
     let unreadable = |cause: String| Error::Backend(format!("{} can't be read: {cause}", T::KIND.plural));
     // The list is raw, because the typed one leaves out an object that doesn't parse.
-    let items = match resources.raw().list(T::KIND, &Query::all()).await {
+    let items = match resources.raw().list_as_text(T::KIND, &Query::all()).await {
         Ok(listing) => listing.items,
         // A cluster that still has the CRDs of Fission, or of an earlier release, has no revisions.
         Err(error) if error.is_missing_kind() && T::KIND == FunctionRevision::KIND => Vec::new(),
@@ -223,8 +223,8 @@ async fn list_referrers<T: Resource>(
     };
 
     let mut referrers = Vec::new();
-    for json in items {
-        let object = T::from_json(&json).map_err(|faults| unreadable(faults.to_string()))?;
+    for text in items {
+        let object = T::from_json(&text.into()).map_err(|faults| unreadable(faults.to_string()))?;
         referrers.push(to_referrer(&object));
     }
     Ok(referrers)

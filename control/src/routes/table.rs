@@ -23,7 +23,7 @@ struct KnownTrigger {
 
 #[derive(Default)]
 pub(super) struct RouteTable {
-    triggers: HashMap<Name, KnownTrigger>,
+    triggers: HashMap<Name, Box<KnownTrigger>>,
     targets: Targets,
     /// The triggers that depend on each name of a function, version, alias or workflow, whether or not it exists.
     triggers_by_object: HashMap<Name, BTreeSet<Name>>,
@@ -66,7 +66,7 @@ impl RouteTable {
         }
 
         let known = KnownTrigger { uid: uid.to_owned(), generation, route, last_status: None };
-        self.triggers.insert(name.clone(), known);
+        self.triggers.insert(name.clone(), Box::new(known));
         self.mark_dirty(&name);
     }
 

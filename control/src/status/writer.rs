@@ -3,7 +3,7 @@
 //! Each write is durable, and moves the object's `resourceVersion` under any client that is between
 //! a read and an update. So changes wait a little, and only the last of them is written.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fissile_executor::{
@@ -49,7 +49,7 @@ impl NewStatus {
     }
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct ObjectKey {
     kind: &'static str,
     name: Name,
@@ -64,14 +64,15 @@ pub(crate) struct StatusWriter {
     store: Store,
     /// The executor's statuses have one receiver, so the live figures get them from here.
     live_figures: LiveFigures,
-    pending: HashMap<ObjectKey, PendingWrite>,
+    /// A hash map would keep the room that it needed at the start, when every object is here.
+    pending: BTreeMap<ObjectKey, PendingWrite>,
     /// The keys of `pending`, in the order in which they are due.
     schedule: BTreeSet<(Instant, ObjectKey)>,
 }
 
 impl StatusWriter {
     pub(crate) fn new(store: Store, live_figures: LiveFigures) -> Self {
-        Self { store, live_figures, pending: HashMap::new(), schedule: BTreeSet::new() }
+        Self { store, live_figures, pending: BTreeMap::new(), schedule: BTreeSet::new() }
     }
 
     pub(crate) async fn run(

@@ -21,7 +21,18 @@ pub(super) struct Update<T> {
     pub(super) new: Option<Arc<T>>,
 }
 
-impl<T: Resource> Index<T> {
+/// An object, or the part of one that is worth keeping.
+pub(super) trait Named {
+    fn full_name(&self) -> Name;
+}
+
+impl<T: Resource> Named for T {
+    fn full_name(&self) -> Name {
+        Name::of(self)
+    }
+}
+
+impl<T: Named> Index<T> {
     /// `references` gives the names, in its own namespace, that an object refers to.
     pub(super) fn new(references: fn(&T) -> Vec<&str>) -> Self {
         Self { objects: HashMap::new(), referrers: HashMap::new(), references, is_listed: false }
@@ -48,19 +59,20 @@ impl<T: Resource> Index<T> {
     pub(super) fn references_of(&self, object: Option<&T>) -> Vec<Name> {
         let Some(object) = object else { return Vec::new() };
         let names = (self.references)(object).into_iter().filter(|name| !name.is_empty());
-        names.map(|name| Name::new(object.namespace(), name)).collect()
+        let own_name = object.full_name();
+        names.map(|name| own_name.sibling(name)).collect()
     }
 
     pub(super) fn apply(&mut self, event: Event<Arc<T>>) -> Vec<Update<T>> {
         match event {
-            Event::Applied(object) => vec![self.set(Name::of(&*object), Some(object))],
-            Event::Deleted(object) => vec![self.set(Name::of(&*object), None)],
+            Event::Applied(object) => vec![self.set(object.full_name(), Some(object))],
+            Event::Deleted(object) => vec![self.set(object.full_name(), None)],
             Event::Listed(objects) => {
                 self.is_listed = true;
                 let mut gone: HashSet<Name> = self.objects.keys().cloned().collect();
                 let mut updates = Vec::new();
                 for object in objects {
-                    let name = Name::of(&*object);
+                    let name = object.full_name();
                     gone.remove(&name);
                     updates.push(self.set(name, Some(object)));
                 }

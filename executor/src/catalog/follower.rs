@@ -95,7 +95,7 @@ pub(super) async fn start(store: &Store) -> Following {
             let sources = references::sources_of_function(&function);
             let serving = ServingSources { function: Name::of(&function), sources };
             initial.extend(follower.handle(Input::Serving(serving)).await);
-            initial.push(Update::StoredRevision(Box::new(record)));
+            initial.push(Update::StoredRevision(record));
         }
     }
 
@@ -112,10 +112,10 @@ pub(super) async fn start(store: &Store) -> Following {
 }
 
 /// Lists objects, trying until the store answers. `None` if it doesn't have the kind.
-async fn list<T: Resource>(store: &Store, query: Query) -> Option<Vec<T>> {
+async fn list<T: Resource>(store: &Store, query: Query) -> Option<impl Iterator<Item = T> + use<T>> {
     let log = |error: &Error| tracing::warn!("can't list {}: {error}", T::KIND.plural);
 
-    let attempt = || store.list::<T>(&query);
+    let attempt = || store.list_one_by_one::<T>(&query);
     let outcome = attempt
         .retry(READ_RETRIES)
         .when(|error| !error.is_missing_kind())
@@ -129,12 +129,14 @@ async fn is_served<T: Resource>(store: &Store) -> bool {
 }
 
 /// The revision with the highest sequence number of each function, past or present.
-async fn newest_revisions(store: &Store) -> impl Iterator<Item = FunctionRevision> + use<> {
-    let mut records = list::<FunctionRevision>(store, Query::all()).await.unwrap_or_default();
-    records.sort_by_key(|record| record.spec.sequence);
-    // A later record replaces an earlier one with the same key.
-    let key = |record: &FunctionRevision| (record.namespace().to_owned(), record.spec.function_uid.clone());
-    let by_function: HashMap<_, _> = records.into_iter().map(|record| (key(&record), record)).collect();
+async fn newest_revisions(store: &Store) -> impl Iterator<Item = Box<FunctionRevision>> + use<> {
+    let mut by_function: HashMap<_, Box<FunctionRevision>> = HashMap::new();
+    for record in list::<FunctionRevision>(store, Query::all()).await.into_iter().flatten() {
+        let key = (record.namespace().to_owned(), record.spec.function_uid.clone());
+        if by_function.get(&key).is_none_or(|newest| newest.spec.sequence <= record.spec.sequence) {
+            by_function.insert(key, Box::new(record));
+        }
+    }
     by_function.into_values()
 }
 
@@ -143,8 +145,8 @@ fn watch_metadata<T: Resource>(store: &Store, source: Source) -> BoxStream<'stat
         name: Name::of(&object),
         resource_version: object.resource_version().to_owned(),
     };
-    let events = store.watch(Query::all().metadata_only());
-    events.map(move |event| Input::Metadata(source, event.map(version))).boxed()
+    let events = store.watch_map(Query::all().metadata_only(), version);
+    events.map(move |event| Input::Metadata(source, event)).boxed()
 }
 
 struct Follower {

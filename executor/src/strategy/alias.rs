@@ -15,7 +15,7 @@ use crate::{AliasProgress, AliasState, Name, Reason, Status};
 /// A version's package is created just after the version.
 const PACKAGE_COPY_WAIT: Duration = Duration::from_secs(5);
 
-type Functions = HashMap<Name, FunctionController>;
+type Functions = HashMap<Name, Box<FunctionController>>;
 
 pub(super) struct AliasController {
     plan: AliasPlan,

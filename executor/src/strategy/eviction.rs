@@ -19,7 +19,7 @@ const MIN_IDLE_TO_EVICT_FOR_GROWTH: Duration = Duration::from_secs(20);
 /// difference of one, the two would take the host back and forth.
 const BUSY_EVICTION_MARGIN: u32 = 2;
 
-type Functions = HashMap<Name, FunctionController>;
+type Functions = HashMap<Name, Box<FunctionController>>;
 
 /// An instance to stop, and why.
 pub(super) struct Eviction {
@@ -127,5 +127,8 @@ fn candidates<'a>(
     functions: &'a Functions,
     cx: &'a Context,
 ) -> impl Iterator<Item = (InstanceId, &'a FunctionController)> {
-    cx.pools.hosts.evictable_instances().filter_map(|(instance, name)| Some((instance, functions.get(name)?)))
+    cx.pools
+        .hosts
+        .evictable_instances()
+        .filter_map(|(instance, name)| Some((instance, &**functions.get(name)?)))
 }

@@ -110,10 +110,10 @@ pub struct FunctionSpec {
     pub versioning: Option<Versioning>,
     /// What happens to its asynchronous calls. It can take those without this.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub invocation: Option<InvocationPolicy>,
+    pub invocation: Option<Box<InvocationPolicy>>,
     /// Gives it a keyspace, even if this is empty.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub state: Option<StateSpec>,
+    pub state: Option<Box<StateSpec>>,
 
     /// Fields that this version doesn't know.
     #[serde(flatten)]

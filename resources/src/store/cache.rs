@@ -37,7 +37,7 @@ impl Caches {
     /// running.
     pub(super) fn subscribe<T: Resource>(
         self: &Arc<Self>,
-        watch: impl Fn() -> BoxStream<'static, Event<T>> + Send + 'static,
+        watch: impl Fn() -> BoxStream<'static, Event<Arc<T>>> + Send + 'static,
     ) -> BoxStream<'static, Event<Arc<T>>> {
         let subscriber =
             Subscriber { caches: self.clone(), watch: Box::new(watch), cache: None, events: None };
@@ -50,7 +50,7 @@ impl Caches {
 
     fn get_or_start<T: Resource>(
         &self,
-        watch: impl FnOnce() -> BoxStream<'static, Event<T>>,
+        watch: impl FnOnce() -> BoxStream<'static, Event<Arc<T>>>,
     ) -> mpsc::UnboundedSender<Queue<T>> {
         let mut by_type = self.by_type.lock();
         let running = by_type
@@ -70,7 +70,7 @@ impl Caches {
 
 struct Subscriber<T> {
     caches: Arc<Caches>,
-    watch: Box<dyn Fn() -> BoxStream<'static, Event<T>> + Send>,
+    watch: Box<dyn Fn() -> BoxStream<'static, Event<Arc<T>>> + Send>,
     /// Keeps the cache running. `None` until the first call.
     cache: Option<mpsc::UnboundedSender<Queue<T>>>,
     events: Option<mpsc::Receiver<Event<Arc<T>>>>,
@@ -100,7 +100,7 @@ impl<T: Resource> Subscriber<T> {
 }
 
 async fn run<T: Resource>(
-    mut watch: BoxStream<'static, Event<T>>,
+    mut watch: BoxStream<'static, Event<Arc<T>>>,
     mut new_subscribers: mpsc::UnboundedReceiver<Queue<T>>,
 ) {
     let mut cache = Cache { objects: None, queues: Vec::new() };
@@ -133,10 +133,9 @@ impl<T: Resource> Cache<T> {
         self.queues.push(queue);
     }
 
-    fn apply(&mut self, event: Event<T>) {
+    fn apply(&mut self, event: Event<Arc<T>>) {
         let key = |object: &T| (object.namespace().to_owned(), object.name().to_owned());
         let objects = self.objects.get_or_insert_default();
-        let event = event.map(Arc::new);
         match &event {
             Event::Listed(all) => *objects = all.iter().map(|object| (key(object), object.clone())).collect(),
             Event::Applied(object) => _ = objects.insert(key(object), object.clone()),
@@ -167,7 +166,9 @@ mod tests {
                 let (watch, mut events) = mpsc::unbounded_channel();
                 watch.send(Event::Listed(vec![function("first")])).unwrap();
                 watches.lock().push(watch);
-                stream::poll_fn(move |context| events.poll_recv(context)).boxed()
+                stream::poll_fn(move |context| events.poll_recv(context))
+                    .map(|event| event.map(Arc::new))
+                    .boxed()
             })
         }
 

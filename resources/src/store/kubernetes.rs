@@ -17,7 +17,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::backend::{Backend, Change, Changes, Deletion, Listing, Mode};
+use super::backend::{Backend, Change, Changes, Deletion, Listing, Mode, ObjectText};
 use crate::{
     Error, Fault, Faults, Kind, Query,
     resource::{decode, encode, meta_text, namespace_of},
@@ -55,6 +55,27 @@ impl Kubernetes {
         }
     }
 
+    async fn list_in_pages<T: From<Value>>(&self, kind: Kind, query: &Query) -> Result<Listing<T>, Error> {
+        let api = self.api(kind, query.namespace.as_deref());
+        let mut params = ListParams {
+            label_selector: non_empty(&query.labels),
+            field_selector: non_empty(&query.fields),
+            limit: Some(PAGE_SIZE),
+            ..ListParams::default()
+        };
+        let mut listing = Listing { items: Vec::new(), resource_version: String::new() };
+        loop {
+            params.continue_token = if query.metadata_only {
+                append_page(&mut listing, kind, send(kind, "", api.list_metadata(&params)).await?)
+            } else {
+                append_page(&mut listing, kind, send(kind, "", api.list(&params)).await?)
+            };
+            if params.continue_token.is_none() {
+                return Ok(listing);
+            }
+        }
+    }
+
     fn prepare_write(&self, kind: Kind, object: Value, mode: Mode) -> Result<WriteRequest, Error> {
         let name = meta_text(&object, "name").to_owned();
         let api = self.api(kind, Some(namespace_of(&object)));
@@ -87,24 +108,11 @@ impl Backend for Kubernetes {
     }
 
     async fn list(&self, kind: Kind, query: &Query) -> Result<Listing, Error> {
-        let api = self.api(kind, query.namespace.as_deref());
-        let mut params = ListParams {
-            label_selector: non_empty(&query.labels),
-            field_selector: non_empty(&query.fields),
-            limit: Some(PAGE_SIZE),
-            ..ListParams::default()
-        };
-        let mut listing = Listing::default();
-        loop {
-            params.continue_token = if query.metadata_only {
-                append_page(&mut listing, kind, send(kind, "", api.list_metadata(&params)).await?)
-            } else {
-                append_page(&mut listing, kind, send(kind, "", api.list(&params)).await?)
-            };
-            if params.continue_token.is_none() {
-                return Ok(listing);
-            }
-        }
+        self.list_in_pages(kind, query).await
+    }
+
+    async fn list_as_text(&self, kind: Kind, query: &Query) -> Result<Listing<ObjectText>, Error> {
+        self.list_in_pages(kind, query).await
     }
 
     async fn watch(&self, kind: Kind, query: &Query, after: &str) -> Result<Changes, Error> {
@@ -160,11 +168,11 @@ async fn send<T>(kind: Kind, name: &str, request: impl Future<Output = kube::Res
 
 /// Returns the token for the next page, if there is one.
 fn append_page<T: Clone + Serialize>(
-    listing: &mut Listing,
+    listing: &mut Listing<impl From<Value>>,
     kind: Kind,
     page: ObjectList<T>,
 ) -> Option<String> {
-    listing.items.extend(page.items.iter().map(|item| with_type(kind, encode(item))));
+    listing.items.extend(page.items.iter().map(|item| with_type(kind, encode(item)).into()));
     listing.resource_version = page.metadata.resource_version.unwrap_or_default();
     page.metadata.continue_.filter(|token| !token.is_empty())
 }

@@ -12,7 +12,7 @@ mod kubernetes;
 mod typed;
 mod watch;
 
-pub use backend::{Backend, Change, Changes, Deletion, Listing, Mode};
+pub use backend::{Backend, Change, Changes, Deletion, Listing, Mode, ObjectText};
 pub use embedded::OpenError;
 pub use typed::Store;
 pub use watch::Event;

@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{
-    backend::{Backend, Deletion, Mode},
+    backend::{Backend, Deletion, Mode, ObjectText},
     cache::Caches,
     embedded::{Embedded, OpenError},
     kubernetes::Kubernetes,
-    watch::{self, Event},
+    watch::{self, Event, RawEvent},
 };
 use crate::{Error, Query, Resource, resource::meta_text};
 
@@ -87,7 +87,15 @@ impl Store {
     /// Lists objects. One that doesn't have its kind's shape is logged and left out; use
     /// [`Self::raw`] where absence has consequences.
     pub async fn list<T: Resource>(&self, query: &Query) -> Result<Vec<T>, Error> {
-        Ok(self.backend.list(T::KIND, query).await?.items.iter().filter_map(readable).collect())
+        Ok(self.list_one_by_one(query).await?.collect())
+    }
+
+    /// Like [`Self::list`], for a reader of many objects that keeps little of each.
+    pub async fn list_one_by_one<T: Resource>(
+        &self,
+        query: &Query,
+    ) -> Result<impl Iterator<Item = T> + use<T>, Error> {
+        Ok(readable_items(self.backend.list_as_text(T::KIND, query).await?.items))
     }
 
     /// Lists a kind that has no objects if the cluster lacks its CRD. One that doesn't have its kind's shape
@@ -105,20 +113,30 @@ impl Store {
     /// first listing is the cache's, which may be a moment behind the store.
     pub fn subscribe<T: Resource>(&self) -> BoxStream<'static, Event<Arc<T>>> {
         let store = self.clone();
-        self.caches.subscribe(move || store.watch(Query::all()))
+        self.caches.subscribe(move || store.watch_map(Query::all(), Arc::new))
     }
 
     /// Gives a complete listing, then changes, forever. It reconnects and lists again by itself.
     /// An object that doesn't have its kind's shape is logged and counts as deleted.
     pub fn watch<T: Resource>(&self, query: Query) -> BoxStream<'static, Event<T>> {
-        let events = self.watch_raw(T::KIND, query).map(|event| match event {
-            Event::Listed(items) => Event::Listed(items.iter().filter_map(readable).collect()),
-            Event::Applied(object) => match readable(&object) {
-                Some(object) => Event::Applied(object),
-                None => Event::Deleted(identity_only(&object)),
+        self.watch_map(query, std::convert::identity)
+    }
+
+    /// Like [`Self::watch`], but it converts each object as soon as that is read, so a listing is never in memory
+    /// in the objects' own form.
+    pub fn watch_map<T: Resource, U: 'static>(
+        &self,
+        query: Query,
+        convert: fn(T) -> U,
+    ) -> BoxStream<'static, Event<U>> {
+        let events = watch::follow(self.backend.clone(), T::KIND, query).map(move |event| match event {
+            RawEvent::Listed(items) => Event::Listed(readable_items(items).map(convert).collect()),
+            RawEvent::Applied(object) => match readable(&object) {
+                Some(object) => Event::Applied(convert(object)),
+                None => Event::Deleted(convert(identity_only(&object))),
             },
-            Event::Deleted(object) => {
-                Event::Deleted(T::from_json(&object).unwrap_or_else(|_| identity_only(&object)))
+            RawEvent::Deleted(object) => {
+                Event::Deleted(convert(T::from_json(&object).unwrap_or_else(|_| identity_only(&object))))
             }
         });
         events.boxed()
@@ -126,7 +144,12 @@ impl Store {
 
     /// [`Self::watch`] on JSON.
     pub fn watch_raw(&self, kind: crate::Kind, query: Query) -> BoxStream<'static, Event<Value>> {
-        watch::follow(self.backend.clone(), kind, query)
+        let events = watch::follow(self.backend.clone(), kind, query).map(|event| match event {
+            RawEvent::Listed(items) => Event::Listed(items).map(Value::from),
+            RawEvent::Applied(object) => Event::Applied(object),
+            RawEvent::Deleted(object) => Event::Deleted(object),
+        });
+        events.boxed()
     }
 
     /// Adds an object. Its status is discarded.
@@ -226,6 +249,10 @@ fn typed<T: Resource>(object: &Value) -> Result<T, Error> {
 fn readable<T: Resource>(object: &Value) -> Option<T> {
     let namespace = meta_text(object, "namespace");
     typed(object).inspect_err(|error| tracing::warn!(namespace, "ignoring an object: {error}")).ok()
+}
+
+fn readable_items<T: Resource>(items: Vec<ObjectText>) -> impl Iterator<Item = T> {
+    items.into_iter().filter_map(|text| readable(&text.into()))
 }
 
 /// Stands for an object that can't be read: it has only its namespace, name and UID.

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream, stream::BoxStream};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::backend::{Backend, Change, Changes};
+use super::backend::{Backend, Change, Changes, ObjectText};
 use crate::{Error, Kind, Query, resource::meta_text};
 
 const LONGEST_DELAY: Duration = Duration::from_secs(5);
@@ -38,6 +38,13 @@ impl<T> Event<T> {
     }
 }
 
+/// A listing stays text until its reader parses it, an object at a time.
+pub(super) enum RawEvent {
+    Listed(Vec<ObjectText>),
+    Applied(Value),
+    Deleted(Value),
+}
+
 struct Watcher {
     backend: Arc<dyn Backend>,
     kind: Kind,
@@ -51,11 +58,7 @@ struct Watcher {
     has_logged_missing_kind: bool,
 }
 
-pub(super) fn follow(
-    backend: Arc<dyn Backend>,
-    kind: Kind,
-    query: Query,
-) -> BoxStream<'static, Event<Value>> {
+pub(super) fn follow(backend: Arc<dyn Backend>, kind: Kind, query: Query) -> BoxStream<'static, RawEvent> {
     let watcher = Watcher {
         backend,
         kind,
@@ -70,7 +73,7 @@ pub(super) fn follow(
 }
 
 impl Watcher {
-    async fn next(&mut self) -> Event<Value> {
+    async fn next(&mut self) -> RawEvent {
         loop {
             match self.advance().await {
                 Ok(Some(event)) => return event,
@@ -101,11 +104,11 @@ impl Watcher {
     }
 
     /// The next event, or `None` if the backend has ended the stream.
-    async fn advance(&mut self) -> Result<Option<Event<Value>>, Error> {
+    async fn advance(&mut self) -> Result<Option<RawEvent>, Error> {
         let Some(position) = &mut self.position else {
-            let listing = self.backend.list(self.kind, &self.query).await?;
+            let listing = self.backend.list_as_text(self.kind, &self.query).await?;
             self.position = Some(listing.resource_version);
-            return Ok(Some(Event::Listed(listing.items)));
+            return Ok(Some(RawEvent::Listed(listing.items)));
         };
         let changes = match &mut self.changes {
             Some(changes) => changes,
@@ -114,8 +117,10 @@ impl Watcher {
         while let Some(change) = changes.next().await.transpose()? {
             meta_text(change.object(), "resourceVersion").clone_into(position);
             match change {
-                Change::Added(object) | Change::Modified(object) => return Ok(Some(Event::Applied(object))),
-                Change::Deleted(object) => return Ok(Some(Event::Deleted(object))),
+                Change::Added(object) | Change::Modified(object) => {
+                    return Ok(Some(RawEvent::Applied(object)));
+                }
+                Change::Deleted(object) => return Ok(Some(RawEvent::Deleted(object))),
                 Change::Bookmark(_) => {}
             }
         }

@@ -59,7 +59,7 @@ impl AsyncFlags {
         set_destination(&mut policy.on_success, &self.async_on_success, &self.async_on_success_topic);
         set_destination(&mut policy.on_failure, &self.async_on_failure, &self.async_on_failure_topic);
         if policy != earlier {
-            spec.invocation = Some(policy).filter(|policy| *policy != InvocationPolicy::default());
+            spec.invocation = Some(policy).filter(|policy| **policy != InvocationPolicy::default());
         }
     }
 

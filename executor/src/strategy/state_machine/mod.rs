@@ -23,7 +23,7 @@ use crate::plan::AliasPlan;
 use crate::{Endpoint, Fault, HostId, Memory, Name, Reason};
 
 pub(crate) struct Strategy {
-    pub(super) functions: HashMap<Name, FunctionController>,
+    pub(super) functions: HashMap<Name, Box<FunctionController>>,
     /// The functions that the next [`decide`](Self::decide) reconciles.
     pub(super) dirty: BTreeSet<Name>,
     /// The functions that have instances, demand or subscribers. A router that comes or goes visits only these.
@@ -256,7 +256,7 @@ impl Strategy {
     }
 
     fn ensure_function(&mut self, name: &Name) {
-        self.functions.entry(name.clone()).or_insert_with(|| FunctionController::new(name));
+        self.functions.entry(name.clone()).or_insert_with(|| Box::new(FunctionController::new(name)));
     }
 
     /// Runs `update` on a function, if there is one of that name, and marks it as dirty.

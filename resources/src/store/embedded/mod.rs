@@ -23,7 +23,7 @@ use self::{
     history::{History, Write},
     tables::{FORMAT, OBJECTS, ObjectKey},
 };
-use super::backend::{Backend, Change, Changes, Deletion, Listing, Mode};
+use super::backend::{Backend, Change, Changes, Deletion, Listing, Mode, ObjectText};
 use crate::{Error, Faults, Kind, Query, Selector, resource::meta_text};
 
 /// The same as etcd's, so that what fits here fits in a cluster.
@@ -103,7 +103,9 @@ impl BlockingStore {
         })
     }
 
-    fn scan(&self, kind: Kind, namespace: Option<&str>, selector: &Selector) -> Result<Listing, Error> {
+    fn scan<T: From<Value>>(&self, kind: Kind, query: &Query) -> Result<Listing<T>, Error> {
+        let selector = Selector::new(query)?;
+        let namespace = query.namespace.as_deref();
         // The outer error is redb's, and the inner one an object's.
         self.database.read(|redb| {
             let transaction = redb.begin_read()?;
@@ -115,7 +117,12 @@ impl BlockingStore {
                     break;
                 }
                 match self.parse(key.value(), text.value()) {
-                    Ok(object) if selector.matches(&object) => items.push(object),
+                    Ok(mut object) if selector.matches(&object) => {
+                        if query.metadata_only {
+                            keep_only_metadata(&mut object);
+                        }
+                        items.push(object.into());
+                    }
                     Ok(_) => {}
                     // A list that left the object out would pass it off as deleted.
                     Err(damage) => return Ok(Err(damage)),
@@ -216,13 +223,13 @@ impl Backend for Embedded {
     }
 
     async fn list(&self, kind: Kind, query: &Query) -> Result<Listing, Error> {
-        let selector = Selector::new(query)?;
-        let namespace = query.namespace.clone();
-        let mut listing = self.run(move |store| store.scan(kind, namespace.as_deref(), &selector)).await?;
-        if query.metadata_only {
-            listing.items.iter_mut().for_each(keep_only_metadata);
-        }
-        Ok(listing)
+        let query = query.clone();
+        self.run(move |store| store.scan(kind, &query)).await
+    }
+
+    async fn list_as_text(&self, kind: Kind, query: &Query) -> Result<Listing<ObjectText>, Error> {
+        let query = query.clone();
+        self.run(move |store| store.scan(kind, &query)).await
     }
 
     async fn watch(&self, kind: Kind, query: &Query, after: &str) -> Result<Changes, Error> {
