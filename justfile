@@ -44,6 +44,10 @@ cluster *arguments:
 bench *arguments:
     python3 benches/peers/run.py "$@"
 
+# Build with LTO and a profile of real traffic, for images and packages
+dist *arguments:
+    deploy/dist "$@"
+
 # Write the generated files again: the CRDs, the manifest and the reference of commands
 generate:
     UPDATE_CRDS=1 cargo test --workspace --test resources crds
