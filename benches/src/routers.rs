@@ -2,7 +2,7 @@
 //! nothing.
 //!
 //! Whenever every router has had a snapshot, it prints `synced`, the bytes that those took, and the seconds
-//! since the daemon last refused a router. It prints the name of each function, and the id of each route, once a
+//! since the daemon accepted the first of them. It prints the name of each function, and the id of each route, once a
 //! change to it has reached all the routers of its shard. A line on standard input takes the first router away
 //! for 5 s, and it prints `returned` and the bytes that went each way.
 
@@ -48,7 +48,7 @@ struct RoutersArgs {
 }
 
 enum Event {
-    Refused,
+    Accepted,
     Synced { bytes: usize },
     Returned { bytes_down: usize, bytes_up: usize },
     Changed(String),
@@ -81,7 +81,7 @@ async fn main() -> Result<(), BoxError> {
     let routers_in_shard = args.count / args.shards.len().max(1);
     let mut arrival_counts = HashMap::<String, usize>::new();
     let mut snapshot_sizes = Vec::new();
-    let mut last_refusal = Instant::now();
+    let mut first_accepted = None;
     let mut input_lines = BufReader::new(tokio::io::stdin()).lines();
     loop {
         let event = tokio::select! {
@@ -93,13 +93,14 @@ async fn main() -> Result<(), BoxError> {
             }
         };
         match event {
-            Event::Refused => last_refusal = Instant::now(),
+            Event::Accepted => _ = first_accepted.get_or_insert_with(Instant::now),
             Event::Returned { bytes_down, bytes_up } => println!("returned {bytes_down} {bytes_up}"),
             Event::Synced { bytes } => {
                 snapshot_sizes.push(bytes);
                 if snapshot_sizes.len() == args.count {
                     let total: usize = snapshot_sizes.drain(..).sum();
-                    println!("synced {total} {}", last_refusal.elapsed().as_secs_f64());
+                    let time = first_accepted.take().ok_or("a snapshot came without a stream")?.elapsed();
+                    println!("synced {total} {}", time.as_secs_f64());
                 }
             }
             Event::Changed(name) => {
@@ -120,7 +121,6 @@ impl SimulatedRouter {
                 self.is_returning = true;
                 sleep(TIME_AWAY).await;
             } else {
-                _ = self.events.send(Event::Refused);
                 sleep(Duration::from_millis(fastrand::u64(RETRY_MILLIS))).await;
             }
         }
@@ -133,6 +133,9 @@ impl SimulatedRouter {
         let (reports, outgoing) = mpsc::unbounded_channel();
         reports.send(first_report)?;
         let mut updates = self.open_stream(outgoing).await?;
+        if !self.is_returning {
+            _ = self.events.send(Event::Accepted);
+        }
 
         let mut heartbeat = tokio::time::interval(HEARTBEAT);
         let mut applied = 0;

@@ -23,8 +23,8 @@ use super::session;
 const WATCH_PATH: &str = "/fissile.feed.v1.Feed/Watch";
 /// Enough for a report on 100,000 busy functions.
 const MAX_REPORT_BYTES: usize = 64 << 20;
-/// Updates that may wait for one router's connection.
-const MAX_QUEUED_UPDATES: usize = 8;
+/// Updates that may wait for one router's connection. A thousand routers may fill theirs with snapshots at once.
+const MAX_QUEUED_UPDATES: usize = 2;
 
 #[derive(Clone)]
 pub(super) struct FeedService {

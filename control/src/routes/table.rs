@@ -26,7 +26,7 @@ pub(super) struct RouteTable {
     triggers: HashMap<Name, Box<KnownTrigger>>,
     targets: Targets,
     /// The triggers that depend on each name of a function, version, alias or workflow, whether or not it exists.
-    triggers_by_object: HashMap<Name, BTreeSet<Name>>,
+    triggers_by_object: HashMap<Name, HashSet<Name>>,
     conflicts: Conflicts,
     /// The triggers whose status may have changed. All of them are in `triggers`.
     dirty: BTreeSet<Name>,

@@ -58,7 +58,7 @@ pub(super) fn to_route(trigger: &HttpTrigger) -> Result<Route, RouteRejection> {
         keep_prefix: spec.keep_prefix,
         created: trigger.created().map_or(0, |time| time.as_second()),
         targets,
-        cors: spec.cors_config.as_ref().map(cors_policy),
+        cors: spec.cors_config.as_deref().map(cors_policy),
         asynchronous: spec.invocation_mode == "async",
         workflow,
     })

@@ -248,7 +248,7 @@ impl Controller {
 }
 
 fn is_automatic(function: &Function) -> bool {
-    function.spec.versioning.as_ref().is_some_and(Versioning::is_automatic)
+    function.spec.versioning.as_deref().is_some_and(Versioning::is_automatic)
 }
 
 /// True for the many writes that change only the status.

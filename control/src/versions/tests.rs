@@ -64,7 +64,8 @@ impl Fixture {
 
     async fn set_versioning(&self, mode: &str, retain: i64) {
         let versioning = Versioning { mode: mode.into(), retain: Some(retain), ..Versioning::default() };
-        self.edit("f", |function: &mut Function| function.spec.versioning = Some(versioning.clone())).await;
+        self.edit("f", |function: &mut Function| function.spec.versioning = Some(versioning.clone().into()))
+            .await;
     }
 
     async fn publish(&self, function: &str) -> String {

@@ -39,7 +39,7 @@ async fn a_large_snapshot_comes_in_parts_then_heartbeats_until_a_silent_router_i
     for number in 0..5 {
         let mut trigger = trigger(&format!("t{number}"), &format!("/{number}"), "f");
         let allow_headers = vec!["x".repeat(1000); 30];
-        trigger.spec.cors_config = Some(CorsConfig { allow_headers, ..CorsConfig::default() });
+        trigger.spec.cors_config = Some(Box::new(CorsConfig { allow_headers, ..CorsConfig::default() }));
         daemon.store.create(&trigger).await.unwrap();
     }
     daemon.ready::<HttpTrigger>("t4", "FunctionNotFound").await;

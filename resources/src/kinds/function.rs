@@ -29,6 +29,7 @@ impl Spec for FunctionSpec {
 }
 
 /// What a function runs, and within which limits.
+// Rare parts are boxed, because the daemon holds every function in memory.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
 pub struct FunctionSpec {
@@ -91,7 +92,7 @@ pub struct FunctionSpec {
 
     /// Replaces `functionTimeout` with limits for long responses.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub streaming: Option<Streaming>,
+    pub streaming: Option<Box<Streaming>>,
 
     /// Its own variables, as in a Kubernetes container.
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
@@ -103,11 +104,11 @@ pub struct FunctionSpec {
 
     /// Instances to keep warm, under poolmgr.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub provisioned_concurrency: Option<ProvisionedConcurrency>,
+    pub provisioned_concurrency: Option<Box<ProvisionedConcurrency>>,
 
     /// Has versions published and collected.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub versioning: Option<Versioning>,
+    pub versioning: Option<Box<Versioning>>,
     /// What happens to its asynchronous calls. It can take those without this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub invocation: Option<Box<InvocationPolicy>>,

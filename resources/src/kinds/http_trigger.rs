@@ -85,7 +85,7 @@ pub struct HttpTriggerSpec {
 
     /// Has the router answer preflights and add CORS headers.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub cors_config: Option<CorsConfig>,
+    pub cors_config: Option<Box<CorsConfig>>,
 
     /// `async` queues every request, and answers 202. Empty leaves that to each caller.
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]

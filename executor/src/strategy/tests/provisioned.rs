@@ -9,7 +9,7 @@ use crate::event::Event;
 fn provisioned(target: i64, windows: Vec<ProvisionedWindow>) -> impl FnOnce(&mut Function) {
     move |function| {
         let provisioned = ProvisionedConcurrency { target, windows, ..ProvisionedConcurrency::default() };
-        function.spec.provisioned_concurrency = Some(provisioned);
+        function.spec.provisioned_concurrency = Some(Box::new(provisioned));
         function.spec.idle_timeout = Some(10);
     }
 }
