@@ -4,12 +4,14 @@ ARG BASE=docker.io/library/debian:bookworm-slim
 ARG RUST=docker.io/library/rust:1-bookworm
 
 FROM ${RUST} AS binaries
+# deploy/dist profiles the router under traffic from these programs.
+RUN apt-get update && apt-get install --yes --no-install-recommends nghttp2-client openssl python3 wrk \
+    && rustup component add llvm-tools
 COPY . /source
 WORKDIR /source
-RUN cargo build --locked --release --package fissile-control --package fissile-router \
-        --features fissile-control/kafka \
+RUN programs=$(deploy/dist --package fissile-control --features fissile-control/kafka) \
     && cargo build --locked --profile small --package fissile-executor \
-    && install --strip target/release/fissile-control target/release/fissile-router target/small/fissile-fetcher /
+    && install --strip "$programs/fissile-control" "$programs/fissile-router" target/small/fissile-fetcher /
 
 FROM ${BASE}
 # Timers need the time zones, and the Kafka client needs OpenSSL.
