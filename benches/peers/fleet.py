@@ -122,7 +122,9 @@ def run(stage: Stage, functions: int, router_count: int, shard_count: int) -> No
     with ThreadPoolExecutor(WRITERS) as pool:
         list(pool.map(lambda n: Client(daemon, shards).create_functions(range(n, functions, WRITERS)), range(WRITERS)))
     daemon.wait_until_idle()
-    print(f"Created {functions} functions and routes in {time.monotonic() - start:.0f} s: {daemon.memory()}", flush=True)
+    print(
+        f"Created {functions} functions and routes in {time.monotonic() - start:.0f} s: {daemon.memory()}", flush=True
+    )
 
     routers = Routers(daemon, router_count, shards)
     print(f"{router_count} new routers: {routers.wait_for_snapshots()}")

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use fissile_metrics::Registry;
 use reqwest::Url;
 use tracing_subscriber::EnvFilter;
@@ -58,6 +58,11 @@ struct Command {
     import_to_database: bool,
     #[command(flatten)]
     kubernetes: ClusterOptions,
+}
+
+/// The program's flags, from which the manual's page is made.
+pub fn command_line() -> clap::Command {
+    Command::command()
 }
 
 /// Runs the daemon until it is told to stop.

@@ -43,7 +43,7 @@ mod triggers;
 pub mod versions;
 mod work;
 
-pub use command::main;
+pub use command::{command_line, main};
 pub use config::{BuildOptions, Config, FeedTls, Options};
 pub use daemon::{Addresses, Daemon};
 pub use error::Error;

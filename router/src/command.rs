@@ -6,7 +6,7 @@ use std::{
     process::ExitCode,
 };
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tracing_subscriber::EnvFilter;
 
 use crate::{
@@ -46,6 +46,11 @@ struct RouterCommand {
     internal_secret_file: Option<PathBuf>,
     #[command(flatten)]
     options: Options,
+}
+
+/// The program's flags, from which the manual's page is made.
+pub fn command_line() -> clap::Command {
+    RouterCommand::command()
 }
 
 /// Runs the router until it is told to stop.
@@ -134,8 +139,8 @@ impl RouterCommand {
 fn parse_namespace(text: &str) -> Result<String, &'static str> {
     let name = text.trim();
     let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-    if name.is_empty() || !name.bytes().all(is_allowed) {
-        return Err("a namespace's name is made of lower-case letters, digits and hyphens");
+    if !(1..=63).contains(&name.len()) || !name.bytes().all(is_allowed) {
+        return Err("a namespace's name is made of up to 63 lower-case letters, digits and hyphens");
     }
     Ok(name.into())
 }

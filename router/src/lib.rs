@@ -35,7 +35,7 @@ mod signals;
 mod telemetry;
 mod work;
 
-pub use command::main;
+pub use command::{command_line, main};
 pub use config::Options;
 pub use error::Error;
 pub use feed::Feed;

@@ -8,7 +8,7 @@ mod page;
 
 use std::{fs, path::Path};
 
-use clap::{Args, Command, CommandFactory};
+use clap::{Command, CommandFactory};
 
 use crate::commands::Cli;
 
@@ -37,12 +37,10 @@ fn the_page_of_fissile_is_current() {
 
 #[test]
 fn the_page_of_the_router_is_current() {
-    let command = fissile_router::Options::augment_args(Command::new("fissile-router"));
-    check_page(command.about("Routes requests to functions, following a Fissile control daemon"));
+    check_page(fissile_router::command_line());
 }
 
 #[test]
 fn the_page_of_the_daemon_is_current() {
-    let command = fissile_control::Options::augment_args(Command::new("fissile-control"));
-    check_page(command.about("Serves the resource API, runs functions, and feeds routers"));
+    check_page(fissile_control::command_line());
 }

@@ -48,7 +48,10 @@ impl ProxyHttp for Proxy {
         upstream.append_header("Forwarded", format!("host={host};"))?;
         upstream.append_header("X-Forwarded-Host", host)?;
         upstream.append_header("X-Forwarded-Prefix", "/app")?;
-        upstream.append_header("X-Forwarded-For", caller.map(|address| address.ip().to_string()).unwrap_or_default())?;
+        upstream.append_header(
+            "X-Forwarded-For",
+            caller.map(|address| address.ip().to_string()).unwrap_or_default(),
+        )?;
         Ok(())
     }
 }
