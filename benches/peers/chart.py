@@ -3,7 +3,7 @@
 from html import escape
 
 COLOURS = {"Fissile": "#d9480f", "nginx": "#868e96", "HAProxy": "#ced4da"}
-LEFT, UNIT, BAR, GAP, TOP = 170, 340, 14, 12, 56
+LEFT, UNIT, BAR, GAP, TOP = 170, 220, 12, 8, 56
 
 
 def draw(rows: dict[str, dict[str, float]]) -> str:
@@ -17,11 +17,11 @@ def draw(rows: dict[str, dict[str, float]]) -> str:
     y, widest = TOP, 1.0
     for workload, ratios in rows.items():
         ours = min(ratios.values())
-        shapes.append(f'<text x="{LEFT - 8}" y="{y + 22}" text-anchor="end">{escape(workload)}</text>')
+        shapes.append(f'<text x="{LEFT - 8}" y="{y + 20}" text-anchor="end">{escape(workload)}</text>')
         for name, value in {"Fissile": ours, **{peer: ours / ratio for peer, ratio in ratios.items()}}.items():
             width, widest = round(value * UNIT), max(widest, value)
             shapes.append(f'<rect x="{LEFT}" y="{y}" width="{width}" height="{BAR - 2}" fill="{COLOURS[name]}"/>')
-            shapes.append(f'<text x="{LEFT + width + 5}" y="{y + 10}" font-size="11">{value:.2f}</text>')
+            shapes.append(f'<text x="{LEFT + width + 5}" y="{y + 9}" font-size="11">{value:.2f}</text>')
             y += BAR
         y += GAP
     size = f'width="{round(LEFT + widest * UNIT + 50)}" height="{y}"'

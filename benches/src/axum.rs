@@ -53,10 +53,13 @@ fn app_with_router_core(backend: SocketAddr) -> axum::Router {
     function.uid = UID.into();
     function.resource_version = RESOURCE_VERSION.into();
 
+    let mut endpoint = EndpointSpec::new("hello-1", name.clone(), backend);
+    endpoint.slots = u32::MAX;
+
     let router = Router::new();
     router.replace([
         Change::PutFunction(function),
-        Change::PutEndpoint(EndpointSpec::new("hello-1", name.clone(), backend)),
+        Change::PutEndpoint(endpoint),
         Change::PutRoute(RouteSpec::new("bench", "/bench", name)),
     ]);
     let service = RouterService::new(router.clone());
