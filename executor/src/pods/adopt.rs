@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::cluster::{Cluster, ClusterState, HostPod};
 use super::group::{GroupPod, PendingDetach, PodRole};
 use super::load::AdoptionNote;
-use super::summary::PodSummary;
+use super::summary::{Controller, PodSummary};
 use crate::fetcher::{self, FetcherClient, InstanceRecord, UnloadRequest};
 use crate::{HostId, Name, Survivor};
 
@@ -209,7 +209,7 @@ fn adopt_instance(
     };
 
     // The earlier leader may have stopped between the load and its patch.
-    let needs_detach = !pod.summary.detached && !note.detach_patch.is_null();
+    let needs_detach = pod.summary.controller != Controller::Function && !note.detach_patch.is_null();
     pod.pending_detach =
         needs_detach.then(|| PendingDetach { patch: note.detach_patch, due: Instant::now() });
     Some(survivor)

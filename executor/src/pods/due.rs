@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::desired::DesiredGroup;
 use super::group::{Group, PodRole};
-use super::summary::PodSummary;
+use super::summary::{Controller, PodSummary};
 
 /// The garbage collector gets this long to remove the pods of a Deployment that has been deleted.
 const GARBAGE_COLLECTION_GRACE: Duration = Duration::from_secs(30);
@@ -23,28 +23,49 @@ pub(super) fn next_deadline(group: &Group, last_pass: Instant) -> Option<Instant
     deadlines.filter(|deadline| *deadline > last_pass).min()
 }
 
-/// The names of the pods to detach now, each with its patch.
+/// One of the two patches that take a pod out of its pool.
+///
+/// The first changes the pod's labels, which has its ReplicaSet release it. Only then does the second make the
+/// function its owner. A ReplicaSet may be deleting the pod at that very time, and it doesn't see the end of a
+/// pod that has another owner. It would then make no pods until its wait times out, after five minutes.
+pub(super) struct DetachStep {
+    pub(super) pod_name: String,
+    pub(super) patch: Value,
+    pub(super) is_last: bool,
+}
+
+/// The patches to send now.
 ///
 /// Detaching a pod starts its replacement, which competes with the function's first request for the
 /// CPU. So a patch waits until it is due, unless a claim needs the replacement, or the Deployment is about
 /// to shrink or be rewritten and could remove the pod.
-pub(super) fn due_detach_patches(
+pub(super) fn due_detach_steps(
     group: &Group,
     desired: Option<&DesiredGroup>,
     now: Instant,
-) -> Vec<(String, Value)> {
+) -> Vec<DetachStep> {
     let is_urgent = next_write_may_remove_pods(group, desired, now) || group.pending_claims > 0;
 
-    let mut patches = Vec::new();
+    let mut steps = Vec::new();
     for (name, pod) in &group.pods {
-        if let PodRole::Claimed { .. } = pod.role
-            && let Some(detach) = &pod.pending_detach
-            && (is_urgent || detach.due <= now)
-        {
-            patches.push((name.clone(), detach.patch.clone()));
+        let (PodRole::Claimed { .. }, Some(detach)) = (pod.role, &pod.pending_detach) else { continue };
+        let is_last = pod.summary.detached;
+        let is_due = if is_last {
+            pod.summary.controller != Controller::ReplicaSet
+        } else {
+            is_urgent || detach.due <= now
+        };
+        if !is_due {
+            continue;
         }
+
+        let mut patch = detach.patch.clone();
+        if !is_last && let Some(Value::Object(metadata)) = patch.get_mut("metadata") {
+            metadata.remove("ownerReferences");
+        }
+        steps.push(DetachStep { pod_name: name.clone(), patch, is_last });
     }
-    patches
+    steps
 }
 
 /// Whether the Deployment is about to shrink, be rewritten or be deleted.

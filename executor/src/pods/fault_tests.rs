@@ -187,6 +187,34 @@ async fn a_deployment_does_not_shrink_while_a_pod_in_use_has_yet_to_leave_it() {
 }
 
 #[tokio::test]
+async fn a_function_owns_its_pod_only_once_the_replica_set_has_released_it() {
+    let fixture = Fixture::new(true);
+    let owner =
+        |kind| json!([{"apiVersion": "v1", "kind": kind, "name": "o", "uid": "o", "controller": true}]);
+    fixture.see_pod(json!({"metadata": {"ownerReferences": owner("ReplicaSet")}}));
+    fixture.set_role(PodRole::Claimed { host: HostId::unique(), leaving: false });
+    let labels = json!({"managed": "false"});
+    let patch = json!({"metadata": {"labels": labels, "ownerReferences": owner("Function")}});
+    let detach = PendingDetach { patch: patch.clone(), due: Instant::now() };
+    fixture.group(|group| group.pods.get_mut("p").unwrap().pending_detach = Some(detach));
+    let patches_of_a_pass = async || {
+        let reconciler =
+            Reconciler { cluster: fixture.backend.cluster.clone(), name: fixture.desired.name.clone() };
+        reconciler.reconcile(Instant::now()).await.unwrap();
+        let writes = std::mem::take(&mut *fixture.writes.lock());
+        let of_the_pod = writes.into_iter().filter(|write| write.call.ends_with(POD));
+        of_the_pod.map(|write| write.body).collect::<Vec<_>>()
+    };
+
+    assert_eq!(patches_of_a_pass().await, [json!({"metadata": {"labels": labels}})]);
+    assert!(patches_of_a_pass().await.is_empty());
+
+    fixture.see_pod(json!({"metadata": {"labels": labels}}));
+    assert_eq!(patches_of_a_pass().await, [patch]);
+    assert!(patches_of_a_pass().await.is_empty());
+}
+
+#[tokio::test]
 async fn the_pods_of_a_deleted_deployment_are_left_to_the_garbage_collector() {
     let fixture = Fixture::new(true);
     fixture.see_pod(json!({}));

@@ -59,7 +59,7 @@ impl GroupPod {
     }
 }
 
-/// The patch that takes a pod out of its pool, until it has been sent.
+/// The patch that takes a pod out of its pool, until the function owns the pod.
 pub(super) struct PendingDetach {
     pub(super) patch: Value,
     pub(super) due: Instant,

@@ -9,7 +9,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use k8s_openapi::api::core::v1::{Pod, Service};
 use parking_lot::{MappedMutexGuard, MutexGuard};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -17,7 +17,7 @@ use super::api::ApiError;
 use super::cluster::{Cluster, ClusterState};
 use super::desired::{DesiredGroup, Manifest, restrict_deployment};
 use super::due::{
-    due_detach_patches, leave_pods_to_garbage_collector, next_deadline, next_write_may_remove_pods,
+    DetachStep, due_detach_steps, leave_pods_to_garbage_collector, next_deadline, next_write_may_remove_pods,
     pods_due_for_deletion,
 };
 use super::group::{Group, PodRole};
@@ -192,19 +192,21 @@ impl Reconciler {
 
     /// Takes the pods that have been given a function out of their pool.
     async fn detach_pods(&self, desired: Option<&DesiredGroup>, now: Instant) -> Result<(), ApiError> {
-        let patches = match self.lock_group() {
-            Some(group) => due_detach_patches(&group, desired, now),
+        let steps = match self.lock_group() {
+            Some(group) => due_detach_steps(&group, desired, now),
             None => return Ok(()),
         };
-        let calls = patches.iter().map(|(pod_name, patch)| self.detach_pod(pod_name, patch));
+        let calls = steps.iter().map(|step| self.take_detach_step(step));
         join_all(calls).await.into_iter().collect()
     }
 
-    async fn detach_pod(&self, pod_name: &str, patch: &Value) -> Result<(), ApiError> {
-        self.cluster.api.merge_patch::<Pod>(&self.name.sibling(pod_name), patch).await?;
-        if let Some(pod) = self.cluster.state.lock().pod_mut(&self.name, pod_name) {
+    async fn take_detach_step(&self, step: &DetachStep) -> Result<(), ApiError> {
+        self.cluster.api.merge_patch::<Pod>(&self.name.sibling(&step.pod_name), &step.patch).await?;
+        if let Some(pod) = self.cluster.state.lock().pod_mut(&self.name, &step.pod_name) {
             pod.summary.detached = true;
-            pod.pending_detach = None;
+            if step.is_last {
+                pod.pending_detach = None;
+            }
         }
         Ok(())
     }

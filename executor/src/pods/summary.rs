@@ -37,6 +37,7 @@ pub(super) struct PodSummary {
 
     /// Whether it has left its Deployment.
     pub(super) detached: bool,
+    pub(super) controller: Controller,
     pub(super) terminating: bool,
     /// Whether it could take a function or, if it needs none, a request.
     pub(super) usable: bool,
@@ -52,6 +53,26 @@ pub(super) struct PodSummary {
     pub(super) last_exit: Option<String>,
     /// Why it isn't starting.
     pub(super) start_fault: Option<Fault>,
+}
+
+/// The owner that controls a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Controller {
+    ReplicaSet,
+    /// Its ReplicaSet has released it, and we have yet to give it to its function.
+    None,
+    Function,
+}
+
+impl Controller {
+    fn of(pod: &Pod) -> Self {
+        let mut owners = pod.metadata.owner_references.iter().flatten();
+        match owners.find(|owner| owner.controller == Some(true)) {
+            Some(owner) if owner.kind == "ReplicaSet" => Self::ReplicaSet,
+            Some(_) => Self::Function,
+            None => Self::None,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -122,6 +143,7 @@ impl PodSummary {
             node: pod.spec.as_ref().and_then(|spec| spec.node_name.clone()),
             ip,
             detached: label(MANAGED_LABEL) == Some("false"),
+            controller: Controller::of(pod),
             terminating,
             usable: is_up && ip.is_some() && !terminating && !pod_ended && !node_lost,
             node_lost,

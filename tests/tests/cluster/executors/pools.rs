@@ -36,6 +36,8 @@ async fn a_pool_honours_its_podspec_refills_and_is_cleaned_up() {
     let generic = count(&cluster, "pods -l managed=true", 1).await.remove(0);
     assert_eq!(generic["spec"]["containers"][0]["resources"], resources);
     assert_eq!(generic["spec"]["imagePullSecrets"][0]["name"], "pull");
+    // A call that comes while this pod is starting has another started, which may be ready first.
+    cluster.kubectl(&format!("wait --for=condition=Ready --timeout=120s pod/{}", name(&generic))).await;
 
     cluster.write("look.py", SURROUNDINGS);
     cluster.function("look", "--env python --code look.py").await;

@@ -73,6 +73,7 @@ async fn a_restricted_namespace_builds_and_runs_functions_and_their_pods_can_be_
 
     count(&cluster, "pods -l functionName=pooled", 1).await;
     let selector = format!("functionName=pooled,functionNamespace={namespace}");
+    shows(&cluster, &format!("pod {pod}"), ".metadata.ownerReferences[*].kind", "Function").await;
     let drain = format!("drain node --dry-run=server --delete-emptydir-data --pod-selector {selector}");
     assert_has(&cluster.kubectl(&drain).await, &[&pod]);
 }
