@@ -18,14 +18,20 @@ const INSTALLING_RUNTIME: &str = "Installing the runtime, whose tools the build 
 pub struct LocalBuilds {
     processes: Arc<Processes>,
     archives: fissile_storage::ArchiveStore,
+    loader: ArchiveLoader,
     store: Store,
 }
 
 impl LocalBuilds {
     /// Builds beside these instances, in the same kind of sandbox. `store` has the secrets and configmaps
-    /// that a builder's variables may come from.
-    pub fn new(processes: Arc<Processes>, archives: fissile_storage::ArchiveStore, store: Store) -> Self {
-        Self { processes, archives, store }
+    /// that a builder's variables may come from. `loader` fetches the sources.
+    pub fn new(
+        processes: Arc<Processes>,
+        archives: fissile_storage::ArchiveStore,
+        loader: ArchiveLoader,
+        store: Store,
+    ) -> Self {
+        Self { processes, archives, loader, store }
     }
 
     async fn store_result(&self, path: PathBuf) -> Result<Digest, BuildError> {
@@ -61,7 +67,7 @@ impl BuildBackend for LocalBuilds {
         let mut sandbox = sandbox.map_err(|fault| BuildError::Build(fault.message))?;
 
         let source_path = sandbox.folder().join(&request.source_file_name);
-        ArchiveLoader::from(self.archives.clone())
+        self.loader
             .lay_out(&request.package.spec.source, &source_path, false)
             .await
             .map_err(|error| BuildError::Build(format!("the source can't be used: {error}")))?;

@@ -10,6 +10,8 @@ use fissile_executor::process::ImageMapping;
 use fissile_metrics::Registry;
 use reqwest::Url;
 
+use crate::api::AdmissionOptions;
+use crate::egress::EgressOptions;
 use crate::error::Error;
 use crate::flag_values::positive_duration;
 use crate::home::Home;
@@ -33,6 +35,12 @@ pub struct Options {
     /// Where the resource API listens
     #[arg(long, value_name = "ADDR:PORT", default_value_t = DEFAULT_API_ADDRESS)]
     pub api_listen: SocketAddr,
+    /// The service that reviews writes to that API.
+    #[command(flatten)]
+    pub admission: AdmissionOptions,
+    /// Where the platform may connect on its users' behalf.
+    #[command(flatten)]
+    pub egress: EgressOptions,
     /// The most runtime processes, warm pools included [default: by the machine's memory]
     #[arg(long, value_name = "N", env = "FISSILE_MAX_INSTANCES")]
     pub max_instances: Option<NonZeroUsize>,
@@ -95,6 +103,8 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             api_listen: DEFAULT_API_ADDRESS,
+            admission: AdmissionOptions::default(),
+            egress: EgressOptions::default(),
             max_instances: None,
             archive_store: None,
             no_sandbox: false,

@@ -51,6 +51,9 @@ pub enum Error {
     /// The feed's certificate or key can't be used.
     #[error("can't use the feed's certificate and key: {0}")]
     FeedTls(String),
+    /// The admission service can't be set up as asked.
+    #[error("can't use --admission-url: {0}")]
+    Admission(String),
     /// Logs can't be forwarded as asked.
     #[error("can't forward logs to InfluxDB: {0}")]
     InfluxDb(String),

@@ -17,6 +17,9 @@ use rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer};
 /// The variable that names the folder.
 pub const VARIABLE: &str = "FISSILE_HOME";
 
+/// Where the local platform keeps objects of its own.
+pub const PLATFORM_NAMESPACE: &str = "fissile-system";
+
 const TOKEN_FILE: &str = "token";
 const FEED_TOKEN_FILE: &str = "feed-token";
 const INTERNAL_SECRET_FILE: &str = "internal-secret";
@@ -228,7 +231,7 @@ fn user_data_folder() -> Option<PathBuf> {
     path_variable("XDG_DATA_HOME").or_else(|| Some(env::home_dir()?.join(usual)))
 }
 
-fn random_secret() -> String {
+pub(crate) fn random_secret() -> String {
     format!("{}{}", uuid::Uuid::new_v4().simple(), uuid::Uuid::new_v4().simple())
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use fissile_egress::EgressRules;
 use fissile_invoke::Invoker;
 use fissile_resources::Store;
 use fissile_tasks::{Health, Supervisor};
@@ -23,12 +24,13 @@ pub struct BrokerOptions {
 }
 
 impl BrokerOptions {
-    pub(crate) fn combined(&self) -> PlatformBrokers {
+    pub(crate) fn combined(&self, egress: EgressRules) -> PlatformBrokers {
         self.addresses
             .iter()
             .chain(&self.secrets)
             .cloned()
             .fold(PlatformBrokers::default(), PlatformBrokers::and)
+            .with_egress(egress)
     }
 }
 
@@ -52,7 +54,7 @@ pub(crate) struct TriggerParts {
     pub(crate) platform_namespace: String,
     /// Signs the requests to the router.
     pub(crate) internal_secret: String,
-    pub(crate) brokers: BrokerOptions,
+    pub(crate) brokers: PlatformBrokers,
 }
 
 /// Timers, message queue triggers and watches at work. Dropping it ends them at once.
@@ -80,7 +82,7 @@ impl Triggers {
         tasks.spawn_restarting("message queues", {
             let store = store.clone();
             let namespace = parts.platform_namespace.clone();
-            let brokers = parts.brokers.combined();
+            let brokers = parts.brokers.clone();
             let invoker = invoker.clone();
             let stop = stop.clone();
             move || {

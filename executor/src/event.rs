@@ -1,5 +1,6 @@
 //! The inputs of the strategy: everything that can happen to functions, hosts and routers.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use fissile_feed_log::{Epoch, RouterId};
@@ -25,6 +26,8 @@ pub(crate) enum Event {
     PutAlias(Box<AliasPlan>),
     /// An alias has been deleted.
     RemoveAlias(Name),
+    /// The most instances of each namespace that has a quota.
+    InstanceQuotas(HashMap<Arc<str>, u32>),
 
     // These are the results of calls to the backend.
     /// `Backend::prepare_environment` has returned.

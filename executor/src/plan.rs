@@ -24,6 +24,8 @@ pub struct EnvironmentPlan {
     /// Set if the hosts are one function's own. The name is then not an environment's, and for a
     /// container function the `resource` is empty.
     pub dedicated: Option<Dedicated>,
+    /// Set if its pods run in another namespace than its own. Kubernetes lets nothing there be owned from here.
+    pub pod_namespace: Option<Arc<str>>,
     /// How many generic hosts to keep ready.
     pub pool_size: usize,
     /// How many to keep at most, while functions are taking many.
@@ -41,6 +43,12 @@ pub struct EnvironmentPlan {
     pub(crate) variables: Variables,
     /// What is wrong with its annotations or its variables.
     pub(crate) fault: Option<Fault>,
+}
+
+impl EnvironmentPlan {
+    pub(crate) fn namespace_of_pods(&self) -> &str {
+        self.pod_namespace.as_ref().unwrap_or(&self.name.namespace)
+    }
 }
 
 /// A newdeploy or container function, on a backend that [dedicates](crate::Backend::dedicates_hosts) hosts.

@@ -36,6 +36,8 @@ struct OrderedChanges {
     endpoints: Vec<Arc<Entry>>,
     failures: Vec<Arc<Entry>>,
     aliases: Vec<Arc<Entry>>,
+    namespaces: Vec<Arc<Entry>>,
+    policies: Vec<Arc<Entry>>,
     routes: Vec<Arc<Entry>>,
     other_removals: Vec<Arc<Entry>>,
 }
@@ -93,6 +95,8 @@ impl OrderedChanges {
             Subject::Endpoint(_) => &mut self.endpoints,
             Subject::Failure => &mut self.failures,
             Subject::Alias => &mut self.aliases,
+            Subject::Namespace => &mut self.namespaces,
+            Subject::Policy => &mut self.policies,
             Subject::Route => &mut self.routes,
         };
         list.push(put.clone());
@@ -101,7 +105,9 @@ impl OrderedChanges {
     fn add_removal(&mut self, key: &Key) {
         let list = match key.subject {
             Subject::Endpoint(_) | Subject::Failure => &mut self.drains_and_cleared_failures,
-            Subject::Function | Subject::Alias | Subject::Route => &mut self.other_removals,
+            Subject::Function | Subject::Alias | Subject::Route | Subject::Policy | Subject::Namespace => {
+                &mut self.other_removals
+            }
         };
         let encoded = entry::encode(key.removal());
         list.push(Arc::new(Entry {
@@ -119,6 +125,8 @@ impl OrderedChanges {
             self.endpoints,
             self.failures,
             self.aliases,
+            self.namespaces,
+            self.policies,
             self.routes,
             self.other_removals,
         ];

@@ -22,6 +22,9 @@ pub(crate) enum Subject {
     Failure,
     Alias,
     Route,
+    Policy,
+    /// Its limit and reservations.
+    Namespace,
 }
 
 impl Key {
@@ -39,6 +42,10 @@ impl Key {
             Kind::RemoveAlias(_) => (Subject::Alias, false),
             Kind::PutRoute(_) => (Subject::Route, true),
             Kind::RemoveRoute(_) => (Subject::Route, false),
+            Kind::PutPolicy(_) => (Subject::Policy, true),
+            Kind::RemovePolicy(_) => (Subject::Policy, false),
+            Kind::PutNamespace(_) => (Subject::Namespace, true),
+            Kind::RemoveNamespace(_) => (Subject::Namespace, false),
         };
         (Self { namespace: publication.namespace.clone(), name: publication.name.clone(), subject }, is_put)
     }
@@ -66,6 +73,8 @@ impl Key {
             }
             Subject::Alias => Kind::RemoveAlias(name),
             Subject::Route => Kind::RemoveRoute(format!("{}/{}", self.namespace, self.name)),
+            Subject::Policy => Kind::RemovePolicy(format!("{}/{}", self.namespace, self.name)),
+            Subject::Namespace => Kind::RemoveNamespace(self.namespace.to_string()),
         }
     }
 }

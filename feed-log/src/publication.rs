@@ -25,9 +25,10 @@ impl Epoch {
 /// A change, and the routers that it is for.
 #[derive(Clone, Debug)]
 pub struct Publication {
-    /// The namespace of the function, alias or route that the change is about.
+    /// The namespace of the function, alias, route or policy that the change is about.
     pub namespace: Arc<str>,
-    /// Its name in that namespace. A change to an endpoint is about the endpoint's function.
+    /// Its name in that namespace. A change to an endpoint is about the endpoint's function. It is empty
+    /// for a change to the namespace itself.
     pub name: Arc<str>,
     /// The change.
     pub change: Kind,
@@ -36,4 +37,11 @@ pub struct Publication {
     pub is_logged: bool,
     /// Connected routers that get it beside the log, such as the one that is granted a slot.
     pub direct_to: Vec<RouterId>,
+}
+
+impl Publication {
+    /// A change for every router of its namespace.
+    pub fn logged(namespace: Arc<str>, name: Arc<str>, change: Kind) -> Self {
+        Self { namespace, name, change, is_logged: true, direct_to: Vec::new() }
+    }
 }

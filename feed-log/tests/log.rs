@@ -49,6 +49,10 @@ fn subject(change: &Kind) -> ((&'static str, String, String, String), bool) {
         Kind::RemoveRoute(id) => (by_id("route", id), false),
         Kind::PutEndpoint(endpoint) => (by_id("endpoint", &endpoint.id), true),
         Kind::DrainEndpoint(id) | Kind::CloseStreams(id) => (by_id("endpoint", id), false),
+        Kind::PutPolicy(policy) => (by_id("policy", &policy.id), true),
+        Kind::RemovePolicy(id) => (by_id("policy", id), false),
+        Kind::PutNamespace(namespace) => (by_id("namespace", &format!("{}/", namespace.name)), true),
+        Kind::RemoveNamespace(name) => (by_id("namespace", &format!("{name}/")), false),
     }
 }
 

@@ -14,7 +14,7 @@ const FNV_PRIME: u32 = 0x0100_0193;
 pub struct Bucket(u16);
 
 impl Bucket {
-    /// The bucket of a function and its failure, an alias or a route.
+    /// The bucket of a function and its failure, an alias, a route or a policy. For a namespace, `name` is empty.
     pub fn of(namespace: &str, name: &str) -> Self {
         let mut hash = FNV_OFFSET_BASIS;
         for byte in namespace.bytes().chain([b'/']).chain(name.bytes()) {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// A namespaced kind of object.
+/// A kind of object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Kind {
@@ -33,6 +33,10 @@ impl Kind {
     pub const FUNCTION_REVISION: Self = Self::new(FISSION, "FunctionRevision", "functionrevisions");
     /// [`HttpTrigger`](crate::HttpTrigger).
     pub const HTTP_TRIGGER: Self = Self::new(FISSION, "HTTPTrigger", "httptriggers");
+    /// [`AccessPolicy`](crate::AccessPolicy).
+    pub const ACCESS_POLICY: Self = Self::new(FISSION, "AccessPolicy", "accesspolicies");
+    /// [`FissionTenant`](crate::FissionTenant).
+    pub const TENANT: Self = Self::new(FISSION, "FissionTenant", "fissiontenants").short(&["tenant"]);
     /// [`TimeTrigger`](crate::TimeTrigger).
     pub const TIME_TRIGGER: Self = Self::new(FISSION, "TimeTrigger", "timetriggers");
     /// [`MessageQueueTrigger`](crate::MessageQueueTrigger).
@@ -56,9 +60,11 @@ impl Kind {
     pub const POD: Self = Self::new("v1", "Pod", "pods").short(&["po"]);
     /// Services, as JSON.
     pub const SERVICE: Self = Self::new("v1", "Service", "services").short(&["svc"]);
+    /// Namespaces, as JSON.
+    pub const NAMESPACE: Self = Self::new("v1", "Namespace", "namespaces").short(&["ns"]);
 
     /// The kinds that the platform is configured with.
-    pub const STORED: [Self; 16] = [
+    pub const STORED: [Self; 18] = [
         Self::ENVIRONMENT,
         Self::PACKAGE,
         Self::FUNCTION,
@@ -66,6 +72,8 @@ impl Kind {
         Self::FUNCTION_ALIAS,
         Self::FUNCTION_REVISION,
         Self::HTTP_TRIGGER,
+        Self::ACCESS_POLICY,
+        Self::TENANT,
         Self::TIME_TRIGGER,
         Self::MESSAGE_QUEUE_TRIGGER,
         Self::KUBERNETES_WATCH_TRIGGER,
@@ -95,6 +103,11 @@ impl Kind {
     /// The API version without its group.
     pub(crate) fn version(self) -> &'static str {
         self.api_version.split_once('/').map_or(self.api_version, |(_, version)| version)
+    }
+
+    /// Whether its objects are in namespaces. The stores ignore the namespace that is given for any other.
+    pub fn is_namespaced(self) -> bool {
+        self != Self::TENANT && self != Self::NAMESPACE
     }
 
     /// Whether this is one of the `fission.io` kinds, which have a generation and a status

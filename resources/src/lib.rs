@@ -21,11 +21,13 @@ mod error;
 mod kind;
 mod kinds;
 mod pod;
+mod quantity;
 mod resource;
 mod schedule;
 pub mod schema;
 mod selector;
 pub mod store;
+mod tenancy;
 mod unreadable;
 mod validate;
 
@@ -39,10 +41,12 @@ pub use k8s_openapi::{
 pub use kind::Kind;
 pub use kinds::*;
 pub use pod::{DEFAULT_CONTAINER, function_container};
+pub use quantity::{parse_rate, parse_size};
 pub use resource::Resource;
 pub use schedule::{Schedule, ScheduleError};
 pub use selector::{Query, Selector};
 pub use store::{Event, Store};
+pub use tenancy::{ServedNamespaces, Tenancy, Tenant, TenantProblem};
 pub use validate::{
     Validate, is_dns_label, is_subdomain, pooled_variable_fault, validate_change, validate_json,
 };

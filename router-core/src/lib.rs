@@ -61,10 +61,12 @@
 //! | `shared` | The types that all layers use | [`FunctionSpec`], [`RouteSpec`], [`EndpointSpec`] |
 //! | `matching` | Finds the route for a method, hostname and path | [`Template`], [`Miss`], [`Conflicts`] |
 //! | `admission` | Leases a slot to a matched request, or holds it until one is free | [`Match`], [`Lease`] |
+//! | `policy` | Judges a caller by one access policy | `PolicySpec`, `Denial` |
 //! | `control` | Applies the control plane's changes, and reports back to it | [`Change`], [`Report`] |
 //! | `edits` | Says which path and headers a function receives | [`Edits`], [`Peer`] |
 //! | `forward` | Sends a leased request to its instance | `Forwarder` |
 //! | `router.rs` | Puts matching, admission and control behind one handle | [`Router`] |
+//! | `access` | Checks a matched request against its route's policy | `Authorizer`, `AccessLayer` |
 //! | `service` | Takes a request through all of the above | `RouterService` |
 //! | `watch` | Connects a router to a Fissile daemon | `Watch` |
 //!
@@ -74,6 +76,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
+//! | `access` | `access::Authorizer` and `access::AccessLayer`. Without them, a route that has a policy lets nobody in |
 //! | `forward` | `forward::Forwarder`, which holds a matched request and sends it to an instance |
 //! | `service` | `service::RouterService`, a tower service that routes, forwards and keeps metrics |
 //! | `watch` | `watch::Watch`, which follows a Fissile daemon's feed |
@@ -92,16 +95,21 @@
 //!   crate's cache for routes with expressions, and a stream's wait for the order to close.
 //!
 //! [`Router::apply`], [`Router::replace`] and [`Router::next_report`] take locks that requests
-//! never touch.
+//! never touch. A request to a route that has an access policy takes short locks, each on one shard of a
+//! table: to find the policy, a token that was seen before, and its caller's rate.
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "access")]
+pub mod access;
 mod admission;
 mod control;
 mod edits;
 #[cfg(feature = "forward")]
 pub mod forward;
 mod matching;
+#[cfg(feature = "access")]
+mod policy;
 mod router;
 #[cfg(feature = "service")]
 pub mod service;
@@ -116,13 +124,14 @@ pub use admission::{
     matched::Match,
 };
 pub use control::{
-    change::{Change, Refusal},
+    change::{Change, NamespaceSpec, Refusal},
     report::{EndpointLoad, LatencyBucket, Load, Report, RouteCalls},
 };
 pub use edits::{caller::set_calling_function, peer::Peer, request::Edits, request_id::RequestId};
 pub use matching::{
     conflicts::{Conflict, Conflicts},
     miss::{Miss, NameMiss},
+    reservations::{InvalidReservation, Reservation, Reservations},
     template::Template,
 };
 pub use router::Router;
@@ -131,6 +140,7 @@ pub use shared::{
     fault::{Fault, TemplateError},
     function_name::FunctionName,
     headers::request_host,
+    identity::Identity,
     spec::{AliasSpec, Cors, EndpointSpec, FunctionSpec, RouteSpec, Sticky, Streaming},
     start_failure::{FailureReason, StartFailure},
 };

@@ -130,6 +130,11 @@ impl Router {
         self.state.registry.endpoints().iter().map(|endpoint| endpoint.function.clone()).collect()
     }
 
+    #[cfg(feature = "access")]
+    pub(crate) fn registry(&self) -> &Registry {
+        &self.state.registry
+    }
+
     /// Whether a snapshot has been applied.
     pub fn is_ready(&self) -> bool {
         self.state.has_snapshot.load(Relaxed)

@@ -14,7 +14,7 @@ use std::{
 
 use fissile_protocol::credential::router_proof;
 use fissile_tasks::{Health, Supervisor};
-use router_core::Router;
+use router_core::{Router, access::Authorizer};
 use tokio::{sync::Semaphore, time::timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -63,15 +63,17 @@ impl Server {
         secrets: &[String],
         metrics: Metrics,
     ) -> Result<Self, Error> {
-        // The span exporter and the feed use the default provider. If the process has one already, it stays.
+        // The span exporter, the feed and access policies use the default provider. If the process has one already, it stays.
         _ = tls::crypto_provider().install_default();
 
         let health = Health::default();
         let stop_accepting = CancellationToken::new();
         let mut tasks = Supervisor::new(&health, &stop_accepting);
         let certificates = Certificates::load(&options.tls)?;
+        let router = Router::with_limits(queue_limits(&options.limits));
         let context = Arc::new(ServerContext {
-            router: Router::with_limits(queue_limits(&options.limits)),
+            authorizer: Authorizer::new(router.clone()),
+            router,
             login: Login::new(&options.login)?,
             signature_verifier: SignatureVerifier::new(secrets),
             token_verifier: TokenVerifier::new(secrets),

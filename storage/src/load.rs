@@ -8,9 +8,10 @@ use std::{
 };
 
 use bytes::Bytes;
+use fissile_egress::{EgressRules, GuardedClient};
 use fissile_resources::Archive;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use reqwest::Url;
+use reqwest::{Method, Url};
 use tempfile::TempPath;
 
 use crate::{
@@ -25,6 +26,8 @@ use crate::{
     unpack::{is_zip, unpacked_size, unzip},
     url::{referenced_digest, stored_digest},
 };
+
+const MAX_REDIRECTS: usize = 10;
 
 /// What [`ArchiveLoader::lay_out`] made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +45,7 @@ pub enum Layout {
 #[derive(Clone, Debug, Default)]
 pub struct ArchiveLoader {
     source: Option<StoredArchiveSource>,
+    egress: EgressRules,
 }
 
 #[derive(Clone, Debug)]
@@ -52,17 +56,28 @@ enum StoredArchiveSource {
 
 impl From<ArchiveStore> for ArchiveLoader {
     fn from(store: ArchiveStore) -> Self {
-        Self { source: Some(StoredArchiveSource::Store(store)) }
+        Self { source: Some(StoredArchiveSource::Store(store)), ..Self::default() }
     }
 }
 
 impl From<StorageClient> for ArchiveLoader {
     fn from(client: StorageClient) -> Self {
-        Self { source: Some(StoredArchiveSource::Service(client)) }
+        Self { source: Some(StoredArchiveSource::Service(client)), ..Self::default() }
     }
 }
 
 impl ArchiveLoader {
+    /// Downloads only from the addresses that these rules allow. The default ones refuse link-local addresses.
+    #[must_use]
+    pub fn with_egress(self, egress: EgressRules) -> Self {
+        Self { egress, ..self }
+    }
+
+    /// Where it may download from.
+    pub fn egress(&self) -> &EgressRules {
+        &self.egress
+    }
+
     /// Puts the archive at `target`: a zip as a folder unless `keep_archive`, and anything else as
     /// one executable file.
     ///
@@ -164,7 +179,7 @@ impl ArchiveLoader {
 
         let (expected, chunks) = match self.open_if_stored(archive).await? {
             Some((digest, chunks)) => (Some(digest), chunks),
-            None => (declared_checksum(archive)?, open_external_url(&archive.url).await?),
+            None => (declared_checksum(archive)?, open_external_url(&archive.url, &self.egress).await?),
         };
         let spooled = spool(chunks, folder).await?;
         if let Some(expected) = expected {
@@ -194,18 +209,21 @@ fn decode_literal(archive: &Archive) -> Result<Vec<u8>, Error> {
     archive.literal_bytes().map_err(|error| Error::Invalid(format!("the literal is not base64: {error}")))
 }
 
-async fn open_external_url(url: &str) -> Result<ByteStream, Error> {
+async fn open_external_url(url: &str, egress: &EgressRules) -> Result<ByteStream, Error> {
     let url = match Url::parse(url) {
         Ok(url) if matches!(url.scheme(), "http" | "https") => url,
         _ => return Err(Error::Invalid("the archive's URL is not an http or https URL".into())),
     };
     // Errors leave out the URL's user, password and query, which may be credentials.
     let action = format!("downloading {}{}", url.origin().ascii_serialization(), url.path());
+    let refused = format!("{action} is refused");
     let download_error = move |error| Error::transfer(&action, error);
 
     // The client is made afresh, with no credentials of ours, and goes away with the download.
-    let client = http_client().build().map_err(&download_error)?;
-    let response = client.get(url).send().await.map_err(&download_error)?;
+    let client = GuardedClient::new(http_client(), egress.clone(), MAX_REDIRECTS).map_err(&download_error)?;
+    let request =
+        client.request(Method::GET, url).map_err(|cause| Error::Invalid(format!("{refused}: {cause}")))?;
+    let response = request.send().await.map_err(&download_error)?;
     let response = response.error_for_status().map_err(&download_error)?;
     if response.content_length().is_some_and(|length| length > limits::ARCHIVE_BYTES) {
         return Err(Error::too_large(limits::ARCHIVE_BYTES));

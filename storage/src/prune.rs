@@ -3,6 +3,9 @@
 //! When the resource store has been emptied or swapped, no package refers to any archive. So each
 //! resource store marks the archives that it refers to, under its identity. The pruner removes only
 //! those that no store has marked, and that have been used since its own store first pruned here.
+//!
+//! A store that can read only listed namespaces marks each one's archives apart. So a namespace keeps its
+//! archives when it is taken off the list.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -31,6 +34,7 @@ const GRACE_PERIOD: Duration = Duration::from_secs(3600);
 /// An object that may refer to stored archives.
 struct Referrer {
     uid: String,
+    namespace: String,
     /// What a message calls it.
     description: String,
     archives: Vec<Digest>,
@@ -42,7 +46,7 @@ impl Referrer {
         let mut archives = referenced_archives(&package.spec);
         let dependencies = package.status.dependencies.as_ref();
         archives.extend(dependencies.and_then(|installed| installed.checksum.parse::<Digest>().ok()));
-        Self { uid: package.uid().into(), description, archives }
+        Self { uid: package.uid().into(), namespace: package.namespace().into(), description, archives }
     }
 
     fn revision(revision: &FunctionRevision) -> Self {
@@ -50,7 +54,7 @@ impl Referrer {
         let description =
             format!("revision {} of function {}/{}", spec.sequence, revision.namespace(), spec.function_name);
         let archives = spec.package.as_ref().map(referenced_archives).unwrap_or_default();
-        Self { uid: revision.uid().into(), description, archives }
+        Self { uid: revision.uid().into(), namespace: revision.namespace().into(), description, archives }
     }
 }
 
@@ -60,7 +64,7 @@ fn referenced_archives(package: &PackageSpec) -> Vec<Digest> {
 
 /// Describes each package and revision, in any namespace, that refers to the archive.
 pub async fn archive_users(resources: &Store, digest: Digest) -> Result<Vec<String>, Error> {
-    let users = all_referrers(resources).await?.into_iter().filter(|it| it.archives.contains(&digest));
+    let users = referrers_in(resources, None).await?.into_iter().filter(|it| it.archives.contains(&digest));
     Ok(users.map(|user| user.description).collect())
 }
 
@@ -75,19 +79,22 @@ pub async fn prune(
 ) -> Result<Vec<Digest>, Error> {
     let cutoff = SystemTime::now().checked_sub(grace).unwrap_or(SystemTime::UNIX_EPOCH);
     archives.remove_abandoned_uploads(cutoff).await?;
-    let owner = owner_folder(resources).await?;
-    let first_pruned = archives.markers.first_used_at(&owner).await?;
+    let identity = identity_of(resources).await?;
+    let first_pruned = archives.markers.first_used_at(&MarkerFolder::owner(&identity)).await?;
 
     // Archives and markers are listed first, so the packages are at least as recent as those lists.
     let stored = archives.list().await?;
     let owner_markers = archives.markers.list(&MarkerFolder::all_owners()).await?;
-    let referrers = all_referrers(resources).await?;
-    let referenced: HashSet<_> = referrers.into_iter().flat_map(|referrer| referrer.archives).collect();
-    if owner != owner_folder(resources).await? {
+    let references = references_by_owner(resources, &identity).await?;
+    if identity != identity_of(resources).await? {
         return Err(Error::Backend("the resource store was replaced during the listing".into()));
     }
 
-    update_own_markers(archives, &owner, &owner_markers, &referenced).await?;
+    let mut referenced = HashSet::new();
+    for (owner, digests) in references {
+        update_own_markers(archives, &owner, &owner_markers, &digests).await?;
+        referenced.extend(digests);
+    }
 
     let marked: HashSet<_> = owner_markers.iter().map(|marker| marker.digest).collect();
     let mut removed = Vec::new();
@@ -172,10 +179,10 @@ async fn mark_new_references(
             Event::Deleted(referrer) => {
                 references_by_uid.remove(&referrer.uid);
             }
-            Event::Applied(Referrer { uid, archives: current, .. }) => {
+            Event::Applied(Referrer { uid, namespace, archives: current, .. }) => {
                 let previous = references_by_uid.insert(uid, current.clone()).unwrap_or_default();
                 for digest in current.into_iter().filter(|digest| !previous.contains(digest)) {
-                    if let Err(error) = mark_referenced(archives, resources, digest).await {
+                    if let Err(error) = mark_referenced(archives, resources, &namespace, digest).await {
                         tracing::warn!(%digest, "can't mark an archive as used until the next pass: {error}");
                     }
                 }
@@ -184,38 +191,75 @@ async fn mark_new_references(
     }
 }
 
-async fn mark_referenced(archives: &ArchiveStore, resources: &Store, digest: Digest) -> Result<(), Error> {
+async fn mark_referenced(
+    archives: &ArchiveStore,
+    resources: &Store,
+    namespace: &str,
+    digest: Digest,
+) -> Result<(), Error> {
     match archives.renew(digest).await {
         // A package may come before its archive.
         Ok(_) | Err(Error::NotFound(_)) => {}
         Err(error) => return Err(error),
     }
-    let owner = owner_folder(resources).await?;
+    let namespace = resources.listed_namespaces().map(|_| namespace);
+    let owner = owner_folder(&identity_of(resources).await?, namespace);
     archives.markers.put(&owner, digest).await
 }
 
-/// The folder of this resource store's markers.
-async fn owner_folder(resources: &Store) -> Result<MarkerFolder, Error> {
-    match resources.raw().identity().await {
-        Ok(identity) => Ok(MarkerFolder::owner(&identity)),
-        Err(error) => Err(Error::Backend(format!("the resource store's identity can't be read: {error}"))),
+async fn identity_of(resources: &Store) -> Result<String, Error> {
+    let identity = resources.raw().identity().await;
+    identity.map_err(|error| Error::Backend(format!("the resource store's identity can't be read: {error}")))
+}
+
+/// The folder of the markers of one of a resource store's namespaces, or of all together.
+fn owner_folder(identity: &str, namespace: Option<&str>) -> MarkerFolder {
+    match namespace {
+        Some(namespace) => MarkerFolder::owner(&format!("{identity}.{namespace}")),
+        None => MarkerFolder::owner(identity),
     }
 }
 
-/// The packages and revisions of all namespaces.
-async fn all_referrers(resources: &Store) -> Result<Vec<Referrer>, Error> {
-    let mut referrers = list_referrers(resources, Referrer::package).await?;
-    referrers.extend(list_referrers(resources, Referrer::revision).await?);
+/// Each folder of markers whose objects could be read, with the archives that those refer to.
+async fn references_by_owner(
+    resources: &Store,
+    identity: &str,
+) -> Result<Vec<(MarkerFolder, HashSet<Digest>)>, Error> {
+    let digests_of = |referrers: Vec<Referrer>| referrers.into_iter().flat_map(|it| it.archives).collect();
+    let Some(namespaces) = resources.listed_namespaces() else {
+        let referrers = referrers_in(resources, None).await?;
+        return Ok(vec![(owner_folder(identity, None), digests_of(referrers))]);
+    };
+
+    let mut references = Vec::new();
+    for namespace in namespaces {
+        match referrers_in(resources, Some(namespace)).await {
+            Ok(referrers) => {
+                references.push((owner_folder(identity, Some(namespace)), digests_of(referrers)))
+            }
+            // Our rights there go with the namespace, which must not stop the pruning of the others.
+            Err(error) => tracing::warn!(namespace, "keeping a namespace's archives: {error}"),
+        }
+    }
+    Ok(references)
+}
+
+/// The packages and revisions of one namespace, or of all.
+async fn referrers_in(resources: &Store, namespace: Option<&str>) -> Result<Vec<Referrer>, Error> {
+    let query = namespace.map_or_else(Query::all, Query::namespace);
+    let mut referrers = list_referrers(resources, &query, Referrer::package).await?;
+    referrers.extend(list_referrers(resources, &query, Referrer::revision).await?);
     Ok(referrers)
 }
 
 async fn list_referrers<T: Resource>(
     resources: &Store,
+    query: &Query,
     to_referrer: fn(&T) -> Referrer,
 ) -> Result<Vec<Referrer>, Error> {
     let unreadable = |cause: String| Error::Backend(format!("{} can't be read: {cause}", T::KIND.plural));
     // The list is raw, because the typed one leaves out an object that doesn't parse.
-    let items = match resources.raw().list_as_text(T::KIND, &Query::all()).await {
+    let items = match resources.raw().list_as_text(T::KIND, query).await {
         Ok(listing) => listing.items,
         // A cluster that still has the CRDs of Fission, or of an earlier release, has no revisions.
         Err(error) if error.is_missing_kind() && T::KIND == FunctionRevision::KIND => Vec::new(),

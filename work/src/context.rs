@@ -17,7 +17,8 @@ const MAX_COLLECTIONS: u64 = 100_000;
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Settings {
-    /// The bytes that a namespace may keep in queues. It may keep as many again in topics, and in state.
+    /// The bytes that a namespace may keep in queues, unless its tenant says otherwise. It may
+    /// keep as many again in topics, and in state.
     pub namespace_quota_bytes: u64,
     /// How long a finished call's status and result are kept.
     pub result_retention: Duration,
@@ -36,17 +37,6 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// The quota of one queue, topic or keyspace. It may take half of its namespace's bytes, so that no
-    /// single one keeps the others from being written.
-    pub fn quota(&self, items: u64) -> Quota {
-        Quota {
-            items,
-            bytes: self.namespace_quota_bytes / 2,
-            namespace_bytes: self.namespace_quota_bytes,
-            namespace_collections: MAX_COLLECTIONS,
-        }
-    }
-
     /// How much of its finished calls each queue keeps.
     pub fn finished_limit(&self) -> FinishedLimit {
         // Such a store is in memory, and nobody can ask it for a result.
@@ -104,6 +94,15 @@ impl Work {
     /// The message queue triggers, as this daemon last heard of them.
     pub(crate) fn queue_triggers(&self) -> &Mirror<MessageQueueTrigger> {
         &self.0.queue_triggers
+    }
+
+    /// The quota of one of a namespace's queues, topics or keyspaces. It may take half of the namespace's bytes,
+    /// so that no single one keeps the others from being written.
+    pub fn quota(&self, namespace: &str, items: u64) -> Quota {
+        let own_bytes =
+            self.resources().tenancy().tenant(namespace).and_then(|tenant| tenant.max_durable_bytes);
+        let namespace_bytes = own_bytes.unwrap_or(self.settings().namespace_quota_bytes);
+        Quota { items, bytes: namespace_bytes / 2, namespace_bytes, namespace_collections: MAX_COLLECTIONS }
     }
 
     /// The operator's choices.

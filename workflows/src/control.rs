@@ -41,7 +41,7 @@ impl Workflows {
         check_signal_name(&journal::start_of(&first_entry).map_err(|_| no_such_run())?.spec, name)?;
 
         let input = Input::Signalled { name: name.to_owned(), payload, key: key.to_owned() };
-        let message = Message { quota: Some(self.quota()), ..self.message(job, input) };
+        let message = Message { quota: Some(self.quota(job.queue.namespace())), ..self.message(job, input) };
         match self.store().write(Write::Message(message)).await.map_err(refusal_of_write)? {
             // The run has ended, perhaps through this very signal, whose sender has missed the answer and repeats it.
             Written::Unchanged if self.has_had_signal(job.id, name, key).await? => Ok(()),
@@ -114,7 +114,11 @@ impl Workflows {
             return Err(Refusal::new(StatusCode::CONFLICT, cause));
         }
 
-        let message = Message { reopens: true, quota: Some(self.quota()), ..self.message(job, input) };
+        let message = Message {
+            reopens: true,
+            quota: Some(self.quota(job.queue.namespace())),
+            ..self.message(job, input)
+        };
         match self.store().write(Write::Message(message)).await {
             Ok(_) => Ok(RunStatus::of(&self.job(job.id).await?)),
             Err(Error::LeaseLost) => Err(no_such_run()),

@@ -123,8 +123,8 @@ impl Workflows {
         let workflow = self.valid_workflow(&run.namespace, &run.workflow).await?;
         let id = run.id;
         let ticket = run.ticket.clone();
-        let quota =
-            if ticket.is_some() { fissile_work::calls::public_share(self.quota()) } else { self.quota() };
+        let quota = self.quota(&run.namespace);
+        let quota = if ticket.is_some() { fissile_work::calls::public_share(quota) } else { quota };
         let enqueue =
             Enqueue { quota: Some(quota), ..run.into_enqueue(&workflow, self.store().clock().now()) };
 
@@ -157,8 +157,8 @@ impl Workflows {
     }
 
     /// The limits of one workflow's unfinished runs.
-    pub(crate) fn quota(&self) -> Quota {
-        self.work().settings().quota(MAX_RUNS_PER_WORKFLOW)
+    pub(crate) fn quota(&self, namespace: &str) -> Quota {
+        self.work().quota(namespace, MAX_RUNS_PER_WORKFLOW)
     }
 }
 

@@ -10,7 +10,7 @@ use fissile_resources::Resource;
 use fissile_storage::Digest;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod};
 use kube::ResourceExt;
-use kube::api::{Api, ListParams};
+use kube::api::ListParams;
 use tokio::time::{Instant, sleep};
 
 use super::build_pod::{BuildPod, is_running, start_delay, termination};
@@ -24,7 +24,7 @@ const START_ERROR_LIMIT: Duration = Duration::from_secs(45);
 /// The statuses with which the API server refuses a pod for its spec.
 const INVALID_POD_STATUSES: [u16; 2] = [400, 422];
 
-/// Runs each build in a pod of its own, in the package's namespace.
+/// Runs each build in a pod of its own, in the package's namespace or the one that the tenancy gives.
 ///
 /// In every namespace it needs to create, get, list and delete `pods`, and to get `pods/log`.
 pub struct PodBuilds {
@@ -41,17 +41,17 @@ impl PodBuilds {
     }
 
     /// Creates the pod, and does so again at Pod Security's `restricted` level if the cluster demands that.
-    async fn create_pod(&self, request: &BuildRequest) -> Result<BuildPod, BuildError> {
-        let manifest = build_pod_manifest(request, &self.config, &self.fetchers, false)?;
+    async fn create_pod(&self, request: &BuildRequest, namespace: &str) -> Result<BuildPod, BuildError> {
+        let manifest = build_pod_manifest(request, namespace, &self.config, &self.fetchers, false)?;
         // The guard exists before the pod does. So the pod is deleted even if this future is dropped
         // while the API server's reply is on its way.
-        let pod = BuildPod::new(self.config.client.clone(), request.package.namespace(), manifest.name_any());
+        let pod = BuildPod::new(self.config.client.clone(), namespace, manifest.name_any());
 
         let mut created = pod.create(&manifest).await;
         if let Err(error) = &created
             && demands_restricted(&api_message(error))
         {
-            let restricted = build_pod_manifest(request, &self.config, &self.fetchers, true)?;
+            let restricted = build_pod_manifest(request, namespace, &self.config, &self.fetchers, true)?;
             created = pod.create(&restricted).await;
         }
 
@@ -85,7 +85,7 @@ impl PodBuilds {
             }
 
             let mut start_error = None;
-            if let Some(fetcher) = self.running_fetcher(&current, request) {
+            if let Some(fetcher) = self.running_fetcher(&current) {
                 // There is no result to remove yet. The call only shows whether the fetcher listens.
                 match fetcher.remove(&request.result_file_name).await {
                     Ok(()) => return Ok(fetcher),
@@ -113,13 +113,13 @@ impl PodBuilds {
     }
 
     /// `None` until the pod has an address, and both the builder and the fetcher run.
-    fn running_fetcher(&self, pod: &Pod, request: &BuildRequest) -> Option<FetcherClient> {
+    fn running_fetcher(&self, pod: &Pod) -> Option<FetcherClient> {
         if !is_running(pod, BUILDER_CONTAINER) || !is_running(pod, FETCHER_CONTAINER) {
             return None;
         }
         let ip = pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()?;
         let uid = pod.metadata.uid.as_deref().unwrap_or_default();
-        Some(self.fetchers.client(SocketAddr::new(ip, fetcher::PORT), request.package.namespace(), uid))
+        Some(self.fetchers.client(SocketAddr::new(ip, fetcher::PORT), &pod.namespace()?, uid))
     }
 }
 
@@ -128,24 +128,26 @@ impl BuildBackend for PodBuilds {
     async fn open(&self) {
         let client = &self.config.client;
         let params = ListParams::default().labels(BUILD_POD_SELECTOR);
-        let old_pods = match Api::<Pod>::all(client.clone()).list(&params).await {
-            Ok(old_pods) => old_pods,
-            Err(error) => {
-                tracing::warn!("can't look for old builder pods: {error}");
-                return;
-            }
-        };
-
-        for pod in old_pods {
-            if let (Some(namespace), Some(name)) = (pod.metadata.namespace, pod.metadata.name) {
-                // Dropping the guard deletes the pod in the background.
-                drop(BuildPod::new(client.clone(), &namespace, name));
+        for (_, api) in self.config.apis::<Pod>() {
+            let old_pods = match api.list(&params).await {
+                Ok(old_pods) => old_pods,
+                Err(error) => {
+                    tracing::warn!("can't look for old builder pods: {error}");
+                    continue;
+                }
+            };
+            for pod in old_pods {
+                if let (Some(namespace), Some(name)) = (pod.metadata.namespace, pod.metadata.name) {
+                    // Dropping the guard deletes the pod in the background.
+                    drop(BuildPod::new(client.clone(), &namespace, name));
+                }
             }
         }
     }
 
     async fn build(&self, request: &BuildRequest, log: &BuildLog) -> Result<Digest, BuildError> {
-        let pod = self.create_pod(request).await?;
+        let tenancy = self.config.tenancy.borrow().clone();
+        let pod = self.create_pod(request, tenancy.builder_namespace(request.package.namespace())).await?;
         let fetcher = self.wait_for_start(&pod, request, log).await?;
 
         // `launch.sh` waits for a file of this name, and then starts the build.

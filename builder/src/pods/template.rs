@@ -42,6 +42,7 @@ const MAX_TIME_LIMIT_SECONDS: u64 = 1 << 30;
 /// With `restricted`, the pod meets that level of Pod Security.
 pub(super) fn build_pod_manifest(
     request: &BuildRequest,
+    namespace: &str,
     config: &Config,
     fetchers: &FetcherConnector,
     restricted: bool,
@@ -50,7 +51,6 @@ pub(super) fn build_pod_manifest(
     request.environment.validate().map_err(invalid_environment)?;
 
     let mut spec = customized_spec(&request.environment, config)?;
-    let namespace = request.package.namespace();
     let fetcher = Container {
         env: Some(fetchers.container_variables(namespace, PACKAGES_FOLDER, false)),
         volume_mounts: Some(vec![
@@ -71,7 +71,7 @@ pub(super) fn build_pod_manifest(
     }
 
     let spec = serde_json::from_value(spec).map_err(invalid_environment)?;
-    Ok(Pod { metadata: metadata(request), spec: Some(spec), status: None })
+    Ok(Pod { metadata: metadata(request, namespace), spec: Some(spec), status: None })
 }
 
 /// Our own spec, with the chart's podspec laid over it, and then the environment's container and podspec.
@@ -136,7 +136,7 @@ fn enforced_settings(request: &BuildRequest) -> PodSpec {
     }
 }
 
-fn metadata(request: &BuildRequest) -> ObjectMeta {
+fn metadata(request: &BuildRequest, namespace: &str) -> ObjectMeta {
     let package = &request.package;
     let environment = &*request.environment;
 
@@ -169,7 +169,8 @@ fn metadata(request: &BuildRequest) -> ObjectMeta {
         name: Some(format!("{stem}-build-{random_suffix}")),
         labels: Some(labels),
         annotations: Some(annotations),
-        owner_references: Some(vec![owner]),
+        // Kubernetes would delete a pod whose owner is in another namespace.
+        owner_references: (namespace == package.namespace()).then(|| vec![owner]),
         ..ObjectMeta::default()
     }
 }

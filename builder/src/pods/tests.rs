@@ -31,7 +31,7 @@ fn pod_of(environment: &Value, restricted: bool) -> Result<Value, BuildError> {
     config.builder_podspec = json!({"nodeSelector": {"pool": "builds", "disk": "slow"}});
     let fetchers = FetcherConnector::new(&config.secret, Default::default()).unwrap();
 
-    Ok(json!(build_pod_manifest(&request, &config, &fetchers, restricted)?))
+    Ok(json!(build_pod_manifest(&request, request.package.namespace(), &config, &fetchers, restricted)?))
 }
 
 #[tokio::test]

@@ -38,6 +38,12 @@ fn is_plain_key(key: &str) -> bool {
     key.chars().all(|character| character.is_alphanumeric() || "-_./".contains(character))
 }
 
+/// The items of a list as people type one, without spaces around them. `''` gives no items.
+pub(crate) fn trimmed_items(items: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
+    let trimmed = items.into_iter().map(|item| item.as_ref().trim().to_owned());
+    trimmed.filter(|item| !item.is_empty()).collect()
+}
+
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     fissile_resources::parse_duration(text)
         .ok_or_else(|| format!("expected a duration such as 30s or 1h30m{}", advice_on_days(text)))

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use fissile_resources::{Error, Kind};
+use fissile_resources::{Error, Kind, Query};
 use http::StatusCode;
 
 use super::{invocation, version::router_build};
@@ -14,7 +14,9 @@ use crate::{
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(20);
 /// A cluster that has Fission's CRDs, or those of an earlier release, lacks some of these.
-const OPTIONAL_KINDS: [Kind; 5] = [
+const OPTIONAL_KINDS: [Kind; 7] = [
+    Kind::ACCESS_POLICY,
+    Kind::TENANT,
     Kind::FUNCTION_VERSION,
     Kind::FUNCTION_ALIAS,
     Kind::FUNCTION_REVISION,
@@ -69,22 +71,21 @@ async fn check_api(platform: &Platform) -> Result<String> {
 }
 
 async fn check_kinds(platform: &Platform) -> Result<String> {
-    let query = platform.namespace_query().metadata_only();
     let mut missing = Vec::new();
     // Fission's own CRDs have no recorders.
     for kind in Kind::STORED.into_iter().filter(|kind| kind.is_fission() && *kind != Kind::RECORDER) {
         let is_optional = OPTIONAL_KINDS.contains(&kind);
-        match platform.store.raw().list(kind, &query).await {
+        let query = if kind.is_namespaced() { platform.namespace_query() } else { Query::all() };
+        match platform.store.raw().list(kind, &query.metadata_only()).await {
             Err(error) if error.is_missing_kind() && is_optional => missing.push(kind.plural),
+            // Tenants are the operator's.
+            Err(Error::Refused { status: 403, .. }) if kind == Kind::TENANT => {}
             Err(error @ Error::Refused { status: 403, .. }) if is_optional => warn!("{error}"),
             listed => _ = listed?,
         }
     }
     if !missing.is_empty() {
-        say!(
-            "! the cluster has no CRD for {}, which versions, rollbacks or workflows need",
-            missing.join(", ")
-        );
+        say!("! the cluster has no CRD for {}, so what needs them won't work", missing.join(", "));
         say!("  From Fissile's source folder, run: {INSTALL_CRDS}");
     }
     Ok(format!("namespace {}", platform.namespace))

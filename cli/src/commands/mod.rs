@@ -5,7 +5,9 @@
 //! lists the pods of a function or an environment. `target.rs` has the flags that choose an alias or a
 //! version, and `impact.rs` is a subcommand of `environment`.
 
+mod access;
 mod alias;
+mod api_token;
 mod archive;
 mod canary;
 mod check;
@@ -27,6 +29,7 @@ mod resource;
 mod route;
 mod spec;
 mod target;
+mod tenant;
 mod timer;
 mod token;
 mod top;
@@ -97,6 +100,9 @@ pub(crate) enum ClientCommand {
     /// Manage HTTP routes to functions
     #[command(subcommand, name = "httptrigger", visible_aliases = ["route", "ht"])]
     Route(Box<route::RouteCommand>),
+    /// Manage access policies, which say who may call a route and how often
+    #[command(subcommand, visible_alias = "accesspolicy")]
+    Access(Box<StandardCommand<access::AccessFlags>>),
     /// Manage timers, which call functions on a schedule
     #[command(subcommand, name = "timetrigger", visible_aliases = ["timer", "tt"])]
     Timer(timer::TimerCommand),
@@ -140,6 +146,12 @@ pub(crate) enum ClientCommand {
     /// Log in to a router that requires a token
     #[command(subcommand)]
     Token(token::TokenCommand),
+    /// Manage tokens for the local API that are read-only, or limited to namespaces
+    #[command(subcommand, name = "apitoken", after_help = api_token::EXAMPLES)]
+    ApiToken(api_token::ApiTokenCommand),
+    /// Manage tenants: the reservations and quotas of namespaces
+    #[command(subcommand, after_help = tenant::EXAMPLES)]
+    Tenant(tenant::TenantCommand),
     /// Manage the database for asynchronous calls, topics and state
     #[command(subcommand)]
     Database(database::DatabaseCommand),
@@ -166,6 +178,7 @@ impl ClientCommand {
             Self::Workflow(command) => command.run(context).await,
             Self::Alias(command) => command.run(context).await,
             Self::Route(command) => command.run(context).await,
+            Self::Access(command) => command.run(context).await,
             Self::Timer(command) => command.run(context).await,
             Self::Queue(command) => command.run(context).await,
             Self::Topic(command) => command.run(context).await,
@@ -181,6 +194,8 @@ impl ClientCommand {
             Self::Secret(command) => command.run::<Secret>(context).await,
             Self::Configmap(command) => command.run::<ConfigMap>(context).await,
             Self::Token(command) => command.run(context).await,
+            Self::ApiToken(command) => command.run(context).await,
+            Self::Tenant(command) => command.run(context).await,
             Self::Database(command) => command.run(context).await,
             Self::Check(flags) => flags.run(context).await,
             Self::Version(flags) => flags.run(context).await,

@@ -1,7 +1,7 @@
 //! Lists the hosts of a function or an environment. The local platform shows its processes as pods too.
 
 use anyhow::Result;
-use fissile_resources::{Environment, Function, Kind, Resource};
+use fissile_resources::{Environment, Error, Function, Kind, Query, Resource};
 use serde_json::Value;
 
 use crate::{
@@ -21,7 +21,7 @@ pub(super) async fn of_environment(
     if let Some(executor) = executor {
         labels += &format!(",executorType={executor}");
     }
-    with_labels(platform, labels).await
+    with_labels(platform, labels, "environmentNamespace").await
 }
 
 /// The function's own pods and, if its environment is sandboxed, the pods that it shares with others.
@@ -39,19 +39,29 @@ pub(super) async fn of_versions(
     if !versions.is_empty() {
         labels += &format!(",{} in ({})", Function::VERSION_LABEL, versions.join(","));
     }
-    let mut pods = with_labels(platform, labels).await?;
+    let mut pods = with_labels(platform, labels, "functionNamespace").await?;
 
     let environment = &function.spec.environment.name;
     if !environment.is_empty() {
         let labels = format!("environmentName={environment},{}=true", Environment::SANDBOXED);
-        pods.extend(with_labels(platform, labels).await?);
+        pods.extend(with_labels(platform, labels, "environmentNamespace").await?);
     }
     Ok(pods)
 }
 
-async fn with_labels(platform: &Platform, labels: String) -> Result<Vec<Value>> {
-    let query = platform.namespace_query().labels(labels);
-    Ok(platform.store.raw().list(Kind::POD, &query).await?.items)
+/// `owner_label` is the one that has the namespace of a pod's function or environment.
+async fn with_labels(platform: &Platform, labels: String, owner_label: &str) -> Result<Vec<Value>> {
+    let store = platform.store.raw();
+    let own = store.list(Kind::POD, &platform.namespace_query().labels(labels.clone())).await?.items;
+    if !own.is_empty() || platform.is_local() {
+        return Ok(own);
+    }
+    // The operator may run this namespace's pods in another.
+    let moved = Query::all().labels(format!("{labels},{owner_label}={}", platform.namespace));
+    match store.list(Kind::POD, &moved).await {
+        Err(Error::Refused { status: 403, .. }) => Ok(own),
+        listing => Ok(listing?.items),
+    }
 }
 
 /// Leaves out the pods that are being deleted.

@@ -24,7 +24,7 @@ Examples:
   fissile route create --url /hello --function hello
   fissile route create --url '/users/{id:[0-9]+}' --method GET --method PUT --function users
   fissile route create --url /resize --function resize --function-alias prod
-  fissile route create --url /orders --workflow order
+  fissile route create --url /orders --workflow order --access staff
   fissile route create --prefix /api --function v1 --weight 90 --function v2 --weight 10";
 
 /// The value of an Ingress flag that removes its setting.
@@ -85,6 +85,7 @@ impl RouteCommand {
         match self {
             Self::Create { name, destination, flags } => {
                 ensure!(flags.matching.has_path(), "give the path with --url or --prefix");
+                flags.matching.check_for_new_route()?;
                 ensure!(
                     !flags.functions.is_empty() || flags.target.names_workflow(),
                     "give the function with --function, or a workflow with --workflow"
@@ -140,7 +141,7 @@ pub(super) fn calls(route: &HttpTrigger, function: &str) -> bool {
     route.spec.function_ref.targets().iter().any(|(name, _weight)| *name == function)
 }
 
-/// Which requests a route takes. `function create` has these flags too.
+/// Which requests a route takes, and from whom. `function create` has these flags too.
 #[derive(Args)]
 pub(crate) struct MatchFlags {
     /// Route this path, which may hold {name} and {name:regex}
@@ -152,6 +153,9 @@ pub(crate) struct MatchFlags {
     /// A method to route, or ANY for all of them [default: GET; POST for a workflow]
     #[arg(long = "method", value_name = "METHOD", value_delimiter = ',', value_parser = values::route_method)]
     methods: Vec<String>,
+    /// The access policy that says who may call the route. In an update, '' removes it
+    #[arg(long = "access", value_name = "POLICY")]
+    access_policy: Option<String>,
 }
 
 impl MatchFlags {
@@ -159,7 +163,16 @@ impl MatchFlags {
         self.url.is_some() || self.prefix.is_some()
     }
 
+    /// Fails for flags that would leave a new route without the policy that the user means it to have.
+    pub(super) fn check_for_new_route(&self) -> Result<()> {
+        let Some(policy) = &self.access_policy else { return Ok(()) };
+        ensure!(!policy.is_empty(), "--access needs a policy's name");
+        ensure!(self.has_path(), "--access is for a route, so it needs --url or --prefix");
+        Ok(())
+    }
+
     pub(super) fn apply(&self, spec: &mut HttpTriggerSpec) {
+        set_if_given(&mut spec.access_policy, &self.access_policy);
         // A route has a URL or a prefix, so giving one clears the other.
         if self.has_path() {
             spec.relative_url = self.url.as_deref().map(with_leading_slash).unwrap_or_default();
@@ -321,7 +334,18 @@ impl ObjectEdit for RouteFlags {
     ) -> Result<HttpTrigger> {
         let name = stored.name();
         if !self.changes_matching() {
-            return objects::update(platform, name, |route| self.apply(route)).await;
+            let conflict_check = match self.matching.access_policy {
+                Some(_) => Some(ConflictCheck::begin(platform, vec![preview.clone()]).await?),
+                None => None,
+            };
+            let written = objects::update(platform, name, |route| self.apply(route)).await?;
+            // Someone who has just closed a route must not find it open. Nothing undoes this write.
+            if let Some(conflict_check) = conflict_check
+                && let Err(conflict) = conflict_check.confirm_and_warn().await
+            {
+                warn!("{conflict:#}");
+            }
+            return Ok(written);
         }
 
         let conflict_check = ConflictCheck::begin_without_conflicts(platform, preview).await?;
@@ -343,7 +367,7 @@ impl ObjectEdit for RouteFlags {
 impl TableRow for HttpTrigger {
     const NOUN: &str = "trigger";
     const COLUMNS: &[&str] =
-        &["METHOD", "URL", "FUNCTION(s)", "INGRESS", "HOST", "PATH", "TLS", "ANNOTATIONS", "READY"];
+        &["METHOD", "URL", "FUNCTION(s)", "INGRESS", "HOST", "PATH", "TLS", "ANNOTATIONS", "READY", "ACCESS"];
 
     fn cells(&self) -> Vec<String> {
         let spec = &self.spec;
@@ -362,6 +386,7 @@ impl TableRow for HttpTrigger {
             ingress.tls.clone(),
             join_pairs(&ingress.annotations, '='),
             conditions::readiness(&self.status.conditions),
+            spec.access_policy.clone(),
         ]
     }
 }

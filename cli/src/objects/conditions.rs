@@ -1,12 +1,20 @@
 //! The conditions in an object's status: showing them, and waiting for one.
 
+use std::time::Duration;
+
 use anyhow::{Context as _, Result, anyhow, bail};
-use fissile_resources::{Condition, Kind};
+use fissile_resources::{Condition, Kind, Resource};
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::polling::PollBackoff;
-use crate::{arguments::flags::WaitFlags, platform::Context};
+use crate::{
+    arguments::flags::WaitFlags,
+    platform::{Context, Platform},
+};
+
+/// A cluster may have no daemon running.
+const DECISION_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What `--for` asks for.
 #[derive(Clone, Copy)]
@@ -81,6 +89,27 @@ fn why_condition_is_unmet(object: &Value, wanted_type: &str, wanted_status: &str
         return None;
     }
     Some(format!("{type_} is {status}: {reason} {message}"))
+}
+
+/// An object's conditions once `Ready` is about its present spec. `None` if no daemon gets to it soon.
+pub(crate) async fn once_decided<T: Resource>(
+    platform: &Platform,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<Vec<Condition>>> {
+    let deadline = Instant::now() + DECISION_TIMEOUT;
+    let mut backoff = PollBackoff::new();
+    while Instant::now() < deadline {
+        let object: T = platform.store.get(namespace, name).await?;
+        let conditions = of_untyped(&object.to_json());
+        if Condition::find(&conditions, "Ready")
+            .is_some_and(|it| it.observed_generation >= object.generation())
+        {
+            return Ok(Some(conditions));
+        }
+        backoff.sleep().await;
+    }
+    Ok(None)
 }
 
 /// The conditions of an object of any kind.

@@ -4,13 +4,14 @@
 //! polling with the delays of `polling.rs`: `conditions.rs` for any object's conditions, `builds.rs`
 //! for a package's build, and `route_conflicts.rs` for a route's place in the routing table.
 //! `rollouts.rs` follows an update of a function until it serves, and `deploy_marks.rs` makes two writes one update.
-//! `aliases.rs` finds an alias by its name, and waits for it.
+//! `aliases.rs` finds an alias by its name, and waits for it. `policies.rs` checks that an access policy is in force.
 
 mod access;
 pub(crate) mod aliases;
 pub(crate) mod builds;
 pub(crate) mod conditions;
 pub(crate) mod deploy_marks;
+pub(crate) mod policies;
 mod polling;
 pub(crate) mod queue_triggers;
 pub(crate) mod rollouts;

@@ -7,15 +7,18 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 use fissile_control::{RouteConflict, route_conflicts};
-use fissile_resources::{Condition, Error, HttpTrigger, HttpTriggerSpec, Query, Resource};
+use fissile_resources::{
+    Condition, Error, FissionTenant, HttpTrigger, HttpTriggerSpec, Query, Resource, Tenancy,
+};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
-use super::polling::PollBackoff;
+use super::{policies, polling::PollBackoff};
 use crate::platform::Platform;
 
 /// Some of the reasons that the daemon gives in a route's `RouteAdmitted` condition.
 const ROUTE_CONFLICT: &str = "RouteConflict";
+const ROUTE_RESERVED: &str = "RouteReserved";
 const FUNCTION_NOT_FOUND: &str = "FunctionNotFound";
 const WORKFLOW_NOT_FOUND: &str = "WorkflowNotFound";
 
@@ -47,10 +50,14 @@ pub(crate) struct ConflictCheck<'a> {
 }
 
 impl<'a> ConflictCheck<'a> {
-    /// Call this before the routes are written.
+    /// Call this before the routes are written. Fails if the platform would ignore a policy that one names.
     pub(crate) async fn begin(platform: &'a Platform, routes: Vec<HttpTrigger>) -> Result<Self> {
         let mut own_routes = by_id(routes);
-        let existing_routes = list_visible(platform, &own_routes).await?;
+        if own_routes.values().any(|route| !route.spec.access_policy.is_empty()) {
+            policies::require_support(platform).await?;
+        }
+        let mut existing_routes = list_visible(platform, &own_routes).await?;
+        forget_outsiders(platform, &own_routes, &mut existing_routes).await;
 
         // The older route wins a conflict, and one that is yet to be created is the newest.
         for (id, route) in &mut own_routes {
@@ -90,11 +97,12 @@ impl<'a> ConflictCheck<'a> {
 
     /// All routes as they will be once the command's are written.
     fn predicted_routes(&self) -> impl Iterator<Item = &HttpTrigger> {
-        // A route whose function doesn't exist is not served, so it takes no requests.
-        let has_function = |route: &&HttpTrigger| {
-            admitted_condition(route).is_none_or(|condition| condition.reason != FUNCTION_NOT_FOUND)
+        // A route whose function doesn't exist takes no requests, unless it has a policy.
+        let takes_requests = |route: &&HttpTrigger| {
+            !route.spec.access_policy.is_empty()
+                || admitted_condition(route).is_none_or(|condition| condition.reason != FUNCTION_NOT_FOUND)
         };
-        self.own_routes.values().chain(self.other_routes().filter(has_function))
+        self.own_routes.values().chain(self.other_routes().filter(takes_requests))
     }
 
     /// The conflicts that there will be once the routes are written.
@@ -196,8 +204,8 @@ impl<'a> ConflictCheck<'a> {
             // A route may be created before its function or workflow, and the commands warn of that themselves.
             let needs_warning =
                 !condition.is_true() && reason != FUNCTION_NOT_FOUND && reason != WORKFLOW_NOT_FOUND;
-            if reason == ROUTE_CONFLICT {
-                conflicts.push(format!("{}: {ROUTE_CONFLICT}: {message}", title(route)));
+            if reason == ROUTE_CONFLICT || reason == ROUTE_RESERVED {
+                conflicts.push(format!("{}: {reason}: {message}", title(route)));
             } else if needs_warning {
                 warnings.push(format!("{} is not served: {reason}: {message}", title(route)));
             }
@@ -266,6 +274,27 @@ async fn list_visible(platform: &Platform, own_routes: &RoutesById) -> Result<Ro
         routes.extend(platform.store.list::<HttpTrigger>(&Query::namespace(namespace)).await?);
     }
     Ok(by_id(routes))
+}
+
+/// Drops the other namespaces' routes that a reservation keeps from being rivals. If the user may not read the
+/// tenants, it drops only those that the daemon has refused.
+async fn forget_outsiders(platform: &Platform, own_routes: &RoutesById, existing_routes: &mut RoutesById) {
+    let own_namespaces: BTreeSet<_> = own_routes.values().map(Resource::namespace).collect();
+    let is_foreign = |route: &HttpTrigger| !own_namespaces.contains(route.namespace());
+    if !existing_routes.values().any(is_foreign) {
+        return;
+    }
+
+    let tenants: Vec<FissionTenant> = platform.store.list(&Query::all()).await.unwrap_or_default();
+    let tenancy = Tenancy::of(&tenants);
+    let is_reserved = |route: &HttpTrigger| tenancy.owner_of(&route.spec.host, route.spec.path()).is_some();
+    // There, a route either wins against all other namespaces, or is refused by the daemon.
+    let all_are_reserved = own_routes.values().all(is_reserved);
+    existing_routes.retain(|_, route| {
+        let is_refused =
+            admitted_condition(route).is_some_and(|condition| condition.reason == ROUTE_RESERVED);
+        !(is_foreign(route) && (all_are_reserved || is_refused))
+    });
 }
 
 /// A route for only the path of `route`. It is the newest, so it loses to whichever route has that path.

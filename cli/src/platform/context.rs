@@ -16,6 +16,8 @@ use crate::{
 };
 
 const MAX_KUBECONFIG_BYTES: u64 = 32 * MIB;
+/// What the local API has in the version that it reports, and Kubernetes has not.
+const LOCAL_VERSION_MARK: &str = "+fissile.";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Connects on first use, so that commands that only work on files need no platform.
@@ -75,7 +77,7 @@ impl Context {
 
     async fn connect(&self) -> Result<Platform> {
         fissile_storage::install_crypto();
-        let Target { mut config, description, local } = match self.local_home()? {
+        let Target { mut config, description, mut local } = match self.local_home()? {
             Some(home) => local_target(home).await?,
             None => cluster_target(self.globals.kube_context.clone()).await?,
         };
@@ -85,12 +87,16 @@ impl Context {
         ensure!(fissile_resources::is_dns_label(&namespace), "{namespace:?} is not a valid namespace");
 
         let address = config.cluster_url.to_string();
-        let kube = kube::Client::try_from(config).with_context(|| format!("can't use {description}"))?;
+        let kube =
+            kube::Client::try_from(config.clone()).with_context(|| format!("can't use {description}"))?;
         output::print_stderr(Verbosity::Verbose, &format!("The API of {description} is at {address}"));
         if local.is_none() {
-            check_reachable(&kube).await.with_context(|| {
+            let version = server_version(&kube).await.with_context(|| {
                 format!("can't reach {description} at {address} (`fissile up` starts a local platform)")
             })?;
+            if version.contains(LOCAL_VERSION_MARK) {
+                local = Some(LocalPlatform::new(None, &config));
+            }
         }
 
         let store = Store::kubernetes(kube.clone());
@@ -123,11 +129,7 @@ async fn local_target(home: Home) -> Result<Target> {
     // HTTPS_PROXY is not for this machine's own ports.
     config.proxy_url = None;
 
-    let local = LocalPlatform {
-        home,
-        api_url: config.cluster_url.to_string(),
-        root_certificates: config.root_cert.clone().unwrap_or_default(),
-    };
+    let local = LocalPlatform::new(Some(home), &config);
     Ok(Target { config, description: "the local platform".into(), local: Some(local) })
 }
 
@@ -155,14 +157,15 @@ async fn cluster_target(requested_context: Option<String>) -> Result<Target> {
     Ok(Target { config, description: format!("cluster '{name}'"), local: None })
 }
 
-/// Fails only if no connection can be made. An API server that refuses the request is reachable.
-async fn check_reachable(kube: &kube::Client) -> Result<()> {
+/// Fails only if no connection can be made. The version is empty if the API server refuses to tell it.
+async fn server_version(kube: &kube::Client) -> Result<String> {
     match kube.apiserver_version().await {
+        Ok(version) => Ok(version.git_version),
         Err(error @ (kube::Error::Service(_) | kube::Error::HyperError(_))) => {
             let error = anyhow::Error::new(error);
             Err(anyhow!("{}", error.root_cause()))
         }
-        _ => Ok(()),
+        Err(_) => Ok(String::new()),
     }
 }
 

@@ -40,7 +40,7 @@ impl<'a> DaemonClient<'a> {
                 platform,
                 http: local.api_client()?,
                 daemon_urls: vec![local.api_url.clone()],
-                authentication: Authentication::BearerToken(local.home.credentials()?.token),
+                authentication: Authentication::BearerToken(local.token.clone()),
             });
         }
         let key = platform.signing_key(Service::Observability).await?;

@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use fissile_control::home::Home;
+use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::http::direct_client_builder;
@@ -15,15 +16,37 @@ use super::http::direct_client_builder;
 const LISTENERS_FILE: &str = "listeners.json";
 const LISTENERS_VERSION: u32 = 1;
 
-/// What is known of the local platform besides its kubeconfig.
+/// What is known of the local platform besides its resource API.
 pub(crate) struct LocalPlatform {
-    pub(super) home: Home,
+    /// `None` if it is reached through a kubeconfig alone, as with a named token.
+    home: Option<Home>,
     pub(crate) api_url: String,
+    /// The API's bearer token.
+    pub(super) token: String,
     /// The API's CA, in DER.
-    pub(super) root_certificates: Vec<Vec<u8>>,
+    root_certificates: Vec<Vec<u8>>,
 }
 
 impl LocalPlatform {
+    pub(super) fn new(home: Option<Home>, config: &kube::Config) -> Self {
+        Self {
+            home,
+            api_url: config.cluster_url.to_string(),
+            token: config
+                .auth_info
+                .token
+                .as_ref()
+                .map(|token| token.expose_secret().to_owned())
+                .unwrap_or_default(),
+            root_certificates: config.root_cert.clone().unwrap_or_default(),
+        }
+    }
+
+    /// The platform's folder, which has its listeners' addresses and the secret that signs requests to them.
+    pub(crate) fn home(&self) -> Result<&Home> {
+        self.home.as_ref().context("this command needs more than a token: run it as the user of `fissile up`")
+    }
+
     /// A client of the local API, which trusts only its CA.
     pub(crate) fn api_client(&self) -> Result<reqwest::Client> {
         let mut roots = Vec::new();
@@ -35,7 +58,7 @@ impl LocalPlatform {
 
     /// The URL of one of the listeners in the [`ListenersFile`].
     pub(super) fn listener_url(&self, name: &str) -> Result<String> {
-        let path = self.home.path().join(LISTENERS_FILE);
+        let path = self.home()?.path().join(LISTENERS_FILE);
         let bytes =
             fs::read(&path).with_context(|| format!("can't read {path:?}; is `fissile up` ready?"))?;
         let listeners: Value =

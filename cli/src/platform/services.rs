@@ -32,6 +32,12 @@ impl Platform {
         }
     }
 
+    /// A named token doesn't tell where the router is.
+    pub(crate) fn knows_router_url(&self) -> bool {
+        url_variable("FISSION_ROUTER_URL").is_some()
+            || self.local.as_ref().is_none_or(|local| local.home().is_ok())
+    }
+
     /// As [`Self::router_url`], but one that still works once the command has ended.
     pub(crate) async fn lasting_router_url(&self) -> Result<String> {
         if self.is_local() || url_variable("FISSION_ROUTER_URL").is_some() {
@@ -91,7 +97,7 @@ impl Platform {
             (None, Some(local)) => {
                 // The local API serves the archives itself, and takes its own token for them.
                 let client = local.api_client()?;
-                let credential = Credential::Token(local.home.credentials()?.token);
+                let credential = Credential::Token(local.token.clone());
                 return Ok(StorageClient::new(client, &local.api_url, credential)?);
             }
             (None, None) => self.forward(STORAGE_LABEL, None).await?,
@@ -113,7 +119,7 @@ impl Platform {
     pub(super) async fn signing_key(&self, service: Service) -> Result<Option<Key>> {
         let secret = match (variable("FISSION_INTERNAL_AUTH_SECRET"), &self.local) {
             (Some(secret), _) => secret.into_bytes(),
-            (None, Some(local)) => local.home.credentials()?.internal_secret.into_bytes(),
+            (None, Some(local)) => local.home()?.credentials()?.internal_secret.into_bytes(),
             (None, None) => self.cluster_signing_secret().await?,
         };
         if secret.is_empty() {

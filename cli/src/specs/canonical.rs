@@ -1,8 +1,9 @@
 //! Puts an object in the one spelling that its kind has, so that two can be compared.
 
 use fissile_resources::{
-    ByteString, CanaryConfig, ConfigMap, Environment, Faults, Function, FunctionAlias, HttpTrigger, Kind,
-    KubernetesWatchTrigger, MessageQueueTrigger, Package, Recorder, Resource, Secret, TimeTrigger, Workflow,
+    AccessPolicy, ByteString, CanaryConfig, ConfigMap, Environment, Faults, Function, FunctionAlias,
+    HttpTrigger, Kind, KubernetesWatchTrigger, MessageQueueTrigger, Package, Recorder, Resource, Secret,
+    TimeTrigger, Workflow,
 };
 use serde_json::Value;
 
@@ -17,6 +18,7 @@ pub(super) fn canonical(kind: Kind, value: &Value) -> Result<Value, Faults> {
         Kind::MESSAGE_QUEUE_TRIGGER => round_trip::<MessageQueueTrigger>(value),
         Kind::KUBERNETES_WATCH_TRIGGER => round_trip::<KubernetesWatchTrigger>(value),
         Kind::CANARY_CONFIG => round_trip::<CanaryConfig>(value),
+        Kind::ACCESS_POLICY => round_trip::<AccessPolicy>(value),
         Kind::RECORDER => round_trip::<Recorder>(value),
         Kind::WORKFLOW => round_trip::<Workflow>(value),
         Kind::CONFIG_MAP => round_trip::<ConfigMap>(value),

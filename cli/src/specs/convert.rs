@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 
+use fissile_resources::Kind;
 use serde_json::{Map, Value, json};
 use serde_saphyr::{Location, Spanned};
 
@@ -12,7 +13,7 @@ use super::{
     document::{Document, SubstitutedText, WHOLE_DOCUMENT},
     field_types::{self, is_any_json, kubernetes_field_schema},
     findings::Findings,
-    kinds::DISCARD,
+    kinds::{DISCARD, is_misspelling},
     template::OPENING,
     variables::{BadReference, Variables},
     workflow,
@@ -195,9 +196,13 @@ impl SchemaConverter<'_, '_> {
         let value = self.convert(node, &schema, &path);
         let is_unsupported =
             schema["description"].as_str().is_some_and(|text| text.contains(UNSUPPORTED_MARKER));
-        // Validation refuses an unknown field in a workflow's spec.
-        let is_refused_later = self.document.is_workflow() && path.starts_with("spec.");
-        if (is_unknown || is_unsupported) && !is_blank(&value) && !is_refused_later {
+        // Validation refuses an unknown field in a workflow's spec, and in an access policy.
+        let is_refused_later = (self.document.is_workflow() && path.starts_with("spec."))
+            || (self.document.kind == Kind::ACCESS_POLICY.name && !path.starts_with("metadata."));
+        let is_meant_as_policy = is_misspelling(&key, "accessPolicy") || key == "access";
+        if is_unknown && is_meant_as_policy && self.document.kind == Kind::HTTP_TRIGGER.name {
+            self.findings.error(self.document, &path, "would leave the route open; write spec.accessPolicy");
+        } else if (is_unknown || is_unsupported) && !is_blank(&value) && !is_refused_later {
             let problem = if is_unknown { "is not a field that Fissile knows" } else { "is not supported" };
             self.findings.warn(self.document, &path, format!("{problem}, and has no effect"));
         }

@@ -20,9 +20,10 @@ const SERVER_METADATA: [&str; 7] =
     ["creationTimestamp", "generation", "resourceVersion", "uid", "selfLink", "managedFields", "finalizers"];
 
 /// The order in which kinds are applied: each after those that it refers to.
-pub(super) const APPLY_ORDER: [Kind; 13] = [
+pub(super) const APPLY_ORDER: [Kind; 14] = [
     Kind::SECRET,
     Kind::CONFIG_MAP,
+    Kind::ACCESS_POLICY,
     Kind::ENVIRONMENT,
     Kind::PACKAGE,
     Kind::FUNCTION,
@@ -36,8 +37,9 @@ pub(super) const APPLY_ORDER: [Kind; 13] = [
     Kind::RECORDER,
 ];
 
-/// The kinds that record what has happened, with what to do instead of writing one.
-const RECORDED_KINDS: [(Kind, &str); 3] = [
+/// The kinds that record what has happened or are the operator's, with what to do instead of writing one.
+const REFUSED_KINDS: [(Kind, &str); 4] = [
+    (Kind::TENANT, "use `fissile tenant enable`, or kubectl"),
     (Kind::FUNCTION_VERSION, "set the function's `versioning`, or run `fissile function publish`"),
     (Kind::FUNCTION_REVISION, "the platform records one for each update that loads"),
     // It is deleted when its run expires, so the next apply would start the run again.
@@ -85,10 +87,10 @@ pub(super) fn classify(api_version: Option<&str>, kind: Option<&str>, has_metada
     };
 
     if is_our_group {
-        if let Some((recorded, advice)) =
-            RECORDED_KINDS.iter().find(|(recorded, _)| recorded.name.eq_ignore_ascii_case(kind))
+        if let Some((refused, advice)) =
+            REFUSED_KINDS.iter().find(|(refused, _)| refused.name.eq_ignore_ascii_case(kind))
         {
-            let problem = format!("specs can't hold a {}; {advice}", recorded.name);
+            let problem = format!("specs can't hold a {}; {advice}", refused.name);
             return Classification::Invalid { field: "kind", problem };
         }
         if let Some(known) = KNOWN_KINDS.iter().find(|known| known.name.eq_ignore_ascii_case(kind)) {
@@ -126,7 +128,7 @@ fn group_of(api_version: &str) -> &str {
     }
 }
 
-fn is_misspelling(written: &str, proper: &str) -> bool {
+pub(super) fn is_misspelling(written: &str, proper: &str) -> bool {
     const MAX_EDITS: usize = 2;
 
     // The lengths are compared first, so that a huge name costs nothing.

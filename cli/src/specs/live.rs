@@ -189,10 +189,13 @@ async fn list_if_allowed(platform: &Platform, kind: Kind, query: &Query) -> Resu
     match platform.store.raw().list(kind, query).await {
         Ok(listing) => Ok(Some(listing.items)),
         Err(Error::Refused { status: 403, .. }) => Ok(None),
-        // Fission's own CRDs have no recorders, and those of earlier releases have no aliases or workflows.
+        // Fission's own CRDs have no recorders, and those of earlier releases lack the other kinds.
         Err(error)
             if error.is_missing_kind()
-                && matches!(kind, Kind::RECORDER | Kind::FUNCTION_ALIAS | Kind::WORKFLOW) =>
+                && matches!(
+                    kind,
+                    Kind::RECORDER | Kind::FUNCTION_ALIAS | Kind::WORKFLOW | Kind::ACCESS_POLICY
+                ) =>
         {
             Ok(None)
         }

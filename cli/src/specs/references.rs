@@ -119,6 +119,8 @@ fn references_of(from: &SpecObject) -> Vec<ObjectReference<'_>> {
 
     add("spec.environment", Kind::ENVIRONMENT, &json::text(&spec["environment"]["name"]));
     add("spec.secret", Kind::SECRET, &json::text(&spec["secret"]));
+    add("spec.accessPolicy", Kind::ACCESS_POLICY, &json::text(&spec["accessPolicy"]));
+    add("spec.apiKeys.secret", Kind::SECRET, &json::text(&spec["apiKeys"]["secret"]));
     for (list, kind) in [("secrets", Kind::SECRET), ("configmaps", Kind::CONFIG_MAP)] {
         for (index, item) in json::items(&spec[list]).iter().enumerate() {
             add(&format!("spec.{list}[{index}]"), kind, &json::text(&item["name"]));

@@ -9,8 +9,6 @@ use axum::{Json, Router};
 use fissile_resources::{Kind, schema};
 use serde_json::{Value, json};
 
-use super::compat::builtin::NAMESPACE;
-
 #[derive(Clone, Copy)]
 struct GroupVersion {
     /// Where its resources are, without the first slash.
@@ -74,14 +72,14 @@ async fn empty_openapi_v2() -> impl IntoResponse {
 
 fn resource_list(api_version: &str) -> Value {
     let mut resources = Vec::new();
-    let kinds = Kind::STORED.into_iter().chain([Kind::POD, Kind::SERVICE, NAMESPACE]);
+    let kinds = Kind::STORED.into_iter().chain([Kind::POD, Kind::SERVICE, Kind::NAMESPACE]);
     for kind in kinds.filter(|kind| kind.api_version == api_version) {
         resources.push(json!({
             "name": kind.plural,
             "singularName": kind.to_string(),
             "kind": kind.name,
-            "namespaced": kind != NAMESPACE,
-            "shortNames": if kind == NAMESPACE { &["ns"] } else { kind.short_names },
+            "namespaced": kind.is_namespaced(),
+            "shortNames": kind.short_names,
             "categories": kind.is_fission().then_some(["fission"]),
             "verbs": if Kind::STORED.contains(&kind) { ALL_VERBS } else { READ_VERBS },
         }));
@@ -90,7 +88,7 @@ fn resource_list(api_version: &str) -> Value {
                 "name": format!("{}/status", kind.plural),
                 "singularName": "",
                 "kind": kind.name,
-                "namespaced": true,
+                "namespaced": kind.is_namespaced(),
                 "verbs": ["get", "update", "patch"],
             }));
         }
@@ -109,7 +107,8 @@ fn openapi_v3(GroupVersion { root, api_version }: GroupVersion) -> Value {
         schema["x-kubernetes-group-version-kind"] = json!([group_version_kind]);
         document["components"]["schemas"][kind.name] = schema;
 
-        let object_path = format!("/{root}/namespaces/{{namespace}}/{}/{{name}}", kind.plural);
+        let scope = if kind.is_namespaced() { "/namespaces/{namespace}" } else { "" };
+        let object_path = format!("/{root}{scope}/{}/{{name}}", kind.plural);
         document["paths"][object_path] = patch_path_item(&group_version_kind);
     }
     document

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, Method, header};
 use axum::response::Response;
 use axum::routing::any;
+use axum::{Extension, Router};
 use fissile_resources::{Kind, Store};
 
+use super::admission::AdmissionService;
+use super::authentication::User;
 use super::body::RequestBody;
 use super::compat::builtin::{self, BuiltinObjects};
 use super::compat::pods;
@@ -20,19 +22,26 @@ use super::write::{self, WriteTarget};
 
 struct ResourceBackends {
     store: Store,
+    admission: Option<AdmissionService>,
     builtin: BuiltinObjects,
     storage_proxy: StorageProxy,
 }
 
-pub(super) fn routes(store: Store, builtin: BuiltinObjects, storage_proxy: StorageProxy) -> Router {
+pub(super) fn routes(
+    store: Store,
+    admission: Option<AdmissionService>,
+    builtin: BuiltinObjects,
+    storage_proxy: StorageProxy,
+) -> Router {
     Router::new()
         .route("/api/v1/{*path}", any(dispatch))
         .route("/apis/{group}/{version}/{*path}", any(dispatch))
-        .with_state(Arc::new(ResourceBackends { store, builtin, storage_proxy }))
+        .with_state(Arc::new(ResourceBackends { store, admission, builtin, storage_proxy }))
 }
 
 async fn dispatch(
     State(backends): State<Arc<ResourceBackends>>,
+    Extension(user): Extension<User>,
     http_request: Request,
 ) -> Result<Response, ApiError> {
     let uri = http_request.uri().clone();
@@ -46,17 +55,22 @@ async fn dispatch(
         parameters: QueryParameters::of(&uri),
     };
 
+    // The archive store checks its own requests.
+    if let ["proxy", proxied_path @ ..] = path.subresource
+        && request.kind == Kind::SERVICE
+    {
+        if !storage_proxy::names_storage_service(&request.name) {
+            return Err(ApiError::not_found(request.kind, &request.name));
+        }
+        return backends.storage_proxy.forward(&proxied_path.join("/"), http_request).await;
+    }
+    user.check_resource(&method, &request)?;
+
     let target = match path.subresource {
         [] => WriteTarget::Object,
         ["status"] if request.kind.is_fission() => WriteTarget::Status,
         ["log"] if request.kind == Kind::POD && method == Method::GET => {
             return pods::log(backends.builtin.pods.as_deref(), &request).await;
-        }
-        ["proxy", proxied_path @ ..] if request.kind == Kind::SERVICE => {
-            if !storage_proxy::names_storage_service(&request.name) {
-                return Err(ApiError::not_found(request.kind, &request.name));
-            }
-            return backends.storage_proxy.forward(&proxied_path.join("/"), http_request).await;
         }
         _ => return Err(ApiError::no_such_path()),
     };
@@ -67,7 +81,8 @@ async fn dispatch(
     }
     check_writable(&request)?;
     let body = RequestBody::read(http_request).await?;
-    write::handle(&backends.store, &request, &method, target, body).await
+    let reviewed = backends.admission.as_ref().map(|service| service.guard(&backends.store, &user));
+    write::handle(reviewed.as_ref().unwrap_or(&backends.store), &request, &method, target, body).await
 }
 
 /// The parts of a path such as `/apis/fission.io/v1/namespaces/default/functions/hello/status`.
@@ -91,16 +106,23 @@ impl<'a> ResourcePath<'a> {
             kinds.find(|kind| kind.api_version == api_version && kind.plural == plural)
         };
 
+        let namespaced_kind = |plural| kind(plural).filter(|kind| kind.is_namespaced());
+
         Some(match rest {
             ["namespaces", namespace, plural, name, subresource @ ..] => {
-                Self { kind: kind(plural)?, namespace, name, subresource }
+                Self { kind: namespaced_kind(plural)?, namespace, name, subresource }
             }
             ["namespaces", namespace, plural] => {
-                Self { kind: kind(plural)?, namespace, name: "", subresource: &[] }
+                Self { kind: namespaced_kind(plural)?, namespace, name: "", subresource: &[] }
             }
-            ["namespaces", name] => Self { kind: kind("namespaces")?, namespace: "", name, subresource: &[] },
+            [plural, name, subresource @ ..] => Self {
+                kind: kind(plural).filter(|kind| !kind.is_namespaced())?,
+                namespace: "",
+                name,
+                subresource,
+            },
             [plural] => Self { kind: kind(plural)?, namespace: "", name: "", subresource: &[] },
-            _ => return None,
+            [] => return None,
         })
     }
 }
@@ -111,7 +133,7 @@ fn response_format(headers: &HeaderMap) -> ResponseFormat {
 }
 
 fn check_writable(request: &ResourceRequest) -> Result<(), ApiError> {
-    if request.kind == builtin::NAMESPACE {
+    if request.kind == Kind::NAMESPACE {
         let message = "on the local platform every namespace exists; there is no need to create one";
         return Err(ApiError::method_not_allowed(message));
     }
@@ -119,7 +141,7 @@ fn check_writable(request: &ResourceRequest) -> Result<(), ApiError> {
         let message = format!("{} are read-only on the local platform", request.kind.plural);
         return Err(ApiError::method_not_allowed(message));
     }
-    if request.namespace.is_empty() {
+    if request.namespace.is_empty() && request.kind.is_namespaced() {
         return Err(ApiError::method_not_allowed("a write needs a namespace"));
     }
     Ok(())

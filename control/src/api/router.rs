@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::{Request, State};
-use axum::http::{HeaderMap, StatusCode, header};
-use axum::middleware::{self, Next};
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::middleware;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use fissile_resources::Store;
 use fissile_tasks::Health;
-use subtle::ConstantTimeEq;
 
+use super::admission::AdmissionService;
+use super::authentication::{Authenticator, User, require_token};
+use super::authorization::{check_archive, check_query, require_owner};
 use super::compat::builtin::BuiltinObjects;
 use super::compat::pods::PodSource;
 use super::compat::storage_proxy::StorageProxy;
@@ -24,17 +26,19 @@ use super::{discovery, dispatch};
 pub struct Api {
     store: Store,
     token: Arc<str>,
+    admission: Option<AdmissionService>,
     builtin: BuiltinObjects,
     other_routes_behind_token: Router,
     health: Health,
 }
 
 impl Api {
-    /// Serves `store` to the bearers of `token`.
+    /// Serves `store` to the bearers of `token`, and a part of it to those of its [named tokens](super::NamedToken).
     pub fn new(store: Store, token: &str) -> Self {
         Self {
             store: store.clone(),
             token: token.into(),
+            admission: None,
             builtin: BuiltinObjects { store, pods: None, internal_secret: None },
             other_routes_behind_token: Router::new(),
             health: Health::default(),
@@ -55,9 +59,15 @@ impl Api {
         self
     }
 
-    /// Also serves these routes, behind the token.
+    /// Has this service review each write.
+    pub(crate) fn admission(mut self, service: Option<AdmissionService>) -> Self {
+        self.admission = service;
+        self
+    }
+
+    /// Also serves these routes for logs, recordings and live figures, behind the token.
     pub(crate) fn routes_behind_token(mut self, routes: Router) -> Self {
-        self.other_routes_behind_token = routes;
+        self.other_routes_behind_token = routes.route_layer(middleware::from_fn(check_query));
         self
     }
 
@@ -70,12 +80,20 @@ impl Api {
     /// All the routes. `storage`, the storage service, must authenticate its own requests. It is
     /// served at its own paths, and also behind the token at the proxy path of the Service `storagesvc`.
     pub fn router(self, storage: Router) -> Router {
+        let authenticator = Authenticator { owner_token: self.token, store: self.store.clone() };
+        let storage = storage.layer(middleware::from_fn_with_state(authenticator.clone(), check_archive));
         let storage_proxy = StorageProxy::new(storage.clone());
+
+        let owners_store = match &self.admission {
+            Some(service) => service.guard(&self.store, &User::Owner),
+            None => self.store.clone(),
+        };
+        let v2_routes = v2::routes(owners_store, self.builtin.clone(), storage_proxy.clone());
         let behind_token = discovery::routes()
-            .merge(v2::routes(self.store.clone(), self.builtin.clone(), storage_proxy.clone()))
+            .merge(v2_routes.route_layer(middleware::from_fn(require_owner)))
             .merge(self.other_routes_behind_token)
-            .merge(dispatch::routes(self.store, self.builtin, storage_proxy))
-            .layer(middleware::from_fn_with_state(self.token, require_token));
+            .merge(dispatch::routes(self.store, self.admission, self.builtin, storage_proxy))
+            .layer(middleware::from_fn_with_state(authenticator, require_token));
 
         behind_token
             .route("/healthz", get(healthz).with_state(self.health))
@@ -89,22 +107,4 @@ async fn healthz(State(health): State<Health>) -> Response {
         None => "ok".into_response(),
         Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, problem).into_response(),
     }
-}
-
-async fn require_token(State(token): State<Arc<str>>, request: Request, next: Next) -> Response {
-    let offered_token = bearer_token(request.headers());
-    let has_token = offered_token.is_some_and(|offered| offered.as_bytes().ct_eq(token.as_bytes()).into());
-    if has_token {
-        return next.run(request).await;
-    }
-
-    let message = "send the content of the file `token` in FISSILE_HOME as a bearer token";
-    let error = ApiError::new(StatusCode::UNAUTHORIZED, message);
-    ([(header::WWW_AUTHENTICATE, "Bearer")], error).into_response()
-}
-
-fn bearer_token(headers: &HeaderMap) -> Option<&str> {
-    let authorization = headers.get(header::AUTHORIZATION)?.to_str().ok()?;
-    let (scheme, token) = authorization.split_once(' ')?;
-    (scheme.eq_ignore_ascii_case("bearer") && !token.is_empty()).then_some(token)
 }

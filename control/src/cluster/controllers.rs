@@ -1,5 +1,7 @@
 //! Starts the controllers of the kinds that exist only in a cluster.
 
+use std::sync::Arc;
+
 use fissile_resources::Store;
 use fissile_tasks::Supervisor;
 use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
@@ -15,20 +17,27 @@ pub(crate) struct ClusterControllers {
     /// Who may reach function pods.
     pub(crate) function_peers: Vec<NetworkPolicyPeer>,
     pub(crate) ingress_class: Option<String>,
+    /// Set if the daemon may have pods only in these namespaces.
+    pub(crate) pod_namespaces: Option<Arc<[String]>>,
 }
 
 impl ClusterControllers {
     pub(crate) fn spawn(self, store: &Store, tasks: &mut Supervisor) {
-        let Self { client, platform_namespace, function_peers, ingress_class } = self;
+        let Self { client, platform_namespace, function_peers, ingress_class, pod_namespaces } = self;
         tasks.spawn_restarting("events", {
             let store = store.clone();
             let client = client.clone();
             move || events::run(store.clone(), client.clone())
         });
-        tasks.spawn_restarting("network policies", {
+        let scopes = pod_namespaces.map_or(vec![None], |listed| listed.iter().cloned().map(Some).collect());
+        for namespace in scopes {
+            let store = store.clone();
             let client = client.clone();
-            move || network_policy::run(client.clone(), function_peers.clone())
-        });
+            let peers = function_peers.clone();
+            tasks.spawn_restarting("network policies", move || {
+                network_policy::run(client.clone(), namespace.clone(), peers.clone(), store.follow_tenancy())
+            });
+        }
         tasks.spawn_restarting("ingresses", {
             let store = store.clone();
             move || {

@@ -7,8 +7,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use fissile_resources::{
-    CanaryConfig, Condition, Environment, Event as StoreEvent, Function, FunctionAlias, HttpTrigger,
-    KubernetesWatchTrigger, MessageQueueTrigger, Package, Recorder, Resource, Store, TimeTrigger,
+    AccessPolicy, CanaryConfig, Condition, Environment, Event as StoreEvent, Function, FunctionAlias,
+    HttpTrigger, KubernetesWatchTrigger, MessageQueueTrigger, Package, Recorder, Resource, Store,
+    TimeTrigger,
 };
 use futures_util::StreamExt;
 use jiff::Timestamp;
@@ -49,6 +50,7 @@ pub(super) async fn run(store: Store, client: kube::Client) {
         follow_kind::<MessageQueueTrigger>(&store, &client, |object| &object.status.conditions),
         follow_kind::<KubernetesWatchTrigger>(&store, &client, |object| &object.status.conditions),
         follow_kind::<CanaryConfig>(&store, &client, |object| &object.status.conditions),
+        follow_kind::<AccessPolicy>(&store, &client, |object| &object.status.conditions),
         follow_kind::<Recorder>(&store, &client, |object| &object.status.conditions),
     );
 }

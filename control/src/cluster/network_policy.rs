@@ -1,13 +1,16 @@
 //! Keeps a NetworkPolicy in every namespace that has function pods or builder pods.
 //!
 //! It follows Deployments, which exist before their pods do. An environment always has one, so the
-//! pods of its builds are covered too.
+//! pods of its builds are covered too. A namespace that is only for builds always has a policy.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use fissile_executor::pods::LABEL_SELECTOR;
+use fissile_resources::Tenancy;
 use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::networking::v1::{
@@ -15,6 +18,7 @@ use k8s_openapi::api::networking::v1::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::api::{Api, DeleteParams, ListParams, ObjectMeta, Patch, PatchParams};
+use kube::core::NamespaceResourceScope;
 use kube::runtime::reflector::{self, ObjectRef};
 use kube::runtime::watcher;
 use kube::{Client, ResourceExt};
@@ -34,18 +38,27 @@ const DEBOUNCE: Duration = Duration::from_millis(50);
 const RETRY_DELAY: Duration = Duration::from_secs(5);
 const WATCH_ERROR_PREFIX: &str = "can't watch for namespaces that lack a network policy";
 
-/// Lets only `peers` reach the pods. Without peers, it removes the policies that it has made.
-pub(super) async fn run(client: Client, peers: Vec<NetworkPolicyPeer>) {
+/// Lets only `peers` reach the pods. Without peers, it removes the policies that it has made. It looks at one
+/// namespace, or at all.
+pub(super) async fn run(
+    client: Client,
+    namespace: Option<String>,
+    peers: Vec<NetworkPolicyPeer>,
+    mut tenancy_events: BoxStream<'static, Arc<Tenancy>>,
+) {
     let our_deployments = watcher::Config::default().labels(LABEL_SELECTOR);
-    let mut deployment_events = watch(Api::all(client.clone()), our_deployments, WATCH_ERROR_PREFIX);
+    let mut deployment_events =
+        watch(api_within(&client, namespace.as_deref()), our_deployments, WATCH_ERROR_PREFIX);
     let (deployments, mut deployment_writer) = reflector::store::<Deployment>();
 
     let policies_by_name = watcher::Config::default().fields(&format!("metadata.name={POLICY_NAME}"));
-    let mut policy_events = watch(Api::all(client.clone()), policies_by_name, WATCH_ERROR_PREFIX);
+    let mut policy_events =
+        watch(api_within(&client, namespace.as_deref()), policies_by_name, WATCH_ERROR_PREFIX);
     let (policies, mut policy_writer) = reflector::store::<NetworkPolicy>();
 
     let wanted = if peers.is_empty() { None } else { Some(policy_admitting(peers)) };
-    let controller = PolicyController { client, wanted, deployments, policies };
+    let mut controller =
+        PolicyController { client, wanted, deployments, policies, builder_namespaces: Vec::new() };
     let mut timer = ReconcileTimer::default();
     let mut deployments_are_listed = false;
     loop {
@@ -59,6 +72,11 @@ pub(super) async fn run(client: Client, peers: Vec<NetworkPolicyPeer>) {
                 policy_writer.apply_watcher_event(&event);
                 timer.schedule_within(DEBOUNCE);
             }
+            Some(tenancy) = tenancy_events.next() => {
+                controller.builder_namespaces = separate_builder_namespaces(&tenancy);
+                controller.builder_namespaces.retain(|name| namespace.as_ref().is_none_or(|own| own == name));
+                timer.schedule_within(DEBOUNCE);
+            }
             // Before the Deployments are listed, a pass would take every policy for unneeded.
             () = timer.wait(), if deployments_are_listed => {
                 if !controller.reconcile().await {
@@ -67,6 +85,21 @@ pub(super) async fn run(client: Client, peers: Vec<NetworkPolicyPeer>) {
             }
         }
     }
+}
+
+fn api_within<K>(client: &Client, namespace: Option<&str>) -> Api<K>
+where
+    K: kube::Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+{
+    match namespace {
+        Some(namespace) => Api::namespaced(client.clone(), namespace),
+        None => Api::all(client.clone()),
+    }
+}
+
+fn separate_builder_namespaces(tenancy: &Tenancy) -> Vec<String> {
+    let moved = tenancy.tenants().filter(|(namespace, _)| tenancy.builder_namespace(namespace) != *namespace);
+    moved.map(|(namespace, _)| tenancy.builder_namespace(namespace).to_owned()).collect()
 }
 
 /// Only a Deployment's namespace matters here, so the cache is spared its largest fields.
@@ -81,14 +114,16 @@ struct PolicyController {
     wanted: Option<NetworkPolicy>,
     deployments: reflector::Store<Deployment>,
     policies: reflector::Store<NetworkPolicy>,
+    builder_namespaces: Vec<String>,
 }
 
 impl PolicyController {
     /// Returns whether nothing is left to do.
     async fn reconcile(&self) -> bool {
         let deployments = self.deployments.state();
-        let namespaces_in_use: HashSet<String> =
+        let mut namespaces_in_use: HashSet<String> =
             deployments.iter().filter_map(|deployment| deployment.namespace()).collect();
+        namespaces_in_use.extend(self.builder_namespaces.iter().cloned());
         let mut is_done = true;
 
         for namespace in &namespaces_in_use {
@@ -204,7 +239,7 @@ mod tests {
         deployments.create(&PostParams::default(), &deployment).await.unwrap();
         pods.create(&PostParams::default(), &Pod { metadata, ..Pod::default() }).await.unwrap();
         let peer = NetworkPolicyPeer { pod_selector: Some(LabelSelector::default()), ..Default::default() };
-        tokio::spawn(run(client, vec![peer.clone()]));
+        tokio::spawn(run(client, None, vec![peer.clone()], futures_util::stream::pending().boxed()));
         let made = policy_after_a_retry().await.unwrap();
         assert_eq!(made.spec, policy_admitting(vec![peer]).spec);
 

@@ -6,6 +6,8 @@ use k8s_openapi::api::core::v1::PodSpec;
 use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
 use serde_json::{Map, Value};
 
+use crate::tenants::TenancyOptions;
+
 const PULL_POLICIES: [&str; 3] = ["Always", "IfNotPresent", "Never"];
 
 #[derive(clap::Args)]
@@ -50,6 +52,8 @@ pub(crate) struct ClusterOptions {
     /// The class of routes' Ingresses [default: the cluster's]
     #[arg(long, value_name = "NAME", requires = "cluster")]
     pub(crate) ingress_class: Option<String>,
+    #[command(flatten)]
+    pub(crate) tenancy: TenancyOptions,
 }
 
 fn json_object(text: &str) -> Result<Value, serde_json::Error> {

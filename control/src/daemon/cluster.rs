@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use fissile_executor::{CallAccess, pods};
 use fissile_feed_log::FeedLog;
 use fissile_resources::Store;
-use fissile_storage::AccessPolicy;
+use fissile_storage::{AccessPolicy, ArchiveLoader};
 
 use super::leader::LeaderParts;
 use super::listeners::{BoundListener, HttpService, Listeners, ProbeListener};
@@ -16,11 +16,16 @@ use crate::cluster::{ClusterControllers, ClusterOptions, Election};
 use crate::config::Config;
 use crate::feed::FeedServer;
 use crate::logs::LogSource;
+use crate::tenants::Tenants;
 use crate::triggers::TriggerParts;
 
 pub(crate) async fn cluster_parts(config: Config, cluster_options: ClusterOptions) -> Result<Parts> {
     let Config { home, options, feed_listen, feed_tls, metrics, shutdown_grace, router_call_url, .. } =
         config;
+    ensure!(
+        options.admission.admission_url.is_none(),
+        "--admission-url is for one machine; give the cluster a ValidatingWebhookConfiguration"
+    );
     let feed_token = required_variable("FISSILE_FEED_TOKEN")?;
     let secret = required_variable("FISSION_INTERNAL_AUTH_SECRET")?;
     let old_secret = variable("FISSION_INTERNAL_AUTH_SECRET_OLD").unwrap_or_default();
@@ -30,7 +35,15 @@ pub(crate) async fn cluster_parts(config: Config, cluster_options: ClusterOption
     let client =
         kube::Client::try_default().await.map_err(|error| anyhow!("can't find the cluster: {error}"))?;
     let platform_namespace = client.default_namespace().to_owned();
-    let store = Store::kubernetes(client.clone());
+    let tenancy = &cluster_options.tenancy;
+    tenancy.check()?;
+    let pod_namespaces = tenancy.listed_pod_namespaces();
+    let mut store = Store::kubernetes(client.clone());
+    if let Some(namespaces) = tenancy.listed_namespaces() {
+        store = store.within(namespaces);
+    }
+    let (tenants, store) = Tenants::new(store, tenancy.clone());
+    let egress = options.egress.rules();
     let archives = fissile_storage::ArchiveStore::open(options.archive_store.as_deref(), home.path()).await?;
 
     let work = if cluster_options.no_durable_store {
@@ -39,7 +52,10 @@ pub(crate) async fn cluster_parts(config: Config, cluster_options: ClusterOption
         options.work.open(&home, &store).await?
     };
 
-    let mut pod_config = pod_config(&cluster_options, &client, &archives, &secret)?;
+    let loader = ArchiveLoader::from(archives.clone()).with_egress(egress.clone());
+    let mut pod_config = pod_config(&cluster_options, &client, loader, &secret)?;
+    pod_config.tenancy = tenants.subscribe();
+    pod_config.listed_namespaces.clone_from(&pod_namespaces);
     pod_config.calls = router_call_url.map(|url| CallAccess::new(url, secret.as_bytes()));
     let build_backend = fissile_builder::PodBuilds::new(&pod_config, archives.clone())?;
     let instance_backend = pods::Pods::new(pod_config)?;
@@ -61,6 +77,7 @@ pub(crate) async fn cluster_parts(config: Config, cluster_options: ClusterOption
         platform_namespace: platform_namespace.clone(),
         function_peers: cluster_options.function_peer,
         ingress_class: cluster_options.ingress_class,
+        pod_namespaces,
     };
 
     Ok(Parts {
@@ -74,6 +91,8 @@ pub(crate) async fn cluster_parts(config: Config, cluster_options: ClusterOption
             probes: probe_listener,
         },
         leader: LeaderParts {
+            tenants,
+            egress: egress.clone(),
             feed_log: FeedLog::new(&feed_token),
             store: store.clone(),
             archives,
@@ -89,7 +108,7 @@ pub(crate) async fn cluster_parts(config: Config, cluster_options: ClusterOption
             watched_cluster: Some(store),
             platform_namespace,
             internal_secret: secret,
-            brokers: options.brokers,
+            brokers: options.brokers.combined(egress),
         },
         work,
         store_is_embedded: false,
@@ -101,11 +120,11 @@ pub(crate) async fn cluster_parts(config: Config, cluster_options: ClusterOption
 fn pod_config(
     options: &ClusterOptions,
     client: &kube::Client,
-    archives: &fissile_storage::ArchiveStore,
+    loader: ArchiveLoader,
     secret: &str,
 ) -> Result<pods::Config> {
     let fetcher_image = options.fetcher_image.clone().context("--cluster needs --fetcher-image")?;
-    let mut config = pods::Config::new(client.clone(), archives.clone().into(), secret, fetcher_image);
+    let mut config = pods::Config::new(client.clone(), loader, secret, fetcher_image);
     config.fetcher_pull_policy.clone_from(&options.fetcher_pull_policy);
     config.runtime_pull_policy.clone_from(&options.runtime_pull_policy);
     if let Some(resources) = &options.fetcher_resources {

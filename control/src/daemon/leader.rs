@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fissile_builder::{BuildBackend, BuildLimits};
+use fissile_egress::EgressRules;
 use fissile_executor::{Backend, Executor};
 use fissile_feed_log::FeedLog;
 use fissile_resources::Store;
@@ -16,14 +17,18 @@ use crate::cluster::ClusterControllers;
 use crate::feed::{FeedGate, FeedSources};
 use crate::live_figures::LiveFigures;
 use crate::logs::{LogSource, Logs};
+use crate::policies;
 use crate::recordings::Recordings;
 use crate::routes;
 use crate::status::StatusWriter;
+use crate::tenants::Tenants;
 use crate::versions;
 
 /// What a leader works with.
 pub(super) struct LeaderParts {
     pub(super) store: Store,
+    pub(super) tenants: Tenants,
+    pub(super) egress: EgressRules,
     pub(super) feed_log: FeedLog,
     pub(super) archives: fissile_storage::ArchiveStore,
     pub(super) instance_backend: Arc<dyn Backend>,
@@ -49,20 +54,25 @@ impl Leader {
         mut tasks: Supervisor,
     ) -> Self {
         let store = &parts.store;
+        parts.tenants.loaded().await;
         let (executor, executor_statuses) =
             Executor::start(store, parts.instance_backend.clone(), parts.feed_log.clone()).await;
         tasks.spawn("executor", executor.stopped());
 
+        let (policy_status_sender, policy_statuses) = mpsc::unbounded_channel();
+        let follow_policies =
+            policies::load(store, parts.feed_log.clone(), parts.egress.clone(), policy_status_sender).await;
         let (route_status_sender, route_statuses) = mpsc::unbounded_channel();
         let follow_routes = routes::load(store, parts.feed_log.clone(), route_status_sender).await;
         let status_writer = StatusWriter::new(store.clone(), live_figures.clone());
-        tasks.spawn("statuses", status_writer.run(executor_statuses, route_statuses));
+        tasks.spawn("statuses", status_writer.run(executor_statuses, route_statuses, policy_statuses));
+        tasks.spawn("policies", follow_policies);
         tasks.spawn("routes", follow_routes);
 
         let canary_traffic = CanaryTraffic::default();
         spawn_restartable_tasks(&parts, &canary_traffic, &mut tasks);
 
-        // The executor and the routes have read the store, so a router's first snapshot is complete.
+        // The executor, the policies and the routes have read the store, so a router's first snapshot is complete.
         feed_gate.open(FeedSources {
             executor: executor.clone(),
             canary_traffic,
@@ -70,7 +80,7 @@ impl Leader {
             recordings: parts.recordings,
         });
 
-        parts.log_source.spawn_collector(parts.logs, &mut tasks);
+        parts.log_source.spawn_collector(parts.logs, store, &mut tasks);
         if let Some(controllers) = parts.cluster_controllers {
             controllers.spawn(store, &mut tasks);
         }
@@ -86,6 +96,10 @@ impl Leader {
 
 /// These tasks rebuild their state from the store, so one that panics is started again.
 fn spawn_restartable_tasks(parts: &LeaderParts, canary_traffic: &CanaryTraffic, tasks: &mut Supervisor) {
+    tasks.spawn_restarting("tenants' statuses", {
+        let tenants = parts.tenants.clone();
+        move || tenants.clone().reconcile_forever()
+    });
     tasks.spawn_restarting("builds", {
         let store = parts.store.clone();
         let archives = parts.archives.clone();

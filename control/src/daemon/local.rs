@@ -7,22 +7,20 @@ use fissile_executor::CallAccess;
 use fissile_executor::process::{self, HostInfo, Processes};
 use fissile_feed_log::FeedLog;
 use fissile_resources::Store;
-use fissile_storage::AccessPolicy;
+use fissile_storage::{AccessPolicy, ArchiveLoader};
 use tokio::sync::mpsc;
 
 use super::leader::LeaderParts;
 use super::listeners::{BoundListener, HttpService, Listeners, ProbeListener};
 use super::parts::{Leadership, Parts};
-use crate::api::{Api, ProcessPods};
+use crate::api::{AdmissionService, Api, ProcessPods};
 use crate::config::{Config, Options};
 use crate::error::Error;
 use crate::feed::FeedServer;
-use crate::home::{Credentials, Home};
+use crate::home::{Credentials, Home, PLATFORM_NAMESPACE};
 use crate::logs::LogSource;
+use crate::tenants::{TenancyOptions, Tenants};
 use crate::triggers::TriggerParts;
-
-/// Where the local platform keeps objects of its own.
-const PLATFORM_NAMESPACE: &str = "fissile-system";
 
 /// `credentials` are those of the prepared `config.home`.
 pub(crate) async fn local_parts(config: Config, credentials: &Credentials) -> Result<Parts, Error> {
@@ -38,10 +36,12 @@ pub(crate) async fn local_parts(config: Config, credentials: &Credentials) -> Re
     } = config;
     let feed_server = FeedServer::new(feed_tls, &credentials.feed_token, &[&credentials.internal_secret])?;
     let logs = options.new_logs()?;
+    let admission = AdmissionService::new(&options.admission).map_err(Error::Admission)?;
+    let egress = options.egress.rules();
 
     // The store's lock keeps a second daemon away from everything else in the folder, so the store
     // is opened before the archives, the backend's folders and the kubeconfig are touched.
-    let store = Store::open(&home.store())?;
+    let (tenants, store) = Tenants::new(Store::open(&home.store())?, TenancyOptions::local());
     let work = options.work.open(&home, &store).await?;
     let api_listener = BoundListener::bind("--api-listen", options.api_listen).await?;
     let feed_listener = BoundListener::bind("--feed-listen", feed_listen).await?;
@@ -49,16 +49,19 @@ pub(crate) async fn local_parts(config: Config, credentials: &Credentials) -> Re
 
     let archives = fissile_storage::ArchiveStore::open(options.archive_store.as_deref(), home.path()).await?;
     let (new_hosts, log_source) = LogSource::processes();
-    let mut process_config = process_config(&home, &options, &archives, new_hosts);
+    let loader = ArchiveLoader::from(archives.clone()).with_egress(egress.clone());
+    let mut process_config = process_config(&home, &options, loader.clone(), new_hosts);
     process_config.router_address = router_address;
     process_config.calls =
         router_call_url.map(|url| CallAccess::new(url, credentials.internal_secret.as_bytes()));
     let processes = Processes::new(process_config).map_err(|error| Error::File(home.path().into(), error))?;
     let processes = Arc::new(processes);
-    let build_backend = fissile_builder::LocalBuilds::new(processes.clone(), archives.clone(), store.clone());
+    let build_backend =
+        fissile_builder::LocalBuilds::new(processes.clone(), archives.clone(), loader, store.clone());
 
     let tls = home.publish_api(api_listener.address)?;
     let api = Api::new(store.clone(), &credentials.token)
+        .admission(admission)
         .internal_secret(&credentials.internal_secret)
         .pods(Arc::new(ProcessPods::new(processes.clone())));
     let archive_access =
@@ -75,6 +78,8 @@ pub(crate) async fn local_parts(config: Config, credentials: &Credentials) -> Re
             probes: probe_listener,
         },
         leader: LeaderParts {
+            tenants,
+            egress: egress.clone(),
             feed_log: FeedLog::new(&credentials.feed_token),
             store,
             archives,
@@ -90,7 +95,7 @@ pub(crate) async fn local_parts(config: Config, credentials: &Credentials) -> Re
             watched_cluster: None,
             platform_namespace: PLATFORM_NAMESPACE.to_owned(),
             internal_secret: credentials.internal_secret.clone(),
-            brokers: options.brokers,
+            brokers: options.brokers.combined(egress),
         },
         work,
         store_is_embedded: true,
@@ -102,10 +107,10 @@ pub(crate) async fn local_parts(config: Config, credentials: &Credentials) -> Re
 fn process_config(
     home: &Home,
     options: &Options,
-    archives: &fissile_storage::ArchiveStore,
+    loader: ArchiveLoader,
     new_hosts: mpsc::Sender<HostInfo>,
 ) -> process::Config {
-    let mut config = process::Config::new(home.path(), archives.clone().into());
+    let mut config = process::Config::new(home.path(), loader);
     config.max_hosts = options.max_instances.map(usize::from);
     config.sandbox = !options.no_sandbox;
     config.images.clone_from(&options.map_image);

@@ -26,7 +26,8 @@ use crate::config::Options;
 use crate::feed::{FeedGate, FeedServer};
 use crate::live_figures::LiveFigures;
 use crate::logs::LogSource;
-use crate::triggers::{BrokerOptions, TriggerParts};
+use crate::tenants::{TenancyOptions, Tenants};
+use crate::triggers::TriggerParts;
 
 /// A backend and a build backend that run nothing, and panic when told to.
 #[derive(Default)]
@@ -79,9 +80,12 @@ impl BuildBackend for FaultyBackend {
 async fn leader_parts(backend: &Arc<FaultyBackend>, folder: &TempDir) -> LeaderParts {
     let options = Options::default();
     let no_pods = Box::new(|| Box::pin(futures_util::stream::pending()) as _);
+    let (tenants, store) = Tenants::new(Store::in_memory(), TenancyOptions::local());
     LeaderParts {
+        tenants,
+        egress: Default::default(),
         feed_log: fissile_feed_log::FeedLog::new("token"),
-        store: Store::in_memory(),
+        store,
         archives: fissile_storage::ArchiveStore::folder(folder).await.unwrap(),
         instance_backend: backend.clone(),
         build_backend: backend.clone(),
@@ -95,6 +99,7 @@ async fn leader_parts(backend: &Arc<FaultyBackend>, folder: &TempDir) -> LeaderP
 
 async fn lead(backend: &Arc<FaultyBackend>, folder: &TempDir, tasks: Supervisor) -> Leader {
     let parts = leader_parts(backend, folder).await;
+    tokio::spawn(parts.tenants.clone().follow());
     Leader::start(parts, &LiveFigures::default(), &FeedGate::default(), tasks).await
 }
 
@@ -155,7 +160,7 @@ impl Candidate {
                 watched_cluster: None,
                 platform_namespace: "fission".into(),
                 internal_secret: "secret".into(),
-                brokers: BrokerOptions::default(),
+                brokers: Default::default(),
             },
             work: Options::default().work.open_in_memory(&Store::in_memory()).unwrap(),
             store_is_embedded: false,

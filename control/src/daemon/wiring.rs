@@ -114,7 +114,7 @@ pub(super) struct RunningDaemon {
 
     /// The HTTP port's task is apart from the others, because it ends by itself after its requests.
     http_server: Supervisor,
-    /// The feed, the probes and the store's monitor, which run until they are aborted.
+    /// The feed, the probes, the tenants and the store's monitor, which run until they are aborted.
     background_tasks: Supervisor,
 }
 
@@ -125,7 +125,8 @@ impl RunningDaemon {
             parts;
         let health = Health::default();
         let stopping = CancellationToken::new();
-        let brokers = Arc::new(PlatformPublisher::new(leader.store.clone(), triggers.brokers.combined()));
+        let brokers = Arc::new(PlatformPublisher::new(leader.store.clone(), triggers.brokers.clone()));
+        let tenants = leader.tenants.clone();
         let mut daemon = Self {
             addresses: listeners.addresses(),
             store: leader.store.clone(),
@@ -149,6 +150,7 @@ impl RunningDaemon {
             background_tasks: Supervisor::new(&health, &stopping),
         };
 
+        daemon.background_tasks.spawn_restarting("tenants", move || tenants.clone().follow());
         if store_is_embedded {
             daemon.background_tasks.spawn("store", store_monitor::run(daemon.store.clone(), health.clone()));
         }

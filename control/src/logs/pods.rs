@@ -8,7 +8,8 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use fissile_executor::Name;
 use fissile_executor::pods::function_container;
-use fissile_resources::{Environment, Event, Function};
+use fissile_executor::pods::owner_namespace;
+use fissile_resources::{Environment, Event, Function, Store, Tenancy};
 use futures_util::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, Stream, StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
@@ -36,6 +37,7 @@ const IDLE_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 pub(super) async fn collect(
     logs: Logs,
     client: kube::Client,
+    store: Store,
     pod_events: impl Stream<Item = Event<Arc<Pod>>> + Unpin,
 ) {
     if !logs.is_enabled() {
@@ -60,7 +62,7 @@ pub(super) async fn collect(
         if followed_uids.contains(&uid) {
             continue;
         }
-        let Some(host) = logging_host(&pod) else { continue };
+        let Some(host) = logging_host(&pod, &store.tenancy()) else { continue };
         if followed_uids.len() >= MAX_PODS {
             metrics::counter!("fissile_dropped_records_total", "kind" => "pod_log").increment(1);
             continue;
@@ -78,19 +80,19 @@ pub(super) async fn collect(
 }
 
 /// `None` for a pod that has not started, or is waiting in its pool.
-fn logging_host(pod: &Pod) -> Option<LoggingHost> {
+fn logging_host(pod: &Pod, tenancy: &Tenancy) -> Option<LoggingHost> {
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
     if phase == Some("Pending") {
         return None;
     }
 
-    let namespace = pod.namespace().unwrap_or_default();
+    let namespace = owner_namespace(&pod.metadata, tenancy);
     let labels = pod.labels();
     let is_true = |label: &str| labels.get(label).is_some_and(|value| value == "true");
     let owner = if let Some(function) = labels.get("functionName") {
-        LogOwner::Function(Name::new(&namespace, function))
+        LogOwner::Function(Name::new(namespace, function))
     } else if is_true(Environment::SHARED) {
-        LogOwner::Environment(Name::new(&namespace, labels.get("environmentName")?))
+        LogOwner::Environment(Name::new(namespace, labels.get("environmentName")?))
     } else {
         return None;
     };
@@ -221,7 +223,12 @@ mod tests {
             Event::Deleted(serving),
         ];
         let logs = Logs::new(1 << 20, Duration::MAX, None);
-        tokio::spawn(collect(logs.clone(), client, stream::iter(events).chain(stream::pending())));
+        tokio::spawn(collect(
+            logs.clone(),
+            client,
+            Store::in_memory(),
+            stream::iter(events).chain(stream::pending()),
+        ));
         tokio::time::sleep(LONGEST_PAUSE * 3).await;
 
         let page = logs.read(Name::new("shop", "f"), &LogFilter::default()).await.unwrap();

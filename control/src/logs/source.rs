@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fissile_executor::process::HostInfo;
-use fissile_resources::Event;
+use fissile_resources::{Event, Store};
 use fissile_tasks::Supervisor;
 use futures_util::stream::BoxStream;
 use k8s_openapi::api::core::v1::Pod;
@@ -32,14 +32,15 @@ impl LogSource {
         (sender, Self::Processes(new_hosts))
     }
 
-    pub(crate) fn spawn_collector(self, logs: Logs, tasks: &mut Supervisor) {
+    pub(crate) fn spawn_collector(self, logs: Logs, store: &Store, tasks: &mut Supervisor) {
         let name = "log collection";
         match self {
             // Each host is sent only once, so this collector can't be restarted.
             Self::Processes(new_hosts) => tasks.spawn(name, processes::collect(logs, new_hosts)),
             Self::Pods { client, watch_pods } => {
+                let store = store.clone();
                 tasks.spawn_restarting(name, move || {
-                    pods::collect(logs.clone(), client.clone(), watch_pods())
+                    pods::collect(logs.clone(), client.clone(), store.clone(), watch_pods())
                 });
             }
         }

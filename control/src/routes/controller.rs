@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fissile_executor::Name;
 use fissile_feed_log::FeedLog;
-use fissile_resources::{Event, HttpTrigger, Store};
+use fissile_resources::{Event, HttpTrigger, Store, Tenancy};
 use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -15,12 +15,13 @@ use super::targets::TargetEvent;
 use super::translate::RouteStatus;
 
 const MAX_EVENTS_PER_BATCH: usize = 256;
-/// How long the statuses of routes to versions, aliases and workflows wait for the first listings of those kinds.
+/// How long the statuses of routes that name versions, aliases, workflows or policies wait for the first listings of those kinds.
 const LISTING_TIMEOUT: Duration = Duration::from_secs(3);
 
 enum StoreEvent {
     Trigger(Event<Arc<HttpTrigger>>),
     Target(TargetEvent),
+    Tenancy(Arc<Tenancy>),
 }
 
 struct RouteController {
@@ -40,6 +41,9 @@ pub(crate) async fn load(
     let mut trigger_events = store.subscribe().map(StoreEvent::Trigger);
     let mut controller = RouteController { table: RouteTable::default(), feed, statuses };
 
+    let mut tenancy_events = store.follow_tenancy().map(StoreEvent::Tenancy);
+    controller.apply_batch(tenancy_events.next().await);
+
     // Both listings go into one batch, so that no trigger is judged while its function is unknown.
     let function_listing = function_events.next().await;
     let trigger_listing = trigger_events.next().await;
@@ -50,10 +54,12 @@ pub(crate) async fn load(
         store.subscribe().map(TargetEvent::Version).boxed(),
         store.subscribe().map(TargetEvent::Alias).boxed(),
         store.subscribe().map(TargetEvent::Workflow).boxed(),
+        store.subscribe().map(TargetEvent::Policy).boxed(),
         stream::once(sleep(LISTING_TIMEOUT)).map(|()| TargetEvent::ListingsOverdue).boxed(),
     ]);
     let target_events = stream::select(function_events, optional_events.map(StoreEvent::Target));
-    let mut batches = stream::select(target_events, trigger_events).ready_chunks(MAX_EVENTS_PER_BATCH);
+    let events = stream::select(target_events, stream::select(trigger_events, tenancy_events));
+    let mut batches = events.ready_chunks(MAX_EVENTS_PER_BATCH);
     async move {
         while let Some(batch) = batches.next().await {
             controller.apply_batch(batch);
@@ -82,5 +88,6 @@ fn apply_event(table: &mut RouteTable, event: StoreEvent) {
             Event::Deleted(trigger) => table.remove_trigger(&Name::of(&*trigger)),
         },
         StoreEvent::Target(event) => table.apply_target_event(event),
+        StoreEvent::Tenancy(tenancy) => table.set_tenancy(tenancy),
     }
 }

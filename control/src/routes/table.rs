@@ -5,18 +5,19 @@ use std::sync::Arc;
 
 use fissile_executor::Name;
 use fissile_feed_log::Publication;
-use fissile_protocol::feed::{Route, change::Kind};
-use fissile_resources::{FunctionReference, HttpTrigger, Resource};
+use fissile_protocol::feed::Route;
+use fissile_resources::{FunctionReference, HttpTrigger, Resource, Tenancy};
 use router_core::Conflicts;
 
 use super::conflicts::{conflict_message, matching_rules};
+use super::feed_changes::FeedChanges;
 use super::targets::{TargetEvent, Targets, objects_behind};
 use super::translate::{OTHER_FAULT_REASON, RouteRejection, RouteStatus, to_route};
 
 struct KnownTrigger {
-    uid: String,
-    generation: i64,
-    /// The route that routers have for it, or why its spec gives none.
+    /// It is shared with the store's cache.
+    object: Arc<HttpTrigger>,
+    /// The route that routers have for it, or why it has none.
     route: Result<Route, RouteRejection>,
     last_status: Option<RouteStatus>,
 }
@@ -25,13 +26,13 @@ struct KnownTrigger {
 pub(super) struct RouteTable {
     triggers: HashMap<Name, Box<KnownTrigger>>,
     targets: Targets,
-    /// The triggers that depend on each name of a function, version, alias or workflow, whether or not it exists.
+    /// The triggers that depend on each name of a function, version, alias, workflow or policy, whether or not it exists.
     triggers_by_object: HashMap<Name, HashSet<Name>>,
     conflicts: Conflicts,
     /// The triggers whose status may have changed. All of them are in `triggers`.
     dirty: BTreeSet<Name>,
-    /// What routers have yet to be told.
-    feed_changes: Vec<Publication>,
+    tenancy: Arc<Tenancy>,
+    feed_changes: FeedChanges,
 }
 
 impl RouteTable {
@@ -46,33 +47,47 @@ impl RouteTable {
         }
     }
 
-    pub(super) fn put_trigger(&mut self, trigger: &HttpTrigger) {
-        let name = Name::of(trigger);
-        let uid = trigger.uid();
-        let generation = trigger.generation();
-        let has_same_spec =
-            self.triggers.get(&name).is_some_and(|known| known.uid == uid && known.generation == generation);
-        if has_same_spec {
+    pub(super) fn put_trigger(&mut self, trigger: &Arc<HttpTrigger>) {
+        let name = Name::of(&**trigger);
+        if let Some(known) = self.triggers.get_mut(&name)
+            && known.object.uid() == trigger.uid()
+            && known.object.generation() == trigger.generation()
+        {
+            // Keeping the older copy would double the memory of every trigger whose status has been written.
+            known.object = trigger.clone();
             return;
         }
+        self.admit_again(name, trigger.clone());
+    }
 
+    fn admit_again(&mut self, name: Name, object: Arc<HttpTrigger>) {
         let old_route = self.forget_trigger(&name);
-        let route = self.admit_and_index(&name, trigger);
-        match (&route, old_route) {
-            // A put replaces the old route in one step, so no request finds the route missing.
-            (Ok(route), _) => self.publish(&name, Kind::PutRoute(route.clone())),
-            (Err(_), Some(old_route)) => self.publish(&name, Kind::RemoveRoute(old_route.id)),
-            (Err(_), None) => {}
-        }
+        let route = self.admit_and_index(&name, &object);
+        self.feed_changes.replace_route(&name, old_route.as_ref(), route.as_ref().ok());
 
-        let known = KnownTrigger { uid: uid.to_owned(), generation, route, last_status: None };
-        self.triggers.insert(name.clone(), Box::new(known));
+        self.triggers.insert(name.clone(), Box::new(KnownTrigger { object, route, last_status: None }));
         self.mark_dirty(&name);
     }
 
     pub(super) fn remove_trigger(&mut self, name: &Name) {
-        if let Some(old_route) = self.forget_trigger(name) {
-            self.publish(name, Kind::RemoveRoute(old_route.id));
+        let old_route = self.forget_trigger(name);
+        self.feed_changes.replace_route(name, old_route.as_ref(), None);
+    }
+
+    /// Admits again the triggers whose host and path have another owner now.
+    pub(super) fn set_tenancy(&mut self, new: Arc<Tenancy>) {
+        let old = std::mem::replace(&mut self.tenancy, new.clone());
+        self.feed_changes.replace_namespaces(&old, &new);
+
+        let mut affected = Vec::new();
+        for (name, known) in &self.triggers {
+            let spec = &known.object.spec;
+            if old.owner_of(&spec.host, spec.path()) != new.owner_of(&spec.host, spec.path()) {
+                affected.push((name.clone(), known.object.clone()));
+            }
+        }
+        for (name, object) in affected {
+            self.admit_again(name, object);
         }
     }
 
@@ -83,7 +98,7 @@ impl RouteTable {
     }
 
     pub(super) fn take_feed_changes(&mut self) -> Vec<Publication> {
-        std::mem::take(&mut self.feed_changes)
+        self.feed_changes.take()
     }
 
     pub(super) fn take_changed_statuses(&mut self) -> Vec<RouteStatus> {
@@ -99,20 +114,12 @@ impl RouteTable {
         statuses
     }
 
-    fn publish(&mut self, trigger: &Name, change: Kind) {
-        let Name { namespace, name } = trigger.clone();
-        self.feed_changes.push(Publication {
-            namespace,
-            name,
-            change,
-            is_logged: true,
-            direct_to: Vec::new(),
-        });
-    }
-
     fn awaits_listing(&self, trigger: &Name) -> bool {
         let route = self.triggers.get(trigger).and_then(|known| known.route.as_ref().ok());
         let Some(route) = route else { return false };
+        if route.guard.is_some() && !self.targets.has_listed_policies() {
+            return true;
+        }
         if route.workflow.is_some() {
             return !self.targets.has_listed_workflows();
         }
@@ -129,13 +136,13 @@ impl RouteTable {
     fn reconcile(&mut self, name: &Name) -> Option<RouteStatus> {
         let known = self.triggers.get(name)?;
         let rejection = match &known.route {
-            Ok(route) => self.why_not_served(route),
+            Ok(route) => self.why_not_served(name, route),
             Err(rejection) => Some(rejection.clone()),
         };
         let status = RouteStatus {
             trigger: name.clone(),
-            uid: known.uid.clone(),
-            generation: known.generation,
+            uid: known.object.uid().to_owned(),
+            generation: known.object.generation(),
             rejection,
         };
         if known.last_status.as_ref() == Some(&status) {
@@ -149,11 +156,22 @@ impl RouteTable {
 
     /// Routers come to the same conclusions by themselves, so a route that is rejected here stays on the
     /// feed.
-    fn why_not_served(&self, route: &Route) -> Option<RouteRejection> {
+    fn why_not_served(&self, name: &Name, route: &Route) -> Option<RouteRejection> {
         // A conflict comes first. A function that was created with its route may not have been seen yet,
         // and a client that waits for the status must not miss the conflict for that.
-        if let Some(conflict) = self.conflicts.find(&route.id, |rival| self.has_its_functions(rival)) {
+        let is_reserved = self.tenancy.owner_of(&route.host, &route.path).is_some();
+        let can_win = |rival: &str| {
+            let rival = name_in_id(rival);
+            self.takes_requests(&rival) && (!is_reserved || rival.namespace == name.namespace)
+        };
+        if let Some(conflict) = self.conflicts.find(&route.id, can_win) {
             return Some(RouteRejection::new("RouteConflict", conflict_message(route, conflict)));
+        }
+        if let Some(message) = needed_policy(route).and_then(|policy| self.targets.why_closed(&policy)) {
+            return Some(RouteRejection::new(
+                "PolicyNotReady",
+                format!("{message}, so the route lets nobody in"),
+            ));
         }
         // Routers keep such a route's requests all the same, and the daemon answers them with 404.
         if let Some(workflow) = needed_workflow(route).filter(|workflow| !self.targets.has_workflow(workflow))
@@ -166,10 +184,10 @@ impl RouteTable {
         Some(RouteRejection::new("FunctionNotFound", self.missing_target(route)?))
     }
 
-    /// A route that lacks a function takes no requests from others.
-    fn has_its_functions(&self, route_id: &str) -> bool {
-        let route = self.triggers.get(&trigger_name(route_id)).and_then(|known| known.route.as_ref().ok());
-        route.is_some_and(|route| self.missing_target(route).is_none())
+    /// A route that lacks a function takes no requests from others, unless it has a policy.
+    fn takes_requests(&self, trigger: &Name) -> bool {
+        let route = self.triggers.get(trigger).and_then(|known| known.route.as_ref().ok());
+        route.is_some_and(|route| route.guard.is_some() || self.missing_target(route).is_none())
     }
 
     /// The message for the first of the route's targets that can't be served.
@@ -190,13 +208,19 @@ impl RouteTable {
         // While the first listing is read, every trigger is marked already, and a search for each is saved.
         if self.dirty.len() < self.triggers.len() {
             let losers = self.conflicts.losers(&name.to_string());
-            self.dirty.extend(losers.into_iter().map(trigger_name));
+            self.dirty.extend(losers.into_iter().map(name_in_id));
         }
     }
 
     /// Makes the trigger's route, and enters it in `conflicts` and `triggers_by_object`.
     fn admit_and_index(&mut self, name: &Name, trigger: &HttpTrigger) -> Result<Route, RouteRejection> {
         let route = to_route(trigger)?;
+        if let Some(owner) = self.tenancy.owner_of(&route.host, &route.path)
+            && *owner != *name.namespace
+        {
+            let message = format!("{}{} is reserved for the namespace {owner:?}", route.host, route.path);
+            return Err(RouteRejection::new("RouteReserved", message));
+        }
         self.conflicts
             .insert(matching_rules(name, &route))
             .map_err(|fault| RouteRejection::new(OTHER_FAULT_REASON, fault.to_string()))?;
@@ -227,9 +251,9 @@ impl RouteTable {
     }
 }
 
-/// The trigger that a route's id names.
-fn trigger_name(route_id: &str) -> Name {
-    let (namespace, name) = route_id.split_once('/').unwrap_or_default();
+/// The object that a route's or a policy's id names.
+fn name_in_id(id: &str) -> Name {
+    let (namespace, name) = id.split_once('/').unwrap_or_default();
     Name::new(namespace, name)
 }
 
@@ -244,6 +268,11 @@ fn needed_workflow(route: &Route) -> Option<Name> {
     Some(Name::new(&workflow.namespace, FunctionReference::workflow_in(&workflow.name)?))
 }
 
+fn needed_policy(route: &Route) -> Option<Name> {
+    route.guard.as_ref().map(|guard| name_in_id(&guard.policy))
+}
+
 fn needed_objects(route: &Route) -> impl Iterator<Item = Name> {
-    needed_targets(route).flat_map(|target| objects_behind(&target)).chain(needed_workflow(route))
+    let targets = needed_targets(route).flat_map(|target| objects_behind(&target));
+    targets.chain(needed_workflow(route)).chain(needed_policy(route))
 }

@@ -1,10 +1,12 @@
-//! The functions, versions, aliases and workflows that exist, as far as a route's status depends on them.
+//! The functions, versions, aliases, workflows and policies that exist, as far as a route's status depends on them.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use fissile_executor::Name;
-use fissile_resources::{Event, Function, FunctionAlias, FunctionVersion, Resource, Workflow};
+use fissile_resources::{
+    AccessPolicy, Condition, Event, Function, FunctionAlias, FunctionVersion, Resource, Workflow,
+};
 
 /// A change to one of the kinds that a route can name.
 pub(super) enum TargetEvent {
@@ -12,7 +14,8 @@ pub(super) enum TargetEvent {
     Version(Event<Arc<FunctionVersion>>),
     Alias(Event<Arc<FunctionAlias>>),
     Workflow(Event<Arc<Workflow>>),
-    /// Versions, aliases and workflows have not been listed in time. A cluster may lack their CRDs.
+    Policy(Event<Arc<AccessPolicy>>),
+    /// The kinds other than functions have not been listed in time. A cluster may lack their CRDs.
     ListingsOverdue,
 }
 
@@ -23,6 +26,9 @@ pub(super) struct Targets {
     versions: HashMap<Name, KnownVersion>,
     aliases: HashMap<Name, KnownAlias>,
     workflows: HashMap<Name, ()>,
+    /// Each with the reason why it lets nobody in, if its status has one.
+    policies: HashMap<Name, Option<String>>,
+    has_listed_policies: bool,
     has_listed_workflows: bool,
     has_listed_versions: bool,
     has_listed_aliases: bool,
@@ -64,7 +70,15 @@ impl Targets {
                 self.has_listed_workflows = true;
                 apply_to(&mut self.workflows, event, |_| ())
             }
+            TargetEvent::Policy(event) => {
+                self.has_listed_policies = true;
+                apply_to(&mut self.policies, event, |policy| {
+                    let ready = Condition::find(&policy.status.conditions, "Ready");
+                    ready.filter(|ready| !ready.is_true()).map(|ready| ready.message.clone())
+                })
+            }
             TargetEvent::ListingsOverdue => {
+                self.has_listed_policies = true;
                 self.has_listed_workflows = true;
                 self.has_listed_versions = true;
                 self.has_listed_aliases = true;
@@ -80,6 +94,18 @@ impl Targets {
 
     pub(super) fn has_listed_workflows(&self) -> bool {
         self.has_listed_workflows
+    }
+
+    pub(super) fn has_listed_policies(&self) -> bool {
+        self.has_listed_policies
+    }
+
+    /// Why a policy lets nobody in, if it doesn't.
+    pub(super) fn why_closed(&self, policy: &Name) -> Option<String> {
+        match self.policies.get(policy) {
+            Some(fault) => Some(format!("access policy {:?} is invalid ({})", policy.name, fault.as_ref()?)),
+            None => Some(format!("access policy {:?} does not exist", policy.name)),
+        }
     }
 
     pub(super) fn has_workflow(&self, workflow: &Name) -> bool {

@@ -21,7 +21,7 @@ fn table(edit: impl FnOnce(&mut FunctionReference)) -> RouteTable {
     table.apply_target_event(TargetEvent::Function(Event::Listed(vec![
         Function::named("default", "f").into(),
     ])));
-    table.put_trigger(&trigger);
+    table.put_trigger(&trigger.into());
     table
 }
 

@@ -1,7 +1,7 @@
 //! From one trigger to its route, or to the reason why it can't have one.
 
 use fissile_executor::Name;
-use fissile_protocol::feed::{Cors, Route, Target};
+use fissile_protocol::feed::{Cors, Guard, Route, Target};
 use fissile_resources::{CorsConfig, HttpTrigger, Resource, Validate};
 
 /// Fission's reason for a trigger that is wrong in a way that has no reason of its own.
@@ -49,6 +49,9 @@ pub(super) fn to_route(trigger: &HttpTrigger) -> Result<Route, RouteRejection> {
         return Err(RouteRejection::new(OTHER_FAULT_REASON, "spec.functionref: the weights total 0".into()));
     }
 
+    // `FeedChanges` moves the targets into this.
+    let policy = (!spec.access_policy.is_empty()).then(|| name.sibling(&spec.access_policy));
+    let guard = policy.map(|policy| Guard { policy: policy.to_string(), ..Guard::default() });
     Ok(Route {
         id: name.to_string(),
         host: spec.host.clone(),
@@ -61,6 +64,7 @@ pub(super) fn to_route(trigger: &HttpTrigger) -> Result<Route, RouteRejection> {
         cors: spec.cors_config.as_deref().map(cors_policy),
         asynchronous: spec.invocation_mode == "async",
         workflow,
+        guard,
     })
 }
 

@@ -1,8 +1,9 @@
-//! Turns what the executor and the route table report into objects' conditions.
+//! Turns what the executor and the controllers of routes and policies report into objects' conditions.
 
 use fissile_executor::{EnvironmentState, Fault, FunctionState, Provisioned, Readiness, UpdateProgress};
-use fissile_resources::{Condition, Environment, Function, HttpTrigger};
+use fissile_resources::{AccessPolicy, Condition, Environment, Function, HttpTrigger};
 
+use crate::policies::PolicyStatus;
 use crate::routes::RouteStatus;
 
 const WORKERS_ADVICE: &str = "requests have waited for new pods. With the annotation fissile/workers, such as \
@@ -104,6 +105,20 @@ pub(super) fn set_route_status(trigger: &mut HttpTrigger, status: &RouteStatus) 
         };
         condition.set_in(&mut trigger.status.conditions);
     }
+}
+
+pub(super) fn set_policy_status(policy: &mut AccessPolicy, status: &PolicyStatus) {
+    let generation = status.generation;
+    policy.status.observed_generation = generation;
+
+    let ready = match &status.fault {
+        Some(fault) => Condition::new("Ready", false, fault.reason, &fault.message, generation),
+        None => Condition::new("Ready", true, "InForce", "", generation),
+    };
+    let conditions = &mut policy.status.conditions;
+    ready.set_in(conditions);
+    let warnings = (!status.key_warnings.is_empty()).then(|| status.key_warnings.join("; "));
+    set_notice(conditions, "KeysDoubtful", "CheckTheSecret", warnings.as_deref(), generation);
 }
 
 fn true_unless(type_: &str, fault: Option<&Fault>, reason_if_true: &str, generation: i64) -> Condition {

@@ -10,15 +10,16 @@ use fissile_executor::{
     AliasState, EnvironmentState, FunctionState, Name, Status as ExecutorStatus, UpdateProgress,
 };
 use fissile_resources::{
-    Environment, Error, Function, FunctionAlias, FunctionRevision, HttpTrigger, Resource, Store,
+    AccessPolicy, Environment, Error, Function, FunctionAlias, FunctionRevision, HttpTrigger, Resource, Store,
 };
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use super::alias::{set_alias_status, version_being_left};
-use super::conditions::{set_environment_status, set_function_status, set_route_status};
+use super::conditions::{set_environment_status, set_function_status, set_policy_status, set_route_status};
 use super::revisions;
 use crate::live_figures::LiveFigures;
+use crate::policies::PolicyStatus;
 use crate::routes::RouteStatus;
 
 const CONDITION_DELAY: Duration = Duration::from_millis(100);
@@ -35,6 +36,7 @@ enum NewStatus {
     Alias(AliasState),
     Environment(EnvironmentState),
     Route(RouteStatus),
+    Policy(PolicyStatus),
 }
 
 impl NewStatus {
@@ -45,6 +47,7 @@ impl NewStatus {
             Self::Alias(_) => FunctionAlias::KIND.name,
             Self::Environment(_) => Environment::KIND.name,
             Self::Route(_) => HttpTrigger::KIND.name,
+            Self::Policy(_) => AccessPolicy::KIND.name,
         }
     }
 }
@@ -79,6 +82,7 @@ impl StatusWriter {
         mut self,
         mut executor_statuses: mpsc::UnboundedReceiver<ExecutorStatus>,
         mut route_statuses: mpsc::UnboundedReceiver<RouteStatus>,
+        mut policy_statuses: mpsc::UnboundedReceiver<PolicyStatus>,
     ) {
         loop {
             let next_due = self.schedule.first().map(|(due, _)| *due);
@@ -88,6 +92,9 @@ impl StatusWriter {
                 Some(status) = executor_statuses.recv() => self.on_executor_status(status),
                 Some(status) = route_statuses.recv() => {
                     self.queue(status.trigger.clone(), NewStatus::Route(status), CONDITION_DELAY);
+                }
+                Some(status) = policy_statuses.recv() => {
+                    self.queue(status.policy.clone(), NewStatus::Policy(status), Duration::ZERO);
                 }
                 () = sleep_until(next_due.unwrap_or_else(Instant::now)), if next_due.is_some() => {
                     self.write_next().await;
@@ -177,6 +184,9 @@ impl StatusWriter {
             }
             NewStatus::Route(status) => {
                 self.update(name, &status.uid, |trigger| set_route_status(trigger, status)).await
+            }
+            NewStatus::Policy(status) => {
+                self.update(name, &status.uid, |policy| set_policy_status(policy, status)).await
             }
         }
     }

@@ -96,6 +96,24 @@ database:
   # A Secret to mount at /etc/fissile/database, for ?sslrootcert=/etc/fissile/database/ca.crt in the URL
   caSecret: ""
 
+tenancy:
+  # Which namespaces are served. cluster: all but Kubernetes' own. dynamic: those with a FissionTenant.
+  # static: those listed below, and the daemon gets rights in no other.
+  mode: cluster
+# The namespaces of the mode `static`. They must exist.
+defaultNamespace: default
+additionalFissionNamespaces: []
+
+# Where the pods of the namespace `default` run, if not in it. They must exist.
+functionNamespace: ""
+builderNamespace: ""
+
+# The addresses and CIDR ranges that packages' URLs, triggers' brokers and access policies' URLs may have.
+# The narrowest range decides. With neither list, all but link-local addresses are allowed.
+egress:
+  allow: []
+  deny: []
+
 functions:
   # For runtimes and container functions that name none
   imagePullPolicy: IfNotPresent

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use fissile_resources::{ExecutorType, Function};
+use fissile_resources::{Environment, ExecutorType, Function, Resource};
 
 use super::code::Code;
 use super::planner::Planner;
@@ -21,7 +21,7 @@ pub(super) fn plan(
 ) -> RevisionPlan {
     let environment = if function.spec.executor() == ExecutorType::Container {
         // Its image holds all that it runs.
-        Some(planner.environment(Arc::default()))
+        Some(planner.environment(Environment::named(&name.namespace, "").into()))
     } else {
         planner.environment_of(name, function)
     };

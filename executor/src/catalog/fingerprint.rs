@@ -37,6 +37,11 @@ pub(super) fn with_variables(fingerprint: Fingerprint, variables: &Variables) ->
     of_json(json!([fingerprint.to_string(), variables.as_map()]))
 }
 
+/// Adds the namespace of an environment's pods, if that is not its own.
+pub(super) fn with_pod_namespace(fingerprint: Fingerprint, namespace: Option<&str>) -> Fingerprint {
+    namespace.map_or(fingerprint, |namespace| Fingerprint::of([&fingerprint.to_string(), namespace]))
+}
+
 /// Adds what else goes into a function's own pods: the labels and annotations that they inherit, and the
 /// `sources` of their variables. Kubernetes would replace all the pods at once for a change to the former,
 /// and none for a change to the latter.

@@ -13,7 +13,7 @@ use std::time::Duration;
 use backon::{ExponentialBuilder, Retryable};
 use fissile_resources::{
     ConfigMap, Environment, Error, Event as WatchEvent, Function, FunctionAlias, FunctionRevision,
-    FunctionVersion, HttpTrigger, Package, Query, Resource, Secret, Store,
+    FunctionVersion, HttpTrigger, Package, Query, Resource, Secret, Store, Tenancy,
 };
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
@@ -39,6 +39,7 @@ enum Input {
     FunctionVersion(WatchEvent<Arc<FunctionVersion>>),
     Alias(WatchEvent<Arc<FunctionAlias>>),
     Route(WatchEvent<Arc<HttpTrigger>>),
+    Tenancy(Arc<Tenancy>),
     Metadata(Source, WatchEvent<Version>),
     Serving(ServingSources),
 }
@@ -66,6 +67,7 @@ struct Version {
 pub(super) async fn start(store: &Store) -> Following {
     // The metadata is listed before anything is read, so that no later change to what was read is missed.
     let mut watches = vec![
+        store.follow_tenancy().map(Input::Tenancy).boxed(),
         watch_metadata::<Secret>(store, Source::Secret),
         watch_metadata::<ConfigMap>(store, Source::ConfigMap),
         store.subscribe().map(Input::Environment).boxed(),
@@ -192,6 +194,7 @@ impl Follower {
                 self.with_sources(Some(Update::Version(event)), affected).await
             }
             Input::Alias(event) => vec![Update::Alias(event)],
+            Input::Tenancy(tenancy) => vec![Update::Tenancy(tenancy)],
             Input::Route(event) => vec![Update::Route(event)],
             Input::Serving(ServingSources { function, .. })
                 if !self.function_uids.contains_key(&function) =>

@@ -31,7 +31,7 @@ mod workers;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use fissile_resources::{Environment, Function, FunctionRevision, Resource, Store};
+use fissile_resources::{Environment, Function, FunctionRevision, Resource, Store, Tenancy};
 use futures_util::stream::BoxStream;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -80,6 +80,8 @@ pub(crate) struct Catalog {
     stale_families: BTreeSet<Name>,
     /// The functions and versions to plan again.
     stale_functions: BTreeSet<Name>,
+    /// Whether the strategy has yet to hear of the present quotas.
+    are_quotas_stale: bool,
 }
 
 impl Catalog {
@@ -143,6 +145,7 @@ impl Catalog {
                     self.stale_families.extend(self.versions.set_route_target(&name, version));
                 }
             }
+            Update::Tenancy(tenancy) => self.set_tenancy(tenancy),
             Update::StoredRevision(record) => self.history.restore(&record),
         }
     }
@@ -181,6 +184,12 @@ impl Catalog {
     /// The plans that may have changed: environments, then functions and versions, and then aliases.
     pub(crate) fn flush(&mut self) -> Vec<Event> {
         let mut events = Vec::new();
+        if std::mem::take(&mut self.are_quotas_stale) {
+            let tenants = self.objects.tenancy.tenants();
+            let quotas =
+                tenants.filter_map(|(namespace, tenant)| Some((namespace.into(), tenant.max_instances?)));
+            events.push(Event::InstanceQuotas(quotas.collect()));
+        }
         for (name, was_removed) in std::mem::take(&mut self.stale_environments) {
             if was_removed {
                 events.push(Event::RemoveEnvironment(name.clone()));
@@ -257,6 +266,32 @@ impl Catalog {
 
         if !new.versions.is_empty() || !new.aliases.is_empty() {
             self.families.insert(name, new);
+        }
+    }
+
+    /// Plans again all that is in the namespaces whose quota, or place for pods, has changed.
+    fn set_tenancy(&mut self, new: Arc<Tenancy>) {
+        let old = std::mem::replace(&mut self.objects.tenancy, new.clone());
+        let quota = |tenancy: &Tenancy, namespace| tenancy.tenant(namespace)?.max_instances;
+        let mut changed = BTreeSet::new();
+        for (namespace, _) in old.tenants().chain(new.tenants()) {
+            let has_moved = old.function_namespace(namespace) != new.function_namespace(namespace);
+            if has_moved || quota(&old, namespace) != quota(&new, namespace) {
+                changed.insert(namespace);
+            }
+        }
+        if changed.is_empty() {
+            return;
+        }
+
+        self.are_quotas_stale = true;
+        let is_affected = |name: &&Name| changed.contains(&*name.namespace);
+        self.stale_functions.extend(self.functions.keys().filter(is_affected).cloned());
+        self.stale_functions.extend(self.function_references.users().filter(is_affected).cloned());
+        let environments: Vec<_> =
+            self.objects.environments.values().filter(|plan| is_affected(&&plan.name)).cloned().collect();
+        for plan in environments {
+            self.plan_environment(plan.name.clone(), Some(plan.resource.clone()));
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use fissile_resources::{ConfigMap, Package, Secret};
+use fissile_resources::{ConfigMap, Package, Secret, Tenancy};
 
 use super::fingerprint;
 use crate::variables::{self, Container, Source, Variables};
@@ -17,6 +17,7 @@ pub(super) struct Objects {
     pub(super) secrets: HashMap<Name, SourceData>,
     /// Only those that something refers to.
     pub(super) configmaps: HashMap<Name, SourceData>,
+    pub(super) tenancy: Arc<Tenancy>,
 }
 
 impl Objects {

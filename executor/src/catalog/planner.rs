@@ -32,6 +32,10 @@ struct MountedFiles {
 impl Planner<'_> {
     pub(super) fn environment(&self, environment: Arc<Environment>) -> Arc<EnvironmentPlan> {
         let name = Name::of(&*environment);
+        let pod_namespace = self.objects.tenancy.function_namespace(&name.namespace);
+        let pod_namespace: Option<Arc<str>> =
+            (self.on_cluster && *pod_namespace != *name.namespace).then(|| pod_namespace.into());
+        let max_instances = self.max_instances(&name.namespace) as usize;
         let spec = &environment.spec;
         let sandboxed = match environment.annotation(Environment::SANDBOXED) {
             Some(declared) => declared == "true",
@@ -50,12 +54,14 @@ impl Planner<'_> {
 
         let variables = variables.unwrap_or_default();
         let fingerprint = fingerprint::of_environment(&environment, sandboxed);
+        let fingerprint = fingerprint::with_pod_namespace(fingerprint, pod_namespace.as_deref());
         Arc::new(EnvironmentPlan {
             name,
+            pod_namespace,
             dedicated: None,
             fingerprint: fingerprint::with_variables(fingerprint, &variables),
-            pool_size: spec.effective_pool_size() as usize,
-            max_pool_size: max_pool_size.unwrap_or(0),
+            pool_size: (spec.effective_pool_size() as usize).min(max_instances),
+            max_pool_size: max_pool_size.unwrap_or(0).min(max_instances),
             fault,
             shared: sandboxed || spec.is_infinite(),
             sandboxed,
@@ -94,7 +100,15 @@ impl Planner<'_> {
             policy.min = 0;
             policy.retain = 0;
         }
+        // On a cluster, these two set the replicas of a function's own Deployment.
+        policy.max = policy.max.min(self.max_instances(function.namespace()));
+        policy.min = policy.min.min(self.max_instances(function.namespace()));
         policy
+    }
+
+    /// The namespace's quota. No one pool or function may be larger.
+    fn max_instances(&self, namespace: &str) -> u32 {
+        self.objects.tenancy.tenant(namespace).and_then(|tenant| tenant.max_instances).unwrap_or(u32::MAX)
     }
 
     pub(super) fn environment_of(&self, name: &Name, function: &Function) -> Option<Arc<EnvironmentPlan>> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fissile_resources::{
     ConfigMap, Environment, Event as WatchEvent, Function, FunctionAlias, FunctionRevision, FunctionVersion,
-    HttpTrigger, Package, Resource, Secret,
+    HttpTrigger, Package, Resource, Secret, Tenancy,
 };
 
 use crate::Name;
@@ -20,6 +20,7 @@ pub(crate) enum Update {
     Version(WatchEvent<Arc<FunctionVersion>>),
     Alias(WatchEvent<Arc<FunctionAlias>>),
     Route(WatchEvent<Arc<HttpTrigger>>),
+    Tenancy(Arc<Tenancy>),
     /// The revision that a function served when this daemon began to lead.
     StoredRevision(Box<FunctionRevision>),
 }

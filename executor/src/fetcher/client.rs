@@ -15,8 +15,8 @@ use k8s_openapi::api::core::v1::{EnvVar, EnvVarSource, ObjectFieldSelector};
 use serde::Serialize;
 
 use super::protocol::{
-    FILES_PREFIX, FetcherState, KEEP_QUERY, LOAD_PATH, LoadRequest, RELEASE_PATH, STATE_PATH, UNLOAD_PATH,
-    UnloadRequest, WAIT_QUERY,
+    FILES_PREFIX, FetchRequest, FetcherState, KEEP_QUERY, LOAD_PATH, LoadRequest, RELEASE_PATH, STATE_PATH,
+    UNLOAD_PATH, UnloadRequest, WAIT_QUERY,
 };
 use super::settings::{
     FILES_VARIABLE, POD_UID_VARIABLE, PUBLIC_KEY_VARIABLE, SHARED_VARIABLE, TLS_CERTIFICATE_VARIABLE,
@@ -148,7 +148,9 @@ impl FetcherClient {
     pub async fn put(&self, name: &str, archive: &Archive, keep_packed: bool) -> Result<(), Error> {
         let was_sent = self.put_if_stored(name, archive, keep_packed).await?;
         if !was_sent {
-            self.send_json(Method::POST, &file_target(name, keep_packed), archive).await?;
+            let request =
+                FetchRequest { archive: archive.clone(), egress: self.connector.loader.egress().clone() };
+            self.send_json(Method::POST, &file_target(name, keep_packed), &request).await?;
         }
         Ok(())
     }
@@ -176,6 +178,7 @@ impl FetcherClient {
                 request.archive = None;
             }
         }
+        request.egress = self.connector.loader.egress().clone();
         self.send_json(Method::POST, LOAD_PATH, &request).await?;
         Ok(())
     }

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use fissile_egress::EgressRules;
 use fissile_resources::{Archive, ByteString};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -57,12 +58,25 @@ pub(crate) struct LoadRequest {
     pub(crate) file: String,
     /// Where to get the code, unless it has been sent already.
     pub(crate) archive: Option<Archive>,
+    /// Where that may be downloaded from.
+    pub(crate) egress: EgressRules,
     pub(crate) keep_archive: bool,
     /// Decides whether a zip loses its wrapping folder. Without it, the folder stays.
     pub(crate) entry_point: Option<String>,
     pub(crate) secrets: BTreeMap<String, ByteString>,
     pub(crate) configs: BTreeMap<String, ByteString>,
     pub(crate) call: RuntimeCall,
+}
+
+/// The body of a POST to a file, which has the fetcher get an archive for itself.
+#[derive(Serialize, Deserialize)]
+pub(super) struct FetchRequest {
+    /// It holds a literal or a URL.
+    #[serde(flatten)]
+    pub(super) archive: Archive,
+    /// Where that may be downloaded from.
+    #[serde(default)]
+    pub(super) egress: EgressRules,
 }
 
 /// The body of [`UNLOAD_PATH`].

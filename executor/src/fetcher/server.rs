@@ -24,8 +24,8 @@ use tokio_util::io::ReaderStream;
 
 use super::error::RequestError;
 use super::protocol::{
-    DRAINED_PATH, FILES_PREFIX, KEEP_QUERY, LOAD_PATH, READY_PATH, RELEASE_PATH, STATE_PATH, UNLOAD_PATH,
-    WAIT_QUERY,
+    DRAINED_PATH, FILES_PREFIX, FetchRequest, KEEP_QUERY, LOAD_PATH, READY_PATH, RELEASE_PATH, STATE_PATH,
+    UNLOAD_PATH, WAIT_QUERY,
 };
 use super::sidecar::Sidecar;
 use super::signing::SIGNATURE_HEADER;
@@ -140,10 +140,9 @@ async fn handle_file(path: PathBuf, head: &Parts, body: SignedBody) -> Result<Re
             let chunks = chunks.map_err(|error| fissile_storage::Error::Transfer(error.to_string()));
             ArchiveLoader::lay_out_stream(chunks.boxed(), body.digest, &path, keep_packed).await?;
         }
-        // The body is an `Archive`, which holds a literal or a URL.
         Method::POST => {
-            let archive = body.read_json().await?;
-            ArchiveLoader::default().lay_out(&archive, &path, keep_packed).await?;
+            let FetchRequest { archive, egress } = body.read_json().await?;
+            ArchiveLoader::default().with_egress(egress).lay_out(&archive, &path, keep_packed).await?;
         }
         Method::DELETE => volumes::remove(path).await?,
         _ => return download(path).await,

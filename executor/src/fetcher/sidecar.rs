@@ -121,7 +121,8 @@ impl Sidecar {
         volumes::write_files(&self.settings.configs, &request.configs)?;
 
         if let Some(archive) = &request.archive {
-            ArchiveLoader::default().lay_out(archive, code_path, request.keep_archive).await?;
+            let loader = ArchiveLoader::default().with_egress(request.egress.clone());
+            loader.lay_out(archive, code_path, request.keep_archive).await?;
         }
         if let Some(entry_point) = request.entry_point.clone() {
             let code_path = code_path.to_owned();

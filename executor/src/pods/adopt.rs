@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::cluster::{Cluster, ClusterState, HostPod};
 use super::group::{GroupPod, PendingDetach, PodRole};
+use super::labels::verified_namespace;
 use super::load::AdoptionNote;
 use super::summary::{Controller, PodSummary};
 use crate::fetcher::{self, FetcherClient, InstanceRecord, UnloadRequest};
@@ -58,7 +59,7 @@ pub(super) async fn adopt_pods(cluster: &Arc<Cluster>) -> Vec<Survivor> {
         if let Inspection::NoAnswer = inspection {
             state.tasks.spawn(adopt_late(cluster.clone(), pod.group.clone(), pod.summary.name.clone()));
         }
-        apply_inspection(&mut state, &pod, inspection, |survivor| survivors.push(survivor));
+        apply_inspection(cluster, &mut state, &pod, inspection, |survivor| survivors.push(survivor));
     }
     survivors
 }
@@ -81,7 +82,9 @@ async fn adopt_late(cluster: Arc<Cluster>, group: Name, pod_name: String) {
 
     let mut state = cluster.state.lock();
     let Some(notices) = state.notices.clone() else { return };
-    apply_inspection(&mut state, &HostPod { group, summary }, inspection, |survivor| notices.found(survivor));
+    apply_inspection(&cluster, &mut state, &HostPod { group, summary }, inspection, |survivor| {
+        notices.found(survivor)
+    });
 }
 
 async fn inspect(cluster: &Cluster, pod: &PodSummary) -> Inspection {
@@ -153,6 +156,7 @@ async fn keep_working_instances(
 
 /// Gives an inspected pod its role, and passes each instance that it serves to `report`.
 fn apply_inspection(
+    cluster: &Cluster,
     state: &mut ClusterState,
     inspected: &HostPod,
     inspection: Inspection,
@@ -170,8 +174,11 @@ fn apply_inspection(
         Inspection::NoAnswer => pod.role = PodRole::AwaitingAdoption,
         Inspection::Serving(instances) if is_same_runtime => {
             let host = HostId::unique();
+            let PodSummary { labelled_namespace, namespace, .. } = &inspected.summary;
+            let tenancy = cluster.config.tenancy.borrow().clone();
+            let namespace = verified_namespace(labelled_namespace.as_deref(), namespace, &tenancy);
             for (selector, note) in instances {
-                if let Some(survivor) = adopt_instance(pod, host, group_name, &selector, note) {
+                if let Some(survivor) = adopt_instance(pod, host, namespace, &selector, note) {
                     report(survivor);
                 }
             }
@@ -197,19 +204,19 @@ fn apply_inspection(
 fn adopt_instance(
     pod: &mut GroupPod,
     host: HostId,
-    group_name: &Name,
+    function_namespace: &str,
     selector: &str,
     note: AdoptionNote,
 ) -> Option<Survivor> {
     let survivor = Survivor {
         host,
-        function: group_name.sibling(&note.function),
+        function: Name::new(function_namespace, &note.function),
         fingerprint: note.fingerprint.parse().ok()?,
         endpoint: pod.summary.endpoint(selector, note.http2),
     };
 
     // The earlier leader may have stopped between the load and its patch.
-    let needs_detach = pod.summary.controller != Controller::Function && !note.detach_patch.is_null();
+    let needs_detach = pod.summary.controller != Controller::Other && !note.detach_patch.is_null();
     pod.pending_detach =
         needs_detach.then(|| PendingDetach { patch: note.detach_patch, due: Instant::now() });
     Some(survivor)

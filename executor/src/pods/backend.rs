@@ -16,9 +16,9 @@ use crate::{Backend, Endpoint, EnvironmentPlan, Fault, HostId, Name, Notices, Su
 /// Pods start on many nodes, and take none of the daemon's CPU.
 const CONCURRENT_STARTS: usize = 64;
 
-/// Runs hosts as pods, each in the namespace of its environment or function.
+/// Runs hosts as pods, each in the namespace of its environment or function, or in the one that its tenant names.
 ///
-/// It needs these rights in every namespace:
+/// It needs these rights in every namespace, or in each listed one:
 ///
 /// | Resource | Verbs |
 /// |---|---|

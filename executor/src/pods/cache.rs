@@ -1,5 +1,6 @@
 //! Shares the backend's watch of function pods with the rest of the daemon.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use fissile_resources::Event;
@@ -13,19 +14,24 @@ use tokio::sync::broadcast;
 /// A watcher that falls this many changes behind is given a new listing.
 pub(super) const MAX_PENDING_CHANGES: usize = 1024;
 
-/// The function pods of every namespace, from the watch that [`Pods`](super::Pods) keeps while it is open.
+/// The function pods of every namespace, from the watches that [`Pods`](super::Pods) keeps while it is open.
 ///
 /// To save memory, a pod here has only its metadata, the names of its containers and its phase.
 #[derive(Clone)]
 pub struct PodCache {
-    /// Changes are sent under this lock, so a listing and the changes after it have no gap or overlap.
-    writer: Arc<Mutex<Writer<Pod>>>,
+    /// One for the cluster's watch, or for each namespace's. Changes are sent under this lock, so a listing and
+    /// the changes after it have no gap or overlap.
+    writers: Arc<Mutex<Writers>>,
     changes: broadcast::Sender<Event<Arc<Pod>>>,
 }
 
+type Writers = HashMap<Option<String>, Writer<Pod>>;
+
 impl PodCache {
-    pub(super) fn new() -> Self {
-        Self { writer: Arc::default(), changes: broadcast::Sender::new(MAX_PENDING_CHANGES) }
+    /// Each watch is for one namespace, or for all.
+    pub(super) fn new<'a>(watches: impl Iterator<Item = Option<&'a str>>) -> Self {
+        let writers = watches.map(|namespace| (namespace.map(str::to_owned), Writer::default())).collect();
+        Self { writers: Arc::new(Mutex::new(writers)), changes: broadcast::Sender::new(MAX_PENDING_CHANGES) }
     }
 
     /// Reports every pod, once the backend has listed them, and then each change. It never ends, and
@@ -39,15 +45,16 @@ impl PodCache {
         events.boxed()
     }
 
-    pub(super) fn apply(&self, event: &watcher::Event<Pod>) {
+    pub(super) fn apply(&self, namespace: Option<&str>, event: &watcher::Event<Pod>) {
         let event = event.clone().modify(trim);
-        let mut writer = self.writer.lock();
+        let mut writers = self.writers.lock();
+        let Some(writer) = writers.get_mut(&namespace.map(str::to_owned)) else { return };
         writer.apply_watcher_event(&event);
 
         let change = match event {
             watcher::Event::Apply(pod) => Event::Applied(Arc::new(pod)),
             watcher::Event::Delete(pod) => Event::Deleted(Arc::new(pod)),
-            watcher::Event::InitDone => Event::Listed(writer.as_reader().state()),
+            watcher::Event::InitDone => listing(&writers),
             watcher::Event::Init | watcher::Event::InitApply(_) => return,
         };
         // This fails only if nobody is watching.
@@ -70,14 +77,20 @@ impl Subscription {
         }
 
         // This is the first event, or changes have been missed.
-        let store = self.cache.writer.lock().as_reader();
-        // The wait fails only if the writer is dropped, and `self.cache` keeps it.
-        _ = store.wait_until_ready().await;
+        let stores: Vec<_> = self.cache.writers.lock().values().map(Writer::as_reader).collect();
+        for store in stores {
+            // The wait fails only if the writer is dropped, and `self.cache` keeps it.
+            _ = store.wait_until_ready().await;
+        }
 
-        let _writer = self.cache.writer.lock();
+        let writers = self.cache.writers.lock();
         self.changes = Some(self.cache.changes.subscribe());
-        Event::Listed(store.state())
+        listing(&writers)
     }
+}
+
+fn listing(writers: &Writers) -> Event<Arc<Pod>> {
+    Event::Listed(writers.values().flat_map(|writer| writer.as_reader().state()).collect())
 }
 
 fn trim(pod: &mut Pod) {

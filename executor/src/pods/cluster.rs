@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use k8s_openapi::api::core::v1::Pod;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -36,7 +37,7 @@ impl Cluster {
         Ok(Self {
             api: ApiClient::new(config.client.clone()),
             fetchers: FetcherConnector::new(&config.secret, config.loader.clone())?,
-            pod_cache: PodCache::new(),
+            pod_cache: PodCache::new(config.apis::<Pod>().into_iter().map(|(namespace, _)| namespace)),
             state: Mutex::new(state),
             config,
         })

@@ -1,7 +1,13 @@
 //! The settings of function pods and builder pods.
 
+use std::sync::Arc;
+
+use fissile_resources::Tenancy;
 use fissile_storage::ArchiveLoader;
+use kube::Api;
+use kube::core::NamespaceResourceScope;
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
 use crate::CallAccess;
 
@@ -29,6 +35,10 @@ pub struct Config {
     pub builder_podspec: Value,
     /// How functions call one another. By default they are given no way to.
     pub calls: Option<CallAccess>,
+    /// Says in which namespace each namespace's pods run. By default, in itself.
+    pub tenancy: watch::Receiver<Arc<Tenancy>>,
+    /// Set if the daemon has rights only in these namespaces.
+    pub listed_namespaces: Option<Arc<[String]>>,
 }
 
 impl Config {
@@ -50,6 +60,21 @@ impl Config {
             runtime_podspec: Value::Null,
             builder_podspec: Value::Null,
             calls: None,
+            tenancy: Tenancy::default().fixed(),
+            listed_namespaces: None,
         }
+    }
+
+    /// The APIs that together list a kind wherever the daemon may: one for the cluster, or one for each listed
+    /// namespace, with its name.
+    pub fn apis<K>(&self) -> Vec<(Option<&str>, Api<K>)>
+    where
+        K: kube::Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+    {
+        let Some(namespaces) = &self.listed_namespaces else {
+            return vec![(None, Api::all(self.client.clone()))];
+        };
+        let api_of = |namespace| (Some(namespace), Api::namespaced(self.client.clone(), namespace));
+        namespaces.iter().map(String::as_str).map(api_of).collect()
     }
 }

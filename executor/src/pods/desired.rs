@@ -109,7 +109,9 @@ impl DesiredGroup {
             && let Some(calls) = &config.calls
         {
             let container = &mut pod.spec["containers"][template::MAIN_INDEX];
-            token_secret = Some(add_call_variables(container, function, calls));
+            let mut secret = add_call_variables(container, function, calls);
+            secret.metadata.owner_references.take_if(|_| plan.pod_namespace.is_some());
+            token_secret = Some(secret);
         }
 
         let service_name = GroupNames::of(plan).plain;
@@ -136,7 +138,7 @@ impl DesiredGroup {
         let metadata = ObjectMeta {
             name: Some(name.name.to_string()),
             labels: Some(pod.labels.clone()),
-            owner_references: Some(vec![owner]),
+            owner_references: Some(if plan.pod_namespace.is_some() { Vec::new() } else { vec![owner] }),
             ..ObjectMeta::default()
         };
         let manifest = |spec| Manifest { metadata: metadata.clone(), spec };
@@ -326,9 +328,14 @@ fn limit_to_container(metric: &Value, container_name: &str) -> Value {
     json!({"type": "ContainerResource", "containerResource": source})
 }
 
-/// The merge patch that takes a pod out of its pool. The function then owns the pod, so Kubernetes
-/// deletes the two together even while the daemon is away.
-pub(super) fn detach_patch(function: &Function, version: Option<&str>, address: &str) -> Value {
+/// The merge patch that takes a pod out of its pool. Kubernetes then deletes the pod with its `owner`, even
+/// while the daemon is away.
+pub(super) fn detach_patch(
+    function: &Function,
+    version: Option<&str>,
+    address: &str,
+    owner: Option<OwnerReference>,
+) -> Value {
     let mut labels = identity_labels("function", function);
     labels.extend(version.map(|version| (Function::VERSION_LABEL.into(), version.into())));
     labels.insert(MANAGED_LABEL.into(), "false".into());
@@ -340,12 +347,12 @@ pub(super) fn detach_patch(function: &Function, version: Option<&str>, address: 
         ("functionResourceVersion".into(), function.resource_version().into()),
     ]);
     // `kubectl drain` and cluster autoscalers won't evict a pod that has no controller.
-    let controller = OwnerReference { controller: Some(true), ..owner_reference(function) };
+    let controller = owner.map(|owner| OwnerReference { controller: Some(true), ..owner });
 
     let metadata = ObjectMeta {
         labels: Some(labels),
         annotations: Some(annotations),
-        owner_references: Some(vec![controller]),
+        owner_references: controller.map(|controller| vec![controller]),
         ..ObjectMeta::default()
     };
     json!({"metadata": metadata})

@@ -110,6 +110,7 @@ fn plan(environment: &Value, function: Option<Function>) -> EnvironmentPlan {
     };
     EnvironmentPlan {
         bundled: false,
+        pod_namespace: None,
         fault: None,
         variables: Default::default(),
         max_pool_size: 0,
@@ -160,7 +161,7 @@ async fn plans_call_for_the_same_objects_as_before() {
         "restricted sandboxed pool": objects(sandboxed, chart_podspec.clone(), true),
         "newdeploy": objects(plan(&customized, Some(newdeploy_function())), chart_podspec, false),
         "restricted container": objects(plan(&plain, Some(container_function())), Value::Null, true),
-        "detach patch": detach_patch(&newdeploy_function(), None, "10.0.0.1:8888"),
+        "detach patch": detach_patch(&newdeploy_function(), None, "10.0.0.1:8888", Some(super::labels::owner_reference(&newdeploy_function()))),
     });
     replace_pem_with_digests(&mut actual);
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use fissile_resources::{Environment, Resource};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use fissile_resources::{Environment, Resource, Tenancy};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
 /// Labels or annotations.
 pub(super) type StringMap = BTreeMap<String, String>;
@@ -89,6 +89,22 @@ pub(super) fn owner_reference<T: Resource>(owner: &T) -> OwnerReference {
         uid: owner.uid().into(),
         ..OwnerReference::default()
     }
+}
+
+/// The namespace of a pod's function or environment, as its labels have it. Whoever may make pods can forge this.
+pub(super) fn labelled_namespace(pod: &ObjectMeta) -> Option<&str> {
+    let has_function = value_of(&pod.labels, FUNCTION_NAME_LABEL).is_some();
+    value_of(&pod.labels, if has_function { "functionNamespace" } else { "environmentNamespace" })
+}
+
+/// Believes a pod's label only if the pods of that namespace do run where this one is.
+pub(super) fn verified_namespace<'a>(labelled: Option<&'a str>, own: &'a str, tenancy: &Tenancy) -> &'a str {
+    labelled.filter(|labelled| tenancy.function_namespace(labelled) == own).unwrap_or(own)
+}
+
+/// The namespace of a pod's function or environment, which may not be the pod's own.
+pub fn owner_namespace<'a>(pod: &'a ObjectMeta, tenancy: &Tenancy) -> &'a str {
+    verified_namespace(labelled_namespace(pod), pod.namespace.as_deref().unwrap_or_default(), tenancy)
 }
 
 /// The value of a label or an annotation.

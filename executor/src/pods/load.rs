@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fissile_resources::{ByteString, Resource};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -12,6 +13,7 @@ use tokio::time::Instant;
 use super::cluster::{Cluster, HostPod};
 use super::desired::detach_patch;
 use super::group::PendingDetach;
+use super::labels::owner_reference;
 use super::template::USER_CODE_FOLDER;
 use crate::fetcher::{self, CONFIGS_FOLDER, LoadRequest, RuntimeCall, SECRETS_FOLDER, UnloadRequest};
 use crate::load_extras::{Headers, LoadExtras};
@@ -60,7 +62,9 @@ pub(super) async fn load(cluster: &Cluster, host: HostId, workload: &Workload) -
     };
     let leaves_pool = !plan.shared && plan.dedicated.is_none();
     if leaves_pool {
-        note.detach_patch = detach_patch(&workload.function, workload.version.as_deref(), &endpoint.address);
+        let owner = next_owner(cluster, &pod, workload);
+        note.detach_patch =
+            detach_patch(&workload.function, workload.version.as_deref(), &endpoint.address, owner);
         schedule_detach(cluster, &pod, note.detach_patch.clone());
     }
 
@@ -84,6 +88,16 @@ pub(super) async fn unload(cluster: &Cluster, host: HostId, endpoint: &Endpoint)
     if let Err(error) = fetcher.unload(&UnloadRequest { selector, call }).await {
         tracing::warn!(endpoint = endpoint.id, "a function could not be unloaded: {error}");
     }
+}
+
+/// The function, unless that is in another namespace. The pool's Deployment then stands in for it.
+fn next_owner(cluster: &Cluster, pod: &HostPod, workload: &Workload) -> Option<OwnerReference> {
+    if workload.environment.pod_namespace.is_none() {
+        return Some(owner_reference(&*workload.function));
+    }
+    let state = cluster.state.lock();
+    let deployment = state.groups.get(&pod.group)?.objects.deployment.get()?;
+    kube::Resource::owner_ref(deployment, &())
 }
 
 fn schedule_detach(cluster: &Cluster, host_pod: &HostPod, patch: Value) {
@@ -146,6 +160,7 @@ fn load_request(
         call: specialize_call(workload, extras.headers, &selector, &file),
         selector,
         file,
+        egress: Default::default(),
     }
 }
 

@@ -51,7 +51,7 @@ mod watch_tests;
 pub use self::backend::Pods;
 pub use self::cache::PodCache;
 pub use self::config::Config;
-pub use self::labels::{LABEL_SELECTOR, inherited_annotations};
+pub use self::labels::{LABEL_SELECTOR, inherited_annotations, owner_namespace};
 pub(crate) use self::labels::{annotations_from, inherited_labels};
 pub use self::merge::merge;
 pub use self::security::{demands_restricted, mounts_token, restrict};

@@ -32,8 +32,8 @@ impl GroupNames {
 
         let fingerprint = &plan.fingerprint.to_string()[..FINGERPRINT_LENGTH];
         Self {
-            with_fingerprint: plan.name.sibling(&format!("{plain}-{fingerprint}")),
-            plain: plan.name.sibling(&plain),
+            with_fingerprint: Name::new(plan.namespace_of_pods(), &format!("{plain}-{fingerprint}")),
+            plain: Name::new(plan.namespace_of_pods(), &plain),
         }
     }
 }

@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::{
 use super::desired::SERVICE_PORT;
 use super::labels::{
     EXECUTOR_TYPE_LABEL, FINGERPRINT_LABEL, FUNCTION_NAME_LABEL, GROUP_LABEL, MANAGED_LABEL, SERVICE_LABEL,
-    UNLOADS_ANNOTATION, value_of,
+    UNLOADS_ANNOTATION, labelled_namespace, value_of,
 };
 use super::template::FETCHER_CONTAINER;
 use crate::fetcher::{self, RUNTIME_PORT};
@@ -23,6 +23,8 @@ use crate::{Endpoint, Fault, Fingerprint, Reason};
 pub(super) struct PodSummary {
     pub(super) name: String,
     pub(super) namespace: String,
+    /// The namespace of its function or environment, as its labels have it.
+    pub(super) labelled_namespace: Option<String>,
     pub(super) uid: String,
     pub(super) kind: PodKind,
     pub(super) fingerprint: Option<Fingerprint>,
@@ -61,7 +63,8 @@ pub(super) enum Controller {
     ReplicaSet,
     /// Its ReplicaSet has released it, and we have yet to give it to its function.
     None,
-    Function,
+    /// Its function, or what stands in for that.
+    Other,
 }
 
 impl Controller {
@@ -69,7 +72,7 @@ impl Controller {
         let mut owners = pod.metadata.owner_references.iter().flatten();
         match owners.find(|owner| owner.controller == Some(true)) {
             Some(owner) if owner.kind == "ReplicaSet" => Self::ReplicaSet,
-            Some(_) => Self::Function,
+            Some(_) => Self::Other,
             None => Self::None,
         }
     }
@@ -134,6 +137,7 @@ impl PodSummary {
         Self {
             name: metadata.name.clone().unwrap_or_default(),
             namespace: metadata.namespace.clone().unwrap_or_default(),
+            labelled_namespace: labelled_namespace(metadata).map(str::to_owned),
             uid: metadata.uid.clone().unwrap_or_default(),
             kind,
             fingerprint: label(FINGERPRINT_LABEL).and_then(|fingerprint| fingerprint.parse().ok()),

@@ -90,7 +90,7 @@ pub(super) fn runtime_pod_spec(
         ..Probe::default()
     });
     let fetcher = Container {
-        env: Some(fetchers.container_variables(environment.namespace(), USER_CODE_FOLDER, plan.shared)),
+        env: Some(fetchers.container_variables(plan.namespace_of_pods(), USER_CODE_FOLDER, plan.shared)),
         ports: Some(vec![container_port("http-fetcher", fetcher::PORT)]),
         volume_mounts: Some(shared_mounts_and(mount("fetcher-state", fetcher::STATE_FOLDER))),
         readiness_probe,

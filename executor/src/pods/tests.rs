@@ -39,6 +39,7 @@ fn desired_group_over(
     });
     let plan = EnvironmentPlan {
         bundled: false,
+        pod_namespace: None,
         fault: None,
         variables: Default::default(),
         max_pool_size: 0,

@@ -1,4 +1,4 @@
-//! Watches the backend's objects in every namespace, and records their changes in the groups.
+//! Watches the backend's objects in every namespace, or in each listed one, and records their changes in the groups.
 
 use std::collections::HashSet;
 use std::fmt::Debug;
@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::ExponentialBuilder;
-use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt};
 use http::StatusCode;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use k8s_openapi::api::core::v1::{Pod, Service};
+use kube::core::NamespaceResourceScope;
 use kube::runtime::utils::ResetTimerBackoff;
 use kube::runtime::watcher::{self, Event, ExponentialBackoff};
 use kube::{Api, Resource};
@@ -32,6 +33,7 @@ const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 /// The API server is asked to end each watch after this long, so longer silence means a dead connection.
 const WATCH_SECONDS: u32 = 60;
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
+const FORBIDDEN_RETRY_DELAY: Duration = Duration::from_secs(30);
 const RETRY_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(50))
     .with_max_delay(MAX_RETRY_DELAY)
@@ -48,35 +50,52 @@ pub(super) async fn start_watches(cluster: &Arc<Cluster>) {
 }
 
 async fn start_watch<K: WatchedKind>(cluster: &Arc<Cluster>) {
-    let listed = Arc::new(Notify::new());
-    // A restart makes a new watch, whose listing covers the event that was lost.
-    let run = {
-        let cluster = cluster.clone();
-        let listed = listed.clone();
-        move || run_watch::<K>(cluster.clone(), listed.clone())
-    };
-    cluster.state.lock().tasks.spawn(fissile_tasks::restart_on_panic("cluster watch", run));
-    listed.notified().await;
+    let mut listings = Vec::new();
+    for (namespace, api) in cluster.config.apis::<K>() {
+        let listed = Arc::new(Notify::new());
+        listings.push(listed.clone());
+        let watch = Watch { cluster: cluster.clone(), api, namespace: namespace.map(Arc::from), listed };
+        // A restart makes a new watch, whose listing covers the event that was lost.
+        let run = move || watch.clone().run();
+        cluster.state.lock().tasks.spawn(fissile_tasks::restart_on_panic("cluster watch", run));
+    }
+    for listed in listings {
+        listed.notified().await;
+    }
 }
 
-/// Never returns. Notifies `listed` at the end of each listing.
-async fn run_watch<K: WatchedKind>(cluster: Arc<Cluster>, listed: Arc<Notify>) {
-    let mut watcher = RetryingWatcher::<K>::new(Api::all(cluster.config.client.clone()));
-    let mut listed_keys = HashSet::new();
-    loop {
-        let event = watcher.next().await;
-        K::share(&cluster, &event);
-        match event {
-            Event::Apply(object) => record_object(&cluster, object),
-            Event::Delete(object) => forget_object::<K>(&cluster, &ObjectKey::of(&object)),
-            Event::Init => listed_keys.clear(),
-            Event::InitApply(object) => {
-                listed_keys.insert(ObjectKey::of(&object));
-                record_object(&cluster, object);
-            }
-            Event::InitDone => {
-                forget_unlisted::<K>(&cluster, &std::mem::take(&mut listed_keys));
-                listed.notify_one();
+#[derive(Clone)]
+struct Watch<K> {
+    cluster: Arc<Cluster>,
+    api: Api<K>,
+    /// `None` for all.
+    namespace: Option<Arc<str>>,
+    /// It is notified at the end of each listing.
+    listed: Arc<Notify>,
+}
+
+impl<K: WatchedKind> Watch<K> {
+    /// Never returns.
+    async fn run(self) {
+        let Self { cluster, api, namespace, listed } = self;
+        let namespace = namespace.as_deref();
+        let mut watcher = RetryingWatcher::new(api, namespace.is_some());
+        let mut listed_keys = HashSet::new();
+        loop {
+            let event = watcher.next().await;
+            K::share(&cluster, namespace, &event);
+            match event {
+                Event::Apply(object) => record_object(&cluster, object),
+                Event::Delete(object) => forget_object::<K>(&cluster, &ObjectKey::of(&object)),
+                Event::Init => listed_keys.clear(),
+                Event::InitApply(object) => {
+                    listed_keys.insert(ObjectKey::of(&object));
+                    record_object(&cluster, object);
+                }
+                Event::InitDone => {
+                    forget_unlisted::<K>(&cluster, namespace, &std::mem::take(&mut listed_keys));
+                    listed.notify_one();
+                }
             }
         }
     }
@@ -102,10 +121,17 @@ fn forget_object<K: WatchedKind>(cluster: &Cluster, key: &ObjectKey) {
 ///
 /// An object that we created during the listing may be forgotten too. That is harmless: the reconciler
 /// writes it once more, and the watch then reports it.
-fn forget_unlisted<K: WatchedKind>(cluster: &Cluster, listed_keys: &HashSet<ObjectKey>) {
+fn forget_unlisted<K: WatchedKind>(
+    cluster: &Cluster,
+    namespace: Option<&str>,
+    listed_keys: &HashSet<ObjectKey>,
+) {
     let mut state = cluster.state.lock();
     let Some(notices) = state.notices.clone() else { return };
     for (group_name, group) in &mut state.groups {
+        if namespace.is_some_and(|namespace| *namespace != *group_name.namespace) {
+            continue;
+        }
         for name in K::names_in(group_name, group) {
             let key = ObjectKey { group: group_name.clone(), name };
             if !listed_keys.contains(&key) {
@@ -139,7 +165,15 @@ impl ObjectKey {
 }
 
 /// How the objects of one kind are kept in a [`Group`].
-trait WatchedKind: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static {
+trait WatchedKind:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + Clone
+    + Debug
+    + DeserializeOwned
+    + Send
+    + Sync
+    + 'static
+{
     fn group_name(&self) -> &str;
 
     /// The names of the objects of this kind that a group may have.
@@ -150,7 +184,7 @@ trait WatchedKind: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned
     fn forget_in(group: &mut Group, name: &str, notices: &Notices);
 
     /// Passes an event on to the rest of the daemon.
-    fn share(_cluster: &Cluster, _event: &Event<Self>) {}
+    fn share(_cluster: &Cluster, _namespace: Option<&str>, _event: &Event<Self>) {}
 }
 
 impl WatchedKind for Pod {
@@ -170,8 +204,8 @@ impl WatchedKind for Pod {
         group.forget_pod(name, notices);
     }
 
-    fn share(cluster: &Cluster, event: &Event<Self>) {
-        cluster.pod_cache.apply(event);
+    fn share(cluster: &Cluster, namespace: Option<&str>, event: &Event<Self>) {
+        cluster.pod_cache.apply(namespace, event);
     }
 }
 
@@ -199,17 +233,20 @@ impl<K: GroupKind> WatchedKind for Observed<K> {
 /// retry a failing listing at the shortest delay for ever.
 struct RetryingWatcher<K> {
     api: Api<K>,
+    /// Our rights in a listed namespace go when it is deleted. Its listing then counts as empty, so that the
+    /// other namespaces are served.
+    may_be_forbidden: bool,
     events: BoxStream<'static, watcher::Result<Event<K>>>,
     is_listing: bool,
     backoff: ResetTimerBackoff<ExponentialBackoff>,
 }
 
 impl<K: WatchedKind> RetryingWatcher<K> {
-    fn new(api: Api<K>) -> Self {
-        let config = watcher::Config::default().labels(LABEL_SELECTOR).timeout(WATCH_SECONDS);
+    fn new(api: Api<K>, may_be_forbidden: bool) -> Self {
         Self {
-            events: watcher::watcher(api.clone(), config).boxed(),
+            events: watcher_events(api.clone()),
             api,
+            may_be_forbidden,
             is_listing: false,
             backoff: ResetTimerBackoff::new(RETRY_BACKOFF.into(), BACKOFF_RESET),
         }
@@ -230,6 +267,14 @@ impl<K: WatchedKind> RetryingWatcher<K> {
                 }
                 // The resource version has expired, which is routine.
                 Some(Err(error)) if is_expired(&error) => self.start_over(),
+                Some(Err(error)) if self.may_be_forbidden && is_forbidden_listing(&error) => {
+                    tracing::warn!("watching {}: {error}", K::plural(&()));
+                    self.is_listing = false;
+                    let retry = watcher_events(self.api.clone());
+                    self.events =
+                        stream::once(sleep(FORBIDDEN_RETRY_DELAY).map(|()| retry)).flatten().boxed();
+                    return Event::InitDone;
+                }
                 Some(Err(error)) => tracing::warn!("watching {}: {error}", K::plural(&())),
                 // The stream has no end, so the listing has timed out.
                 None => {
@@ -243,8 +288,17 @@ impl<K: WatchedKind> RetryingWatcher<K> {
 
     /// Replaces the stream with one that begins with a listing.
     fn start_over(&mut self) {
-        self.events = Self::new(self.api.clone()).events;
+        self.events = watcher_events(self.api.clone());
     }
+}
+
+fn watcher_events<K: WatchedKind>(api: Api<K>) -> BoxStream<'static, watcher::Result<Event<K>>> {
+    let config = watcher::Config::default().labels(LABEL_SELECTOR).timeout(WATCH_SECONDS);
+    watcher::watcher(api, config).boxed()
+}
+
+fn is_forbidden_listing(error: &watcher::Error) -> bool {
+    matches!(error, watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == StatusCode::FORBIDDEN)
 }
 
 fn is_expired(error: &watcher::Error) -> bool {

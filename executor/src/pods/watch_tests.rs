@@ -153,14 +153,14 @@ async fn a_listing_that_keeps_failing_is_retried_less_and_less_often() {
 
 #[tokio::test]
 async fn a_watcher_of_the_cache_that_falls_behind_gets_a_new_listing() {
-    let cache = PodCache::new();
-    cache.apply(&watcher::Event::InitDone);
+    let cache = PodCache::new([None].into_iter());
+    cache.apply(None, &watcher::Event::InitDone);
     let mut events = cache.watch();
     assert_eq!(describe(events.next().await), "listed ");
 
     let change = watcher::Event::Apply(serde_json::from_value(pod("a")).unwrap());
     for _ in 0..=MAX_PENDING_CHANGES {
-        cache.apply(&change);
+        cache.apply(None, &change);
     }
     assert_eq!(describe(events.next().await), "listed a");
     assert!(events.next().now_or_never().is_none());

@@ -1,14 +1,15 @@
 //! Chooses an instance to stop, to make room for another function's.
 //!
-//! Room runs short in two ways. The backend may state a capacity, which [`for_capacity`] keeps to. A
+//! Room runs short in three ways. The backend may state a capacity, which [`for_capacity`] keeps to. A
 //! cluster states none, and only says when a pod can't be placed, which [`for_unschedulable_host`]
-//! answers. Both look through the hosts only when room is short.
+//! answers. A namespace may use up its quota, which is [`for_quota`]. All look through the hosts only when room is short.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use super::context::{Context, InstanceRef};
 use super::function::FunctionController;
+use super::pools::Shortage;
 use crate::Name;
 use crate::ids::InstanceId;
 
@@ -29,7 +30,30 @@ pub(super) struct Eviction {
 
 /// The next instance to stop, if room is short. The caller must stop it.
 pub(super) fn choose(functions: &Functions, cx: &mut Context) -> Option<Eviction> {
-    for_capacity(functions, cx).or_else(|| for_unschedulable_host(functions, cx))
+    for_quota(functions, cx)
+        .or_else(|| for_capacity(functions, cx))
+        .or_else(|| for_unschedulable_host(functions, cx))
+}
+
+/// An instance of a namespace whose quota is short. They go one at a time in each namespace.
+fn for_quota(functions: &Functions, cx: &Context) -> Option<Eviction> {
+    for (namespace, shortage) in cx.fair_share.quota_shortages() {
+        if cx.pools.hosts.is_evicting_in(namespace) {
+            continue;
+        }
+        let (min_idle, min_size_if_busy) = match *shortage {
+            Shortage::Exceeded => (Duration::ZERO, 1),
+            Shortage::Waiting { size: 0 } => (Duration::ZERO, BUSY_EVICTION_MARGIN),
+            Shortage::Waiting { size } => (MIN_IDLE_TO_EVICT_FOR_GROWTH, size + BUSY_EVICTION_MARGIN),
+        };
+        let is_in_namespace = |function: &FunctionController| function.name.namespace == *namespace;
+        let target = longest_idle(functions, cx, min_idle, is_in_namespace)
+            .or_else(|| newest_of_largest_function(functions, cx, min_size_if_busy, is_in_namespace));
+        if let Some(target) = target {
+            return Some(Eviction { target, reason: "its namespace's quota of instances is used up" });
+        }
+    }
+    None
 }
 
 /// The longest idle instance, or else a busy one of the function that has the most.
@@ -74,7 +98,8 @@ fn for_capacity(functions: &Functions, cx: &Context) -> Option<Eviction> {
     } else {
         fair_share.smallest_throttled_size()?
     };
-    let target = newest_of_largest_function(functions, cx, size_of_beneficiary + BUSY_EVICTION_MARGIN)?;
+    let target =
+        newest_of_largest_function(functions, cx, size_of_beneficiary + BUSY_EVICTION_MARGIN, |_| true)?;
     Some(Eviction { target, reason: "its function has the most instances, and room is short" })
 }
 
@@ -112,10 +137,17 @@ fn longest_idle(
     Some(InstanceRef { function: function.clone(), instance })
 }
 
-/// The newest instance of the function that has the most, if that is at least `min_size`.
-fn newest_of_largest_function(functions: &Functions, cx: &Context, min_size: u32) -> Option<InstanceRef> {
+/// The newest instance of the eligible function that has the most, if that is at least `min_size`.
+fn newest_of_largest_function(
+    functions: &Functions,
+    cx: &Context,
+    min_size: u32,
+    is_eligible: impl Fn(&FunctionController) -> bool,
+) -> Option<InstanceRef> {
     let eligible = candidates(functions, cx).filter(|(instance, function)| {
-        function.instances.serving_count() >= min_size && function.can_evict(*instance)
+        is_eligible(function)
+            && function.instances.serving_count() >= min_size
+            && function.can_evict(*instance)
     });
     let (instance, function) =
         eligible.max_by_key(|(instance, function)| (function.instances.serving_count(), *instance))?;

@@ -91,6 +91,10 @@ pub struct HttpTriggerSpec {
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
     pub invocation_mode: String,
 
+    /// The AccessPolicy, in the route's namespace, that callers must pass.
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
+    pub access_policy: String,
+
     /// Fields that this version doesn't know.
     #[serde(flatten)]
     #[schemars(skip)]

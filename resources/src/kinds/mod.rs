@@ -9,6 +9,7 @@
 //! - A field is left out while it has its default, unless Fission's CRDs require the key.
 //! - Unknown fields are kept in `extra`, and written back.
 
+mod access_policy;
 mod alias;
 mod common;
 mod environment;
@@ -22,12 +23,14 @@ mod provisioned;
 mod recorder;
 mod revision;
 mod state;
+mod tenant;
 mod triggers;
 mod version;
 mod workflow;
 mod workflow_run;
 mod workflow_state;
 
+pub use access_policy::*;
 pub use alias::*;
 pub use common::*;
 pub use environment::*;
@@ -42,6 +45,7 @@ pub use provisioned::*;
 pub use recorder::*;
 pub use revision::*;
 pub use state::*;
+pub use tenant::*;
 pub use triggers::*;
 pub use version::*;
 pub use workflow::*;

@@ -34,6 +34,13 @@ pub fn columns(kind: Kind) -> &'static [(&'static str, &'static str)] {
             FUNCTION,
             READY,
         ],
+        Kind::ACCESS_POLICY => &[
+            ("Issuer", ".spec.tokens.issuer"),
+            ("Keys", ".spec.apiKeys.secret"),
+            ("Rate", ".spec.rateLimit.rate"),
+            READY,
+        ],
+        Kind::TENANT => &[("Namespace", ".spec.namespace"), ("Reservations", ".spec.reservations"), READY],
         Kind::TIME_TRIGGER => &[("Cron", ".spec.cron"), FUNCTION, READY],
         Kind::MESSAGE_QUEUE_TRIGGER => {
             &[("Type", ".spec.messageQueueType"), ("Topic", ".spec.topic"), FUNCTION, READY]

@@ -22,7 +22,7 @@ pub fn crd(kind: Kind) -> Value {
         "metadata": {"name": format!("{}.{}", kind.plural, kind.group())},
         "spec": {
             "group": kind.group(),
-            "scope": "Namespaced",
+            "scope": if kind.is_namespaced() { "Namespaced" } else { "Cluster" },
             "names": {
                 "kind": kind.name,
                 "listKind": format!("{}List", kind.name),

@@ -4,8 +4,9 @@ use serde_json::{Value, json};
 
 use super::structural::schema_of;
 use crate::{
-    CanaryConfig, Environment, Function, FunctionAlias, FunctionRevision, FunctionVersion, HttpTrigger, Kind,
-    KubernetesWatchTrigger, MessageQueueTrigger, Package, Recorder, TimeTrigger, Workflow, WorkflowRun,
+    AccessPolicy, CanaryConfig, Environment, FissionTenant, Function, FunctionAlias, FunctionRevision,
+    FunctionVersion, HttpTrigger, Kind, KubernetesWatchTrigger, MessageQueueTrigger, Package, Recorder,
+    TimeTrigger, Workflow, WorkflowRun,
 };
 
 /// The kind's OpenAPI schema. Kinds outside `fission.io` get one that allows anything.
@@ -18,6 +19,8 @@ pub fn schema(kind: Kind) -> Value {
         Kind::FUNCTION_ALIAS => schema_of::<FunctionAlias>(),
         Kind::FUNCTION_REVISION => schema_of::<FunctionRevision>(),
         Kind::HTTP_TRIGGER => schema_of::<HttpTrigger>(),
+        Kind::ACCESS_POLICY => schema_of::<AccessPolicy>(),
+        Kind::TENANT => schema_of::<FissionTenant>(),
         Kind::TIME_TRIGGER => schema_of::<TimeTrigger>(),
         Kind::MESSAGE_QUEUE_TRIGGER => schema_of::<MessageQueueTrigger>(),
         Kind::KUBERNETES_WATCH_TRIGGER => schema_of::<KubernetesWatchTrigger>(),

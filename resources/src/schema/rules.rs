@@ -33,6 +33,8 @@ pub(super) fn add(kind: Kind, object: &mut Node<'_>) {
         Kind::FUNCTION_REVISION => snapshot(spec),
         Kind::FUNCTION_ALIAS => alias(spec),
         Kind::HTTP_TRIGGER => http_trigger(spec),
+        Kind::ACCESS_POLICY => access_policy(spec),
+        Kind::TENANT => tenant(spec),
         Kind::TIME_TRIGGER => time_trigger(spec),
         Kind::MESSAGE_QUEUE_TRIGGER => message_queue_trigger(spec),
         Kind::KUBERNETES_WATCH_TRIGGER => watch_trigger(spec),
@@ -322,8 +324,26 @@ fn http_trigger(spec: &mut Node<'_>) {
     spec.at("ingressconfig.host").set("pattern", format!(r"^(\*|(\*\.)?{})?$", subdomain()));
     spec.at("ingressconfig.path").set("pattern", "^(/|$)");
     spec.at("invocationMode").one_of(&["async"]);
+    spec.at("accessPolicy").set("maxLength", 253).set("pattern", format!("^({})?$", subdomain()));
     route_config(&mut spec.at("routeConfig"));
     cors(&mut spec.at("corsConfig"));
+}
+
+/// The daemon checks the rest, and a policy that it finds invalid lets nobody in.
+fn access_policy(spec: &mut Node<'_>) {
+    spec.at("tokens").rule("issuer", &is_set("issuer"), REQUIRED);
+    spec.at("apiKeys").rule("secret", &is_set("secret"), REQUIRED);
+    spec.at("rateLimit").rule("rate", &is_set("rate"), REQUIRED);
+    spec.at("rateLimit.per").one_of(&["caller", "address"]);
+}
+
+fn tenant(spec: &mut Node<'_>) {
+    spec.at("namespace").set("maxLength", 63).set("pattern", format!("^{LABEL}$")).immutable();
+    dns_label(&mut spec.at("functionNamespace"));
+    dns_label(&mut spec.at("builderNamespace"));
+    for count in ["quota.instances", "quota.heldRequests"] {
+        spec.at(count).set("minimum", 1).set("maximum", i32::MAX);
+    }
 }
 
 fn route_config(config: &mut Node<'_>) {

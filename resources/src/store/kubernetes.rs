@@ -49,7 +49,7 @@ impl Kubernetes {
             kind: kind.name.into(),
             plural: kind.plural.into(),
         };
-        match namespace {
+        match namespace.filter(|_| kind.is_namespaced()) {
             Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &resource),
             None => Api::all_with(self.client.clone(), &resource),
         }

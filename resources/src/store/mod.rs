@@ -9,6 +9,7 @@ mod cache;
 pub mod conformance;
 mod embedded;
 mod kubernetes;
+mod listed_namespaces;
 mod typed;
 mod watch;
 

@@ -3,18 +3,21 @@
 use std::{fmt, path::Path, sync::Arc, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
-use futures_util::{StreamExt, stream::BoxStream};
+use futures_util::{StreamExt, stream, stream::BoxStream};
 use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::sync::watch::Receiver;
+use tokio_stream::wrappers::WatchStream;
 
 use super::{
-    backend::{Backend, Deletion, Mode, ObjectText},
+    backend::{Backend, Deletion, Mode},
     cache::Caches,
     embedded::{Embedded, OpenError},
     kubernetes::Kubernetes,
+    listed_namespaces::ListedNamespaces,
     watch::{self, Event, RawEvent},
 };
-use crate::{Error, Query, Resource, resource::meta_text};
+use crate::{Error, Query, Resource, Tenancy, resource::meta_text};
 
 /// How an update that met a conflict is tried again. The jitter keeps two writers from meeting again.
 const CONFLICT_RETRIES: ExponentialBuilder = ExponentialBuilder::new()
@@ -37,6 +40,9 @@ enum Part {
 pub struct Store {
     backend: Arc<dyn Backend>,
     caches: Arc<Caches>,
+    tenancy: Receiver<Arc<Tenancy>>,
+    /// Set if the store can read only these namespaces.
+    listed_namespaces: Option<Arc<[String]>>,
 }
 
 impl fmt::Debug for Store {
@@ -48,7 +54,7 @@ impl fmt::Debug for Store {
 impl Store {
     /// Wraps any backend.
     pub fn new(backend: Arc<dyn Backend>) -> Self {
-        Self { backend, caches: Arc::default() }
+        Self { backend, caches: Arc::default(), tenancy: Tenancy::default().fixed(), listed_namespaces: None }
     }
 
     /// Opens or creates the embedded store in this file, for this process alone.
@@ -64,6 +70,37 @@ impl Store {
     /// The store behind a Kubernetes API: a cluster's, or a local daemon's.
     pub fn kubernetes(client: kube::Client) -> Self {
         Self::new(Arc::new(Kubernetes::new(client)))
+    }
+
+    /// The same store, for a client that has rights only in these namespaces. It answers a query of all
+    /// namespaces from each of these in turn, and takes one that it may not read for empty.
+    #[must_use]
+    pub fn within(self, namespaces: Arc<[String]>) -> Self {
+        let backend = Arc::new(ListedNamespaces::new(self.backend, namespaces.clone()));
+        Self { listed_namespaces: Some(namespaces), ..Self::new(backend) }
+    }
+
+    /// The namespaces that the store is [limited to](Self::within), if it is. An object in any other may exist
+    /// although no list has it.
+    pub fn listed_namespaces(&self) -> Option<&[String]> {
+        self.listed_namespaces.as_deref()
+    }
+
+    /// The same store, whose watches of all namespaces report only the served ones, and list again when those
+    /// change. Reads are not narrowed, so read an object before you destroy anything for its absence.
+    #[must_use]
+    pub fn with_tenancy(self, tenancy: Receiver<Arc<Tenancy>>) -> Self {
+        Self { tenancy, caches: Arc::default(), ..self }
+    }
+
+    /// The operator's present settings for namespaces.
+    pub fn tenancy(&self) -> Arc<Tenancy> {
+        self.tenancy.borrow().clone()
+    }
+
+    /// Gives those settings at once, and again after each change. It never ends.
+    pub fn follow_tenancy(&self) -> BoxStream<'static, Arc<Tenancy>> {
+        WatchStream::new(self.tenancy.clone()).chain(stream::pending()).boxed()
     }
 
     /// The same store, on JSON.
@@ -87,7 +124,8 @@ impl Store {
     /// Lists objects. One that doesn't have its kind's shape is logged and left out; use
     /// [`Self::raw`] where absence has consequences.
     pub async fn list<T: Resource>(&self, query: &Query) -> Result<Vec<T>, Error> {
-        Ok(self.list_one_by_one(query).await?.collect())
+        let listing = self.backend.list(T::KIND, query).await?;
+        Ok(listing.items.into_iter().filter_map(|object| readable(&object)).collect())
     }
 
     /// Like [`Self::list`], for a reader of many objects that keeps little of each.
@@ -95,7 +133,8 @@ impl Store {
         &self,
         query: &Query,
     ) -> Result<impl Iterator<Item = T> + use<T>, Error> {
-        Ok(readable_items(self.backend.list_as_text(T::KIND, query).await?.items))
+        let listing = self.backend.list_as_text(T::KIND, query).await?;
+        Ok(listing.items.into_iter().filter_map(|text| readable(&text.into())))
     }
 
     /// Lists a kind that has no objects if the cluster lacks its CRD. One that doesn't have its kind's shape
@@ -129,8 +168,10 @@ impl Store {
         query: Query,
         convert: fn(T) -> U,
     ) -> BoxStream<'static, Event<U>> {
-        let events = watch::follow(self.backend.clone(), T::KIND, query).map(move |event| match event {
-            RawEvent::Listed(items) => Event::Listed(readable_items(items).map(convert).collect()),
+        let events = self.follow(T::KIND, query).map(move |event| match event {
+            RawEvent::Listed(items) => {
+                Event::Listed(items.filter_map(|object| readable(&object)).map(convert).collect())
+            }
             RawEvent::Applied(object) => match readable(&object) {
                 Some(object) => Event::Applied(convert(object)),
                 None => Event::Deleted(convert(identity_only(&object))),
@@ -144,12 +185,18 @@ impl Store {
 
     /// [`Self::watch`] on JSON.
     pub fn watch_raw(&self, kind: crate::Kind, query: Query) -> BoxStream<'static, Event<Value>> {
-        let events = watch::follow(self.backend.clone(), kind, query).map(|event| match event {
-            RawEvent::Listed(items) => Event::Listed(items).map(Value::from),
+        let events = self.follow(kind, query).map(|event| match event {
+            RawEvent::Listed(items) => Event::Listed(items.collect()),
             RawEvent::Applied(object) => Event::Applied(object),
             RawEvent::Deleted(object) => Event::Deleted(object),
         });
         events.boxed()
+    }
+
+    fn follow(&self, kind: crate::Kind, query: Query) -> BoxStream<'static, RawEvent> {
+        let is_across_namespaces = kind.is_namespaced() && query.namespace.is_none();
+        let tenancy = if is_across_namespaces { self.tenancy.clone() } else { Tenancy::default().fixed() };
+        watch::follow(self.backend.clone(), kind, query, tenancy)
     }
 
     /// Adds an object. Its status is discarded.
@@ -249,10 +296,6 @@ fn typed<T: Resource>(object: &Value) -> Result<T, Error> {
 fn readable<T: Resource>(object: &Value) -> Option<T> {
     let namespace = meta_text(object, "namespace");
     typed(object).inspect_err(|error| tracing::warn!(namespace, "ignoring an object: {error}")).ok()
-}
-
-fn readable_items<T: Resource>(items: Vec<ObjectText>) -> impl Iterator<Item = T> {
-    items.into_iter().filter_map(|text| readable(&text.into()))
 }
 
 /// Stands for an object that can't be read: it has only its namespace, name and UID.

@@ -1,14 +1,15 @@
-//! A watch that never ends: it lists, follows the changes, and lists again if its version has expired.
+//! A watch that never ends: it lists, follows the changes, and lists again if its version has expired or
+//! other namespaces have come to be served.
 
 use std::{sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures_util::{StreamExt, stream, stream::BoxStream};
 use serde_json::Value;
-use tokio::time::Instant;
+use tokio::{sync::watch::Receiver, time::Instant};
 
-use super::backend::{Backend, Change, Changes, ObjectText};
-use crate::{Error, Kind, Query, resource::meta_text};
+use super::backend::{Backend, Change, Changes};
+use crate::{Error, Kind, Query, Tenancy, resource::meta_text};
 
 const LONGEST_DELAY: Duration = Duration::from_secs(5);
 const RECONNECT: ExponentialBuilder = ExponentialBuilder::new()
@@ -40,7 +41,7 @@ impl<T> Event<T> {
 
 /// A listing stays text until its reader parses it, an object at a time.
 pub(super) enum RawEvent {
-    Listed(Vec<ObjectText>),
+    Listed(Box<dyn Iterator<Item = Value> + Send>),
     Applied(Value),
     Deleted(Value),
 }
@@ -49,6 +50,8 @@ struct Watcher {
     backend: Arc<dyn Backend>,
     kind: Kind,
     query: Query,
+    /// Says which namespaces the consumer has been told of.
+    tenancy: Arc<Tenancy>,
     /// How far the consumer has been told. `None` calls for a list.
     position: Option<String>,
     changes: Option<Changes>,
@@ -58,21 +61,49 @@ struct Watcher {
     has_logged_missing_kind: bool,
 }
 
-pub(super) fn follow(backend: Arc<dyn Backend>, kind: Kind, query: Query) -> BoxStream<'static, RawEvent> {
+pub(super) fn follow(
+    backend: Arc<dyn Backend>,
+    kind: Kind,
+    query: Query,
+    tenancy: Receiver<Arc<Tenancy>>,
+) -> BoxStream<'static, RawEvent> {
     let watcher = Watcher {
         backend,
         kind,
         query,
+        tenancy: tenancy.borrow().clone(),
         position: None,
         changes: None,
         connected_at: Instant::now(),
         backoff: RECONNECT.build(),
         has_logged_missing_kind: false,
     };
-    stream::unfold(watcher, |mut watcher| async { Some((watcher.next().await, watcher)) }).boxed()
+    let events = stream::unfold((watcher, tenancy), |(mut watcher, mut tenancy)| async {
+        let event = watcher.next_of_served(&mut tenancy).await;
+        Some((event, (watcher, tenancy)))
+    });
+    events.boxed()
 }
 
 impl Watcher {
+    async fn next_of_served(&mut self, latest: &mut Receiver<Arc<Tenancy>>) -> RawEvent {
+        loop {
+            let known = self.tenancy.clone();
+            let other_namespaces = async {
+                let changed = latest.wait_for(|latest| latest.served != known.served).await;
+                changed.map(|tenancy| tenancy.clone())
+            };
+            let tenancy = tokio::select! {
+                biased;
+                Ok(tenancy) = other_namespaces => tenancy,
+                event = self.next() => return event,
+            };
+            self.tenancy = tenancy;
+            self.position = None;
+            self.changes = None;
+        }
+    }
+
     async fn next(&mut self) -> RawEvent {
         loop {
             match self.advance().await {
@@ -108,7 +139,10 @@ impl Watcher {
         let Some(position) = &mut self.position else {
             let listing = self.backend.list_as_text(self.kind, &self.query).await?;
             self.position = Some(listing.resource_version);
-            return Ok(Some(RawEvent::Listed(listing.items)));
+            let tenancy = self.tenancy.clone();
+            let objects = listing.items.into_iter().map(Value::from);
+            let served = objects.filter(move |object| is_served(&tenancy, object));
+            return Ok(Some(RawEvent::Listed(Box::new(served))));
         };
         let changes = match &mut self.changes {
             Some(changes) => changes,
@@ -117,6 +151,7 @@ impl Watcher {
         while let Some(change) = changes.next().await.transpose()? {
             meta_text(change.object(), "resourceVersion").clone_into(position);
             match change {
+                _ if !is_served(&self.tenancy, change.object()) => {}
                 Change::Added(object) | Change::Modified(object) => {
                     return Ok(Some(RawEvent::Applied(object)));
                 }
@@ -126,4 +161,8 @@ impl Watcher {
         }
         Ok(None)
     }
+}
+
+fn is_served(tenancy: &Tenancy, object: &Value) -> bool {
+    tenancy.served.contains(meta_text(object, "namespace"))
 }

@@ -3,6 +3,7 @@
 //! A cluster checks most of them by the CRDs' own rules, in `schema/rules.rs`. It can't check all, and
 //! holds objects from before those rules, so reconcilers check what they read, too.
 
+mod access;
 mod check;
 mod durable;
 mod function;
@@ -21,9 +22,9 @@ use self::check::Check;
 pub use self::names::{is_dns_label, is_subdomain};
 pub use self::variables::pooled_variable_fault;
 use crate::{
-    CanaryConfig, ConfigMap, Environment, Faults, Function, FunctionAlias, FunctionRevision, FunctionVersion,
-    HttpTrigger, Kind, KubernetesWatchTrigger, MessageQueueTrigger, Package, Recorder, Resource, Secret,
-    TimeTrigger, Workflow, WorkflowRun,
+    AccessPolicy, CanaryConfig, ConfigMap, Environment, Faults, FissionTenant, Function, FunctionAlias,
+    FunctionRevision, FunctionVersion, HttpTrigger, Kind, KubernetesWatchTrigger, MessageQueueTrigger,
+    Package, Recorder, Resource, Secret, TimeTrigger, Workflow, WorkflowRun,
 };
 
 /// A kind that has rules.
@@ -67,6 +68,8 @@ validators! {
     FunctionAlias => versions::alias,
     FunctionRevision => versions::revision,
     HttpTrigger => route::http_trigger,
+    AccessPolicy => access::policy,
+    FissionTenant => access::tenant,
     TimeTrigger => other_kinds::time_trigger,
     MessageQueueTrigger => other_kinds::message_queue_trigger,
     KubernetesWatchTrigger => other_kinds::watch_trigger,
@@ -83,6 +86,7 @@ pub fn validate_change(kind: Kind, old: &Value, new: &Value) -> Result<(), Fault
     let immutable: &[&str] = match kind {
         Kind::ENVIRONMENT => &["/spec/version"],
         Kind::FUNCTION_VERSION | Kind::WORKFLOW_RUN => &["/spec"],
+        Kind::TENANT => &["/spec/namespace"],
         Kind::FUNCTION_ALIAS => &["/spec/functionName"],
         Kind::SECRET | Kind::CONFIG_MAP if old["immutable"] == true => {
             &["/immutable", "/data", "/binaryData", "/stringData"]

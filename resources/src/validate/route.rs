@@ -29,6 +29,9 @@ pub(super) fn http_trigger(check: &mut Check<'_>, trigger: &HttpTrigger) {
         cors(check, config);
     }
     check.one_of("spec.invocationMode", &spec.invocation_mode, &["async"]);
+    if !spec.access_policy.is_empty() {
+        check.subdomain("spec.accessPolicy", &spec.access_policy);
+    }
 }
 
 fn path(check: &mut Check<'_>, field: &str, path: &str) {

@@ -10,6 +10,9 @@ use crate::shared::clock::capped_add;
 impl Match {
     /// Takes a free slot, if there is one and nobody is waiting for it.
     pub fn try_acquire(&self) -> Option<Lease> {
+        if self.awaits_policy {
+            return None;
+        }
         let endpoint = self.target_function().try_take_slot(self.sticky_key)?;
         Some(Lease::new(self.clone(), endpoint, Duration::ZERO))
     }
@@ -35,6 +38,9 @@ impl Match {
 
     /// Waits in the function's queue from `now` until `deadline`, or else for its hold timeout.
     pub(crate) async fn hold(&self, now: Instant, deadline: Option<Instant>) -> Result<Lease, AcquireError> {
+        if self.awaits_policy {
+            return Err(AcquireError::PolicyNotChecked);
+        }
         let function = self.target_function();
         let deadline = deadline.unwrap_or_else(|| capped_add(now, function.view().spec.hold_timeout));
         match function.wait_for_slot(now, deadline).await {

@@ -125,6 +125,11 @@ impl IndexedRoute for BoundRoute {
     fn is_served(&self) -> bool {
         self.targets.iter().all(|target| target.weight == 0 || target.function.exists())
             || self.route.starts_workflow
+            || self.route.policy.is_some()
+    }
+
+    fn namespace(&self) -> &str {
+        self.targets[0].function.name.namespace()
     }
 
     fn internal_name(&self) -> &FunctionName {

@@ -1,4 +1,4 @@
-//! What all of one router's functions have in common: limits, a clock, and the feed's freshness.
+//! What the functions of a router, or of a namespace, have in common: limits, a clock, and the feed's freshness.
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
@@ -69,5 +69,34 @@ impl RouterContext {
     #[cfg(feature = "forward")]
     pub(crate) fn is_cut_off(&self) -> bool {
         self.clock.now_micros() >= self.endpoints_fresh_until.load(Relaxed)
+    }
+}
+
+/// The requests that are held for all of one namespace's functions. Both numbers are `Relaxed`, and pair with
+/// nothing.
+pub(crate) struct HeldInNamespace {
+    held: AtomicUsize,
+    limit: AtomicUsize,
+}
+
+impl Default for HeldInNamespace {
+    fn default() -> Self {
+        Self { held: AtomicUsize::new(0), limit: AtomicUsize::new(usize::MAX) }
+    }
+}
+
+impl HeldInNamespace {
+    pub(crate) fn set_limit(&self, limit: Option<usize>) {
+        self.limit.store(limit.unwrap_or(usize::MAX), Relaxed);
+    }
+
+    /// Counts one more held request, unless the limit has been reached. Returns whether it did.
+    pub(super) fn try_add(&self) -> bool {
+        let limit = self.limit.load(Relaxed);
+        self.held.fetch_update(Relaxed, Relaxed, |held| (held < limit).then_some(held + 1)).is_ok()
+    }
+
+    pub(super) fn remove(&self) {
+        self.held.fetch_sub(1, Relaxed);
     }
 }

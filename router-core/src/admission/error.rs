@@ -8,7 +8,7 @@ use crate::shared::start_failure::{FailureReason, StartFailure};
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum AcquireError {
-    /// The function's queue, or the router's, is at its [limit](crate::Limits).
+    /// The function, its namespace or the router holds as many requests as its [limit](crate::Limits) allows.
     #[error("too many requests are waiting for this function")]
     QueueFull,
     /// No slot came free before the deadline.
@@ -20,6 +20,9 @@ pub enum AcquireError {
     /// The function was removed after the request had matched.
     #[error("the function was removed")]
     Removed,
+    /// The route has an [access policy](crate::Match::policy), and the proxy hasn't checked it.
+    #[error("the route has an access policy, which this proxy doesn't check")]
+    PolicyNotChecked,
 }
 
 impl AcquireError {
@@ -32,6 +35,7 @@ impl AcquireError {
             Self::TimedOut => StatusCode::GATEWAY_TIMEOUT,
             Self::StartFailed(_) => StatusCode::INTERNAL_SERVER_ERROR,
             Self::Removed => StatusCode::NOT_FOUND,
+            Self::PolicyNotChecked => StatusCode::FORBIDDEN,
         }
     }
 }

@@ -22,7 +22,7 @@ use tokio::{
 use super::{
     activity::{Activity, ActivityLevel},
     call_counts::CallCounts,
-    context::RouterContext,
+    context::{HeldInNamespace, RouterContext},
     endpoint::Endpoint,
     error::AcquireError,
     notice_queue::NoticeQueue,
@@ -55,6 +55,7 @@ pub(crate) struct Function {
     /// pairs with nothing: a waiter that reads an older time looks again after [`RECHECK_PERIOD`].
     ejection_ends_at: AtomicU64,
     pub(crate) context: Arc<RouterContext>,
+    held_in_namespace: Arc<HeldInNamespace>,
     pub(super) notices: Arc<NoticeQueue<Notice>>,
     #[cfg(feature = "service")]
     pub(crate) hold_seconds: once_cell::race::OnceBox<metrics::Histogram>,
@@ -87,6 +88,7 @@ impl Function {
     pub(crate) fn new(
         name: FunctionName,
         context: Arc<RouterContext>,
+        held_in_namespace: Arc<HeldInNamespace>,
         notices: Arc<NoticeQueue<Notice>>,
     ) -> Self {
         let spec = Arc::new(FunctionSpec::new(name.clone()));
@@ -99,6 +101,7 @@ impl Function {
             activity: Activity::default(),
             ejection_ends_at: AtomicU64::new(0),
             context,
+            held_in_namespace,
             notices,
             #[cfg(feature = "service")]
             hold_seconds: Default::default(),
@@ -221,7 +224,10 @@ impl Function {
             return Err(error);
         }
 
-        // From here on, dropping `request` takes it off the router's count again.
+        if !self.held_in_namespace.try_add() {
+            return Err(AcquireError::QueueFull);
+        }
+        // From here on, dropping `request` takes it off the namespace's count and the router's again.
         let max_held = self.context.add_held();
         let mut request = HeldRequest { function: self, receiver: None };
         request.receiver = self.queue.join(max_held, self.context.clock.micros_at(now), &**self);
@@ -311,7 +317,7 @@ impl fmt::Debug for Function {
     }
 }
 
-/// A request that counts towards the router's limit on held requests. Dropping it leaves the queue.
+/// A request that counts towards the limits on held requests. Dropping it leaves the queue.
 struct HeldRequest<'a> {
     function: &'a Function,
     /// Set while the request is in the queue.
@@ -321,6 +327,7 @@ struct HeldRequest<'a> {
 impl Drop for HeldRequest<'_> {
     fn drop(&mut self) {
         self.function.context.remove_held();
+        self.function.held_in_namespace.remove();
         if let Some(receiver) = &mut self.receiver {
             self.function.queue.leave(receiver, self.function);
         }

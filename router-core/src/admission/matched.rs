@@ -16,7 +16,7 @@ use crate::{
         cors::{self, CorsPolicy},
         route::Route,
     },
-    shared::{function_name::FunctionName, spec::FunctionSpec},
+    shared::{function_name::FunctionName, identity::Identity, spec::FunctionSpec},
 };
 
 /// The route that a request matched, and the function that it drew. Cheap to clone.
@@ -25,11 +25,20 @@ pub struct Match {
     bound_route: Arc<BoundRoute>,
     target_index: usize,
     pub(super) sticky_key: Option<StickyKey>,
+    /// Set while the route has a policy that the request hasn't passed. It then gets no lease.
+    pub(super) awaits_policy: bool,
+    identity: Option<Identity>,
 }
 
 impl Match {
     pub(crate) fn new(bound_route: Arc<BoundRoute>) -> Self {
-        Self { target_index: bound_route.draw_target(None), bound_route, sticky_key: None }
+        Self {
+            target_index: bound_route.draw_target(None),
+            sticky_key: None,
+            awaits_policy: bound_route.route.policy.is_some(),
+            identity: None,
+            bound_route,
+        }
     }
 
     /// Reads the request's key, if the function is [sticky](FunctionSpec::sticky).
@@ -92,6 +101,30 @@ impl Match {
     #[inline]
     pub fn starts_workflow(&self) -> bool {
         self.route().starts_workflow
+    }
+
+    /// The id of the route's access policy. A match that has one gives no lease until `access::Authorizer` has
+    /// let the request in.
+    #[inline]
+    pub fn policy(&self) -> Option<&str> {
+        self.route().policy.as_deref()
+    }
+
+    /// Lets the request in whatever the route's policy says, for a caller whom you trust yourself.
+    pub fn waive_policy(&mut self) {
+        self.awaits_policy = false;
+    }
+
+    /// The caller, if the route's policy has recognised one.
+    #[inline]
+    pub fn identity(&self) -> Option<&Identity> {
+        self.identity.as_ref()
+    }
+
+    #[cfg(feature = "access")]
+    pub(crate) fn pass_policy(&mut self, identity: Option<Identity>) {
+        self.awaits_policy = false;
+        self.identity = identity;
     }
 
     /// The function that will serve the request.

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use super::{
     aliases::Aliases,
     change::{Change, Refusal},
+    namespaces::Namespaces,
     snapshot::{SnapshotContents, SnapshotScope},
 };
 use crate::{
@@ -40,7 +41,11 @@ use crate::{
 pub(crate) struct Registry {
     pub(crate) index: Index<BoundRoute>,
     pub(crate) context: Arc<RouterContext>,
+    #[cfg(feature = "access")]
+    pub(crate) policies: super::policies::Policies,
     pub(super) notices: Arc<NoticeQueue<Notice>>,
+    /// It is locked only under `writer`.
+    namespaces: Mutex<Namespaces>,
     /// Those that exist, and those that only a route or an alias names.
     functions: DashMap<FunctionName, Arc<Function>>,
     /// Open and draining ones, by id.
@@ -75,7 +80,10 @@ impl Registry {
         Self {
             index: Index::new(),
             context: Arc::new(RouterContext::new(limits)),
+            #[cfg(feature = "access")]
+            policies: Default::default(),
             notices: Arc::new(NoticeQueue::new()),
+            namespaces: Mutex::default(),
             functions: DashMap::new(),
             endpoints: DashMap::new(),
             endpoint_order: RandomState::new(),
@@ -110,8 +118,10 @@ impl Registry {
     }
 
     fn get_or_add_function(&self, name: &FunctionName) -> Arc<Function> {
-        let new_function =
-            || Arc::new(Function::new(name.clone(), self.context.clone(), self.notices.clone()));
+        let new_function = || {
+            let namespace = self.namespaces.lock().count_of(name.namespace());
+            Arc::new(Function::new(name.clone(), self.context.clone(), namespace, self.notices.clone()))
+        };
         self.functions.entry(name.clone()).or_insert_with(new_function).clone()
     }
 
@@ -136,6 +146,9 @@ impl Registry {
         let mut after = writer.stale_routes(&kept);
         after.extend(writer.stale_aliases(&kept));
         after.extend(self.stale_functions(&kept));
+        after.extend(self.namespaces.lock().stale(&kept));
+        #[cfg(feature = "access")]
+        after.extend(self.policies.stale(&kept));
 
         let refusals = self.apply_all(&mut writer, before.into_iter().chain(snapshot).chain(after));
         self.notices.push(Notice::SnapshotApplied);
@@ -175,11 +188,22 @@ impl Registry {
     ) -> Vec<Refusal> {
         let mut refusals = Vec::new();
         for change in changes {
+            // A run of changes to namespaces shares one update, which comes before the routes that follow them.
+            if !matches!(change, Change::PutNamespace(_) | Change::RemoveNamespace(_)) {
+                self.update_reservations();
+            }
             if let Err(refusal) = self.apply_one(writer, change) {
                 refusals.push(refusal);
             }
         }
+        self.update_reservations();
         refusals
+    }
+
+    fn update_reservations(&self) {
+        if let Some(reservations) = self.namespaces.lock().take_changed_reservations() {
+            self.index.set_reservations(reservations);
+        }
     }
 
     fn apply_one(&self, writer: &mut RegistryWriter, change: Change) -> Result<(), Refusal> {
@@ -206,6 +230,12 @@ impl Registry {
                 }
             }
             Change::RemoveRoute(id) => self.remove_route(writer, &id),
+            #[cfg(feature = "access")]
+            Change::PutPolicy(spec) => self.policies.put(*spec)?,
+            #[cfg(feature = "access")]
+            Change::RemovePolicy(id) => self.policies.remove(&id),
+            Change::PutNamespace(spec) => self.namespaces.lock().put(spec),
+            Change::RemoveNamespace(name) => self.namespaces.lock().remove(&name),
             Change::PutEndpoint(spec) => {
                 self.put_endpoint(writer, &spec).map_err(|fault| Refusal { subject: spec.id, fault })?;
             }

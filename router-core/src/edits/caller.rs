@@ -2,11 +2,11 @@
 
 use http::{HeaderName, request::Parts};
 
-use super::{
-    request_id::RequestId,
+use super::request_id::RequestId;
+use crate::shared::{
+    function_name::FunctionName,
     reserved::{self, AllowedSender},
 };
-use crate::shared::function_name::FunctionName;
 
 /// In a request's extensions, the function that has sent it.
 #[derive(Clone, Debug)]

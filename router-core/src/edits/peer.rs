@@ -2,9 +2,9 @@
 
 use std::{io::Write, net::IpAddr};
 
-use http::HeaderName;
+use http::{HeaderMap, HeaderName};
 
-use super::reserved::{self, AllowedSender};
+use crate::shared::reserved::{self, AllowedSender};
 
 /// An IPv6 address with no zeros to leave out: eight groups of four digits, and seven colons.
 const MAX_ADDRESS_LENGTH: usize = 39;
@@ -12,10 +12,11 @@ const MAX_ADDRESS_LENGTH: usize = 39;
 /// Who is calling. Make one for each connection.
 #[derive(Clone, Copy, Debug)]
 pub struct Peer {
+    address: IpAddr,
     /// The address as text, so that it is formatted once and not for each request.
     address_buffer: [u8; MAX_ADDRESS_LENGTH],
     address_length: u8,
-    pub(super) uses_tls: bool,
+    pub(crate) uses_tls: bool,
     pub(super) is_trusted: bool,
 }
 
@@ -27,7 +28,12 @@ impl Peer {
         let mut unused = &mut address_buffer[..];
         _ = write!(unused, "{}", address.to_canonical());
         let address_length = (MAX_ADDRESS_LENGTH - unused.len()) as u8;
-        Self { address_buffer, address_length, uses_tls: false, is_trusted: false }
+        Self { address, address_buffer, address_length, uses_tls: false, is_trusted: false }
+    }
+
+    /// The caller's address.
+    pub fn address(&self) -> IpAddr {
+        self.address
     }
 
     /// Says that the caller came over TLS, which sets `X-Forwarded-Proto: https`.
@@ -41,6 +47,17 @@ impl Peer {
     #[must_use]
     pub fn trusted(self) -> Self {
         Self { is_trusted: true, ..self }
+    }
+
+    /// The caller at `address`, for whom this one is a proxy. It came over TLS if a trusted proxy says so in
+    /// `X-Forwarded-Proto`.
+    #[must_use]
+    pub fn client(&self, address: IpAddr, headers: &HeaderMap) -> Self {
+        let protocol = if self.is_trusted { headers.get("x-forwarded-proto") } else { None };
+        let uses_tls = protocol.map_or(self.uses_tls, |protocol| protocol == "https");
+        // Formatting an address takes longer than copying its text.
+        let client = if address == self.address { *self } else { Self::new(address) };
+        Self { uses_tls, is_trusted: false, ..client }
     }
 
     /// Whether this is a forwarding header that the caller may not send.

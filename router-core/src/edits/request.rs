@@ -2,15 +2,13 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, header, request::Parts};
 
-use super::{
-    caller::CallingFunction,
-    peer::Peer,
-    request_id::RequestId,
-    reserved::{self, AllowedSender},
-};
+use super::{caller::CallingFunction, peer::Peer, request_id::RequestId};
 use crate::{
     admission::{endpoint::Endpoint, lease::Lease, matched::Match},
-    shared::headers::{is_hop_by_hop, list_contains, request_host},
+    shared::{
+        headers::{is_hop_by_hop, list_contains, request_host},
+        reserved::{self, AllowedSender},
+    },
 };
 
 const USUAL_ADDED_HEADERS: usize = 12;
@@ -49,7 +47,7 @@ impl Match {
     /// request, but neither `Host` nor `X-Fission-Function-*`.
     ///
     /// Send the stored request to the [internal route](crate::Router::route_internal) with the header
-    /// `X-Fission-Invocation-Id`. Its parameters, full URL, calling function and forwarding headers are then
+    /// `X-Fission-Invocation-Id`. Its parameters, full URL, caller and forwarding headers are then
     /// passed on as they are.
     #[inline]
     pub fn edits<'a>(&'a self, request: &'a Parts, peer: Option<&'a Peer>, id: &'a RequestId) -> Edits<'a> {
@@ -180,6 +178,13 @@ impl<'a> Edits<'a> {
         add("X-Fission-Request-Id", &[self.id.as_bytes()]);
         if let Some(CallingFunction(caller)) = self.request.extensions.get() {
             add("X-Fissile-Caller", &[caller.name().as_bytes()]);
+        }
+        if let Some(identity) = self.matched.identity() {
+            add("X-Fission-Auth-Subject", &[identity.subject().as_bytes()]);
+            add("X-Fission-Auth-Method", &[identity.method().as_bytes()]);
+            if let Some(claims) = identity.claims() {
+                add("X-Fission-Auth-Claims", &[claims.as_bytes()]);
+            }
         }
         if !self.has_stored_forwarding_headers {
             self.add_forwarding_headers(&mut add);

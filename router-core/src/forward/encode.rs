@@ -3,10 +3,7 @@
 use fissile_http1::encode::{self, CRLF, Framing};
 use http::{HeaderMap, Method, header, request::Parts};
 
-use crate::{
-    edits::{request::Edits, reserved},
-    shared::headers::list_contains,
-};
+use crate::{edits::request::Edits, shared::headers::list_contains, shared::reserved};
 
 /// Replaces `out` with the request's head, up to and including the blank line.
 pub(crate) fn write_request_head(
@@ -64,10 +61,10 @@ pub(crate) fn write_request_head(
     encode::end_of_head(out, if is_undeclared { Framing::NoBody } else { framing });
 }
 
-/// The end of a chunked body, with the trailers that may be passed on.
+/// The end of a chunked body, with the trailers that may be passed on. Some servers merge trailers into the
+/// headers, so none may have a name that the router controls.
 pub(crate) fn last_chunk(trailers: Option<&HeaderMap>) -> Vec<u8> {
-    let allowed =
-        trailers.into_iter().flatten().filter(|(name, _)| reserved::is_allowed_in_trailers(name.as_str()));
+    let allowed = trailers.into_iter().flatten().filter(|(name, _)| reserved::is_callers_own(name.as_str()));
     let mut out = Vec::new();
     encode::last_chunk(&mut out, allowed);
     out

@@ -3,6 +3,7 @@
 use std::io;
 
 use http::StatusCode;
+use http_body_util::LengthLimitError;
 
 use crate::{admission::error::AcquireError, shared::start_failure::FailureReason};
 
@@ -33,12 +34,19 @@ pub enum ForwardError {
     /// The caller sent none of its body for as long as the function's timeout.
     #[error("the request's body stopped arriving")]
     UploadStalled,
+    /// The request's body, whose length was not announced, has grown past the limit of its route's policy.
+    #[error("the request's body is too large")]
+    BodyTooLarge,
     /// The request's body could not be read.
     #[error("can't read the request's body: {0}")]
     Caller(BoxError),
 }
 
 impl ForwardError {
+    pub(super) fn of_request_body(cause: BoxError) -> Self {
+        if cause.is::<LengthLimitError>() { Self::BodyTooLarge } else { Self::Caller(cause) }
+    }
+
     /// The status to answer with.
     pub fn status(&self) -> StatusCode {
         match self {
@@ -46,6 +54,7 @@ impl ForwardError {
             Self::Connect(_) | Self::Broken(_) => StatusCode::INTERNAL_SERVER_ERROR,
             Self::TimedOut | Self::StreamIdle | Self::StreamTooLong => StatusCode::GATEWAY_TIMEOUT,
             Self::UploadStalled => StatusCode::REQUEST_TIMEOUT,
+            Self::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             // Only a caller whose body was malformed is still there to read this.
             Self::Caller(_) => StatusCode::BAD_REQUEST,
         }
@@ -57,6 +66,7 @@ impl ForwardError {
             Self::Acquire(AcquireError::QueueFull) => ("executor", "capacity_exceeded"),
             Self::Acquire(AcquireError::TimedOut) => ("timeout", "specialization_timeout"),
             Self::Acquire(AcquireError::Removed) => ("router", "function_removed"),
+            Self::Acquire(AcquireError::PolicyNotChecked) => ("router", "policy_not_checked"),
             Self::Acquire(AcquireError::StartFailed(failure)) => match failure.reason {
                 FailureReason::Specialization => ("executor", "specialization_failed"),
                 FailureReason::Unavailable => ("executor", "executor_unavailable"),
@@ -71,6 +81,7 @@ impl ForwardError {
             Self::StreamIdle => ("timeout", "stream_idle"),
             Self::StreamTooLong => ("timeout", "stream_max_duration"),
             Self::UploadStalled => ("router", "upload_timeout"),
+            Self::BodyTooLarge => ("router", "body_too_large"),
             Self::Caller(_) => ("router", "client_disconnect"),
         }
     }
@@ -80,6 +91,6 @@ impl ForwardError {
     }
 
     pub(crate) fn is_callers_fault(&self) -> bool {
-        matches!(self, Self::UploadStalled | Self::Caller(_))
+        matches!(self, Self::UploadStalled | Self::BodyTooLarge | Self::Caller(_))
     }
 }

@@ -10,16 +10,18 @@ use std::{
     hash::BuildHasher,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
 };
 
+use arc_swap::ArcSwap;
 use foldhash::quality::FixedState;
 
 use super::{
     miss::{Miss, NameMiss},
     path,
     pattern::{Extent, Pattern, TrieStep},
+    reservations::Reservations,
     route::{Route, hostname},
     table::{Table, TableReader},
 };
@@ -40,6 +42,9 @@ pub(crate) trait IndexedRoute {
     /// A route that is not served is passed over, as if it weren't there.
     fn is_served(&self) -> bool;
 
+    /// The namespace of its functions.
+    fn namespace(&self) -> &str;
+
     /// The function or alias that an internal route is for.
     fn internal_name(&self) -> &FunctionName;
 }
@@ -52,6 +57,9 @@ pub(crate) struct Index<R> {
     // nothing: a search that reads a stale 0 misses a route that is being added at that moment.
     routes_with_hostname: AtomicUsize,
     patterns_in_trie: AtomicUsize,
+    reservations: ArcSwap<Reservations>,
+    /// Saves a search the load of empty reservations. It is `Relaxed`, as the counts are.
+    has_reservations: AtomicBool,
 }
 
 /// What only the writer of an [`Index`] needs. Each change borrows it mutably, so changes take turns.
@@ -105,16 +113,26 @@ impl<R: IndexedRoute> Index<R> {
             seed: fastrand::u64(..),
             routes_with_hostname: AtomicUsize::new(0),
             patterns_in_trie: AtomicUsize::new(0),
+            reservations: ArcSwap::default(),
+            has_reservations: AtomicBool::new(false),
         }
     }
 
+    pub(crate) fn set_reservations(&self, reservations: Reservations) {
+        self.has_reservations.store(!reservations.is_empty(), Relaxed);
+        self.reservations.store(Arc::new(reservations));
+    }
+
     pub(crate) fn find(&self, method: &str, host_header: &str, path: &str) -> Result<Arc<R>, Miss> {
+        let reservations = self.has_reservations.load(Relaxed).then(|| self.reservations.load());
+        let owner = reservations.as_ref().and_then(|reservations| reservations.owner_of(host_header, path));
         let path = path::normalize(path);
         let hostname = self.hostname_to_search(host_header);
         let mut search = Search {
             method_index: method_index(method),
             hostname: &hostname,
             path: &path,
+            owner,
             best: None,
             miss: Miss::NotFound,
         };
@@ -352,6 +370,8 @@ struct Search<'a, R> {
     method_index: usize,
     hostname: &'a str,
     path: &'a str,
+    /// The namespace that the request's host and path are reserved for.
+    owner: Option<&'a str>,
     best: Option<BestMatch<R>>,
     /// The answer if no route is found.
     miss: Miss,
@@ -398,7 +418,10 @@ impl<R: IndexedRoute> Search<'_, R> {
             return;
         }
         let is_match = *route.hostname == *self.hostname && pattern.matches(self.path);
-        if !is_match || !candidate.is_served() {
+        if !is_match
+            || !candidate.is_served()
+            || self.owner.is_some_and(|owner| owner != candidate.namespace())
+        {
             return;
         }
 

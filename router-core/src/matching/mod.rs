@@ -4,7 +4,7 @@
 //!   the parts that are regular expressions. `template` is the public check of both steps.
 //! - `route` is a compiled route, with its precedence, its path rewriting and its `cors` policy.
 //! - `index` finds a request's route among all routes, in a `table` that is read without locks.
-//!   When there is none, it gives a `miss`.
+//!   When there is none, it gives a `miss`. Where `reservations` name a namespace, it takes only its routes.
 //! - `path` puts request paths in the form that patterns match. `runtime_api` recognises the paths
 //!   that callers must never reach.
 //! - `conflicts` finds routes that lose their requests to other routes. Requests never use it.
@@ -16,6 +16,7 @@ pub(crate) mod index;
 pub(crate) mod miss;
 mod path;
 mod pattern;
+pub(crate) mod reservations;
 pub(crate) mod route;
 pub(crate) mod runtime_api;
 mod segments;

@@ -37,6 +37,8 @@ pub(crate) struct Route {
     rewrite: PathRewrite,
     pub(crate) is_asynchronous: bool,
     pub(crate) starts_workflow: bool,
+    /// The id of its access policy.
+    pub(crate) policy: Option<Box<str>>,
 }
 
 /// The path that the function sees.
@@ -100,6 +102,7 @@ impl Route {
             rewrite,
             is_asynchronous: spec.asynchronous,
             starts_workflow: spec.starts_workflow,
+            policy: spec.policy.as_deref().map(Into::into),
         })
     }
 
@@ -116,6 +119,7 @@ impl Route {
             rewrite: PathRewrite::StripPrefix { segments, ends_in_slash: false },
             is_asynchronous: false,
             starts_workflow: false,
+            policy: None,
         }
     }
 

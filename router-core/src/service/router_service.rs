@@ -117,7 +117,12 @@ impl RouterService {
         peer: Option<&Peer>,
     ) -> Response<ResponseBody> {
         let (mut request, body) = request.into_parts();
-        self.serve(self.route(&request), &mut request, body, peer).await
+        // `AccessLayer` leaves its match here. Another lookup could find a route that it hasn't checked.
+        let routed = match request.extensions.remove::<Match>() {
+            Some(matched) if !self.internal => Ok(matched),
+            _ => self.route(&request),
+        };
+        self.serve(routed, &mut request, body, peer).await
     }
 
     /// The first half of [`handle`](Self::handle), for a proxy that acts on the match.
@@ -223,8 +228,8 @@ impl RouterService {
         with_request_id(response, id)
     }
 
-    /// Counts a request to a [workflow's route](Match::starts_workflow), which the proxy answers by itself, in the
-    /// metrics of requests.
+    /// Counts a request that the proxy answers by itself, such as one that it refuses or one to a
+    /// [workflow's route](Match::starts_workflow), in the metrics of requests.
     pub async fn measure<B>(
         matched: &Match,
         method: &Method,

@@ -25,6 +25,11 @@ impl Clock {
         instant.duration_since(self.epoch).as_micros() as u64
     }
 
+    #[cfg(feature = "access")]
+    pub(crate) fn now_nanos(&self) -> u64 {
+        self.epoch.elapsed().as_nanos() as u64
+    }
+
     pub(crate) fn instant_at(&self, micros: u64) -> Instant {
         self.epoch + Duration::from_micros(micros)
     }

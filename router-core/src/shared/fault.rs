@@ -1,4 +1,4 @@
-//! What can be wrong with a function, alias, route or endpoint that a control plane describes.
+//! What can be wrong with a function, alias, route, policy or endpoint that a control plane describes.
 
 use super::function_name::FunctionName;
 
@@ -31,6 +31,9 @@ pub enum Fault {
     /// The endpoint's id is in use with another address or function.
     #[error("the id belongs to another instance")]
     IdReused,
+    /// One of the policy's rules makes no sense.
+    #[error("{0}")]
+    Policy(String),
 }
 
 /// Why a template was refused.

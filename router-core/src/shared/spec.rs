@@ -125,6 +125,9 @@ pub struct RouteSpec {
     /// Its one target names a workflow, and it is served though no function has that name. This crate only
     /// [says so](crate::Match::starts_workflow), and grants no lease for it.
     pub starts_workflow: bool,
+    /// The id of the access policy that callers must pass. The route then keeps its requests even while its
+    /// functions are missing, so that none falls to a route that is open.
+    pub policy: Option<String>,
 }
 
 impl RouteSpec {
@@ -142,6 +145,7 @@ impl RouteSpec {
             cors: None,
             asynchronous: false,
             starts_workflow: false,
+            policy: None,
         }
     }
 }

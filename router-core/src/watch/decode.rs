@@ -5,7 +5,10 @@ use std::{collections::HashSet, time::Duration};
 use fissile_protocol::feed::{self, Bucket, change::Kind};
 
 use crate::{
-    control::{change::Change, snapshot::SnapshotScope},
+    control::{
+        change::{Change, NamespaceSpec},
+        snapshot::SnapshotScope,
+    },
     shared::{
         address::AddressCheck,
         function_name::FunctionName,
@@ -40,6 +43,15 @@ pub(super) fn change(message: feed::Change) -> Option<Change> {
         Kind::RemoveFunction(name) => Change::RemoveFunction(function_name(&name)),
         Kind::PutRoute(route) => Change::PutRoute(route_spec(route)),
         Kind::RemoveRoute(id) => Change::RemoveRoute(id),
+        #[cfg(feature = "access")]
+        Kind::PutPolicy(policy) => super::decode_policy::change(policy),
+        #[cfg(feature = "access")]
+        Kind::RemovePolicy(id) => Change::RemovePolicy(id),
+        // The routes that name a policy then give no lease.
+        #[cfg(not(feature = "access"))]
+        Kind::PutPolicy(_) | Kind::RemovePolicy(_) => return None,
+        Kind::PutNamespace(namespace) => Change::PutNamespace(namespace_spec(namespace)),
+        Kind::RemoveNamespace(name) => Change::RemoveNamespace(name),
         Kind::PutEndpoint(endpoint) => Change::PutEndpoint(endpoint_spec(endpoint)?),
         Kind::DrainEndpoint(id) => Change::DrainEndpoint(id),
         Kind::CloseStreams(id) => Change::CloseStreams(id),
@@ -106,7 +118,21 @@ fn targets(messages: Vec<feed::Target>) -> Vec<(FunctionName, u32)> {
     targets
 }
 
-fn route_spec(message: feed::Route) -> RouteSpec {
+fn namespace_spec(message: feed::Namespace) -> NamespaceSpec {
+    NamespaceSpec {
+        name: message.name,
+        max_held: message.max_held.map(|max_held| max_held as usize),
+        reservations: message.reservations.iter().filter_map(|text| text.parse().ok()).collect(),
+    }
+}
+
+fn route_spec(mut message: feed::Route) -> RouteSpec {
+    let mut policy = None;
+    if let Some(guard) = message.guard.take() {
+        policy = Some(guard.policy);
+        message.targets = guard.targets;
+        message.workflow = guard.workflow;
+    }
     let targets = match &message.workflow {
         Some(workflow) => vec![(function_name(workflow), 1)],
         None => targets(message.targets),
@@ -123,6 +149,7 @@ fn route_spec(message: feed::Route) -> RouteSpec {
         cors: message.cors.map(cors),
         asynchronous: message.asynchronous,
         starts_workflow: message.workflow.is_some(),
+        policy,
     }
 }
 

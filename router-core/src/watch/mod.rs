@@ -17,6 +17,8 @@
 mod backoff;
 mod client;
 mod decode;
+#[cfg(feature = "access")]
+mod decode_policy;
 mod encode;
 mod error;
 mod session;

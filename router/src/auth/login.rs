@@ -1,10 +1,10 @@
-//! Fission's login: a password buys a short-lived token, which every other path requires.
+//! Fission's login: a password buys a short-lived token, which every route without a policy requires.
 
 use std::{net::IpAddr, time::Duration};
 
 use http::{HeaderValue, Method, Response, StatusCode, header, request::Parts};
 use http_body_util::{BodyExt, Limited};
-use router_core::{Router, forward::ResponseBody};
+use router_core::{Match, Router, forward::ResponseBody};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
@@ -16,7 +16,8 @@ use super::{
 use crate::{
     config::{LoginOptions, env_var},
     error::Error,
-    message::{IncomingBody, reply, ticket, without_byte_order_mark},
+    message::{IncomingBody, reply, without_byte_order_mark},
+    request::VERSION_PATH,
 };
 
 const MAX_BODY_BYTES: usize = 8 * 1024;
@@ -29,6 +30,14 @@ pub(crate) struct Login {
     credentials: Credentials,
     tokens: TokenAuthority,
     limit: LoginLimit,
+}
+
+pub(crate) enum LoginVerdict {
+    HasToken,
+    /// It needs no token for this route. Another lookup could find a route for which it does.
+    Exempt(Match),
+    /// It is a login, or lacks a valid token. Give it to [`Login::answer`].
+    Refused,
 }
 
 /// A username and a password. They are kept as digests, so that comparing them takes the same time
@@ -62,16 +71,22 @@ impl Login {
         }))
     }
 
-    /// Whether the request goes on to routing. If not, [`Self::answer`] it.
-    pub(crate) fn admits(&self, request: &Parts, router: &Router) -> bool {
+    pub(crate) fn admit(&self, request: &Parts, router: &Router) -> LoginVerdict {
         if request.uri.path() == self.path {
-            return false;
+            return LoginVerdict::Refused;
         }
-        // Browsers send no credentials with a preflight. One that the router answers reaches no function.
-        if is_preflight_that_router_answers(request, router) {
-            return true;
+        // The version is the router's own path, even under a route's prefix.
+        if request.uri.path() != VERSION_PATH
+            && let Ok(matched) = router.route_request(request)
+            // Browsers send no credentials with a preflight. One that the router answers reaches no function.
+            && (matched.policy().is_some() || matched.preflight(request).is_some())
+        {
+            return LoginVerdict::Exempt(matched);
         }
-        self.tokens.verify(&request.headers, unix_seconds_now()).is_ok()
+        match self.tokens.verify(&request.headers, unix_seconds_now()) {
+            Ok(()) => LoginVerdict::HasToken,
+            Err(_) => LoginVerdict::Refused,
+        }
     }
 
     /// Answers a request that wasn't admitted: either a login, or a request without a valid token.
@@ -117,7 +132,7 @@ impl Login {
     fn refuse_token(&self, request: &Parts) -> Response<ResponseBody> {
         let error = match self.tokens.verify(&request.headers, unix_seconds_now()) {
             Err(error) => error,
-            // The token's start time has come in the moment since `admits` refused it.
+            // The token's start time has come in the moment since `admit` refused it.
             Ok(()) => TokenError::NotValidYet,
         };
         unauthorized(&error.to_string())
@@ -158,16 +173,6 @@ fn required_env_var(name: &str) -> Result<String, Error> {
 
 fn unix_seconds_now() -> u64 {
     jiff::Timestamp::now().as_second().unsigned_abs()
-}
-
-fn is_preflight_that_router_answers(request: &Parts, router: &Router) -> bool {
-    if !reply::is_cors_preflight(request) {
-        return false;
-    }
-    if ticket::is_invocation_path(request.uri.path()) {
-        return true;
-    }
-    router.route_request(request).is_ok_and(|matched| matched.preflight(request).is_some())
 }
 
 fn unauthorized(reason: &str) -> Response<ResponseBody> {

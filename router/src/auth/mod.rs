@@ -11,5 +11,5 @@ mod signature;
 mod token;
 
 pub(crate) use function_token::{TokenError, TokenVerifier};
-pub(crate) use login::Login;
+pub(crate) use login::{Login, LoginVerdict};
 pub(crate) use signature::{SignatureVerifier, signature_refusal};

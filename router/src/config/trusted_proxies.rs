@@ -2,8 +2,8 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use fissile_egress::{InvalidRange, IpNet, parse_range};
 use http::HeaderMap;
-use ipnet::IpNet;
 
 /// The value of `--trusted-proxies`.
 #[derive(Clone, Debug)]
@@ -13,9 +13,9 @@ pub(crate) struct TrustedProxies {
 
 impl TrustedProxies {
     /// Reads addresses and CIDR ranges, separated by commas or spaces.
-    pub(super) fn parse(list: &str) -> Result<Self, String> {
+    pub(super) fn parse(list: &str) -> Result<Self, InvalidRange> {
         let items = list.split(',').flat_map(str::split_whitespace);
-        let networks = items.map(parse_network).collect::<Result<_, _>>()?;
+        let networks = items.map(parse_range).collect::<Result<_, _>>()?;
         Ok(Self { networks })
     }
 
@@ -28,6 +28,9 @@ impl TrustedProxies {
     /// The nearest address that is not a trusted proxy's. Each proxy appends its own peer to
     /// `X-Forwarded-For`, so anything to the left of that address is the caller's own claim.
     pub(crate) fn client_address(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
+        if !self.contains(peer) {
+            return peer.to_canonical();
+        }
         let lines_from_last = headers.get_all("x-forwarded-for").into_iter().rev();
         let hops_from_nearest = lines_from_last.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','));
 
@@ -41,13 +44,6 @@ impl TrustedProxies {
         }
         client.to_canonical()
     }
-}
-
-fn parse_network(item: &str) -> Result<IpNet, String> {
-    if let Ok(address) = item.parse::<IpAddr>() {
-        return Ok(IpNet::from(address.to_canonical()));
-    }
-    item.parse().map_err(|_| format!("{item:?} is not an address, or a range such as 10.0.0.0/8"))
 }
 
 /// Reads one item of `X-Forwarded-For`. Some proxies add the port to the address.
@@ -77,6 +73,6 @@ mod tests {
             let headers = lines.iter().map(field).collect();
             assert_eq!(proxies.client_address(peer.parse().unwrap(), &headers).to_string(), expected);
         }
-        assert!(TrustedProxies::parse("10.0.0.0/33").unwrap_err().contains("10.0.0.0/33"));
+        assert!(TrustedProxies::parse("10.0.0.0/33").unwrap_err().to_string().contains("10.0.0.0/33"));
     }
 }

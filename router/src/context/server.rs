@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use fissile_tasks::Health;
-use router_core::Router;
+use router_core::{Router, access::Authorizer};
 use rustls::crypto::SecureRandom;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -24,6 +24,7 @@ pub(crate) struct ServerContext {
     pub(crate) metrics: Metrics,
     /// `None` without `--auth`.
     pub(crate) login: Option<Login>,
+    pub(crate) authorizer: Authorizer,
     pub(crate) signature_verifier: SignatureVerifier,
     pub(crate) token_verifier: TokenVerifier,
     pub(crate) call_graph: CallGraph,

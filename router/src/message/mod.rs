@@ -13,4 +13,4 @@ pub(crate) mod ticket;
 
 pub(crate) use body_capture::{BodyCapture, SharedBodyCapture};
 pub(crate) use byte_order_mark::{BYTE_ORDER_MARK, without_byte_order_mark};
-pub(crate) use incoming_body::IncomingBody;
+pub(crate) use incoming_body::{BodyError, IncomingBody};

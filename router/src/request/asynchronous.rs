@@ -114,7 +114,7 @@ async fn try_submit(
         headers: stored_headers(&request.method, &edits.headers()),
         body: body.bytes.clone(),
         options: options.map(work::to_work_header).collect(),
-        request_digest: if is_public { digest(request, &body.bytes) } else { Bytes::new() },
+        request_digest: if is_public { digest(matched, request, &body.bytes) } else { Bytes::new() },
         ..Submission::default()
     };
     connection.worker.work_client.submit(submission).await
@@ -166,7 +166,7 @@ fn stored_headers(method: &Method, edited: &HeaderMap) -> Vec<WorkHeader> {
 }
 
 /// Tells a repetition of a request from somebody else's request that has the same deduplication key.
-pub(super) fn digest(request: &Parts, body: &[u8]) -> Bytes {
+pub(super) fn digest(matched: &Match, request: &Parts, body: &[u8]) -> Bytes {
     let mut hasher = Sha256::new();
     // Each field has its length first, so that no two requests give the same bytes.
     let mut add = |field: &[u8]| {
@@ -177,12 +177,18 @@ pub(super) fn digest(request: &Parts, body: &[u8]) -> Bytes {
     add(request_host(request).as_bytes());
     add(request.uri.path_and_query().map_or("/", |target| target.as_str()).as_bytes());
 
-    let mut credentials: Vec<_> =
-        request.headers.iter().filter(|(name, _)| recording::is_credential(name.as_str())).collect();
-    credentials.sort_by_key(|(name, _)| name.as_str());
-    for (name, value) in credentials {
-        add(name.as_str().as_bytes());
-        add(value.as_bytes());
+    if let Some(identity) = matched.identity() {
+        // A caller stays the same when its token is renewed.
+        add(identity.method().as_bytes());
+        add(identity.subject().as_bytes());
+    } else {
+        let mut credentials: Vec<_> =
+            request.headers.iter().filter(|(name, _)| recording::is_credential(name.as_str())).collect();
+        credentials.sort_by_key(|(name, _)| name.as_str());
+        for (name, value) in credentials {
+            add(name.as_str().as_bytes());
+            add(value.as_bytes());
+        }
     }
     add(body);
     Bytes::copy_from_slice(&hasher.finalize())

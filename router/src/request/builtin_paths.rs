@@ -8,7 +8,7 @@ use crate::{
     message::reply,
 };
 
-pub(super) const VERSION_PATH: &str = "/_version";
+pub(crate) const VERSION_PATH: &str = "/_version";
 const PROMETHEUS_TEXT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// Answers a liveness or readiness probe, ahead of any route. `None` if the request is not one.

@@ -1,14 +1,14 @@
 //! The steps of a request before and after router-core.
 //!
-//! In order: the probes, the signature, token or login, the relay of the API, routing and recording, and then
-//! router-core itself, an asynchronous call or a workflow's run.
+//! In order: the probes, the signature, token or login, the relay of the API, routing, the route's policy and
+//! recording, and then router-core itself, an asynchronous call or a workflow's run.
 
 use http::{Method, Response, StatusCode, request::Parts};
 use router_core::forward::ResponseBody;
 
-use super::{asynchronous, builtin_paths, exchange::Exchange, function_call, relay, workflow};
+use super::{access, asynchronous, builtin_paths, exchange::Exchange, function_call, relay, workflow};
 use crate::{
-    auth,
+    auth::{self, LoginVerdict},
     context::{ListenerKind, ServerContext},
     message::{IncomingBody, reply, ticket},
     recording, work,
@@ -56,7 +56,7 @@ async fn dispatch(
     let mut service = &connection.worker.public_service;
     let mut is_replay = false;
     let mut is_delivery = false;
-    let mut callee = None;
+    let mut known_match = None;
     let asks_to_be_queued = asynchronous::is_asked_for(request);
     if is_internal {
         match Box::pin(server.signature_verifier.verify(request, body)).await {
@@ -81,21 +81,29 @@ async fn dispatch(
         }
         match function_call::admit(server, request, asks_to_be_queued) {
             Ok((matched, permit)) => {
-                callee = Some(matched);
+                known_match = Some(matched);
                 exchange.call_permit = permit;
             }
             Err(refusal) => return refusal.response(request),
         }
-    } else if let Some(login) = &server.login
-        && !login.admits(request, &server.router)
-    {
-        let client =
-            server.options.trusted_proxies.client_address(connection.peer_address.ip(), &request.headers);
-        return Box::pin(login.answer(request, body, client)).await;
-    } else if request.uri.path() == builtin_paths::VERSION_PATH {
-        return builtin_paths::version(request);
     } else if ticket::is_invocation_path(request.uri.path()) {
+        // The ticket is the credential. A caller who came through a policy has no other that would do here.
         return Box::pin(relay::for_anybody(&connection.worker, request)).await;
+    } else {
+        if let Some(login) = &server.login {
+            match login.admit(request, &server.router) {
+                LoginVerdict::HasToken => {}
+                LoginVerdict::Exempt(matched) => known_match = Some(matched),
+                LoginVerdict::Refused => {
+                    let proxies = &server.options.trusted_proxies;
+                    let client = proxies.client_address(connection.peer_address.ip(), &request.headers);
+                    return Box::pin(login.answer(request, body, client)).await;
+                }
+            }
+        }
+        if request.uri.path() == builtin_paths::VERSION_PATH {
+            return builtin_paths::version(request);
+        }
     }
 
     // A replay carries the forwarding headers of the original request, which the function should see. So does
@@ -105,11 +113,19 @@ async fn dispatch(
     if !is_replay {
         recording::remove_forged_markers(&mut request.headers);
     }
-    let routed = match callee {
+    let mut routed = match known_match {
         Some(matched) => Ok(matched),
         None => service.route(request),
     };
-    if let Ok(matched) = &routed {
+    if let Ok(matched) = &mut routed {
+        if is_internal {
+            // Only a replay matches a route here. It is signed, and its recording has lost its credentials.
+            matched.waive_policy();
+        } else if matched.policy().is_some()
+            && let Err(denial) = access::authorize(connection, matched, request, &mut body).await
+        {
+            return Box::pin(access::refuse(denial, matched, request)).await;
+        }
         if server.recorder.is_on() && !is_replay {
             exchange.recording = server.recorder.begin(matched, request, &mut body, &peer);
         }

@@ -27,7 +27,7 @@ const PUBLIC_HEADERS: [(HeaderName, &str); 5] = [
 ];
 const PREFLIGHT_HEADERS: [(HeaderName, &str); 3] = [
     (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, HEAD, DELETE"),
-    // The wildcard doesn't cover `Authorization`, which a login needs.
+    // The wildcard doesn't cover `Authorization`, which a page's client may send with every request.
     (header::ACCESS_CONTROL_ALLOW_HEADERS, "*, Authorization"),
     (header::ACCESS_CONTROL_MAX_AGE, "7200"),
 ];

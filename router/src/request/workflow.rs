@@ -75,7 +75,7 @@ async fn start(
         route: matched.route_id().into(),
         body: body.bytes.clone(),
         options: options.map(work::to_work_header).collect(),
-        request_digest: asynchronous::digest(request, &body.bytes),
+        request_digest: asynchronous::digest(matched, request, &body.bytes),
         ..Submission::default()
     };
     connection.worker.work_client.submit(submission).await

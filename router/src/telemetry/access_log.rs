@@ -42,6 +42,7 @@ fn log_entry(summary: &RequestSummary) -> serde_json::Value {
         "held_ms": served.map(|served| milliseconds(served.held)),
         "route": served.map(|served| served.matched.route_id()),
         "function": served.map(|served| served.matched.function().to_string()),
+        "subject": served.and_then(|served| served.matched.identity()).map(|identity| identity.subject()),
         "request_id": summary.request_id,
         "trace_id": summary.span.map(|span| format!("{:032x}", span.trace_id)),
         "error": summary.error,

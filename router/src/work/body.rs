@@ -8,13 +8,14 @@ use std::{pin::pin, time::Duration};
 use bytes::{Bytes, BytesMut};
 use http::StatusCode;
 use http_body::Body;
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, LengthLimitError};
 use tokio::{
     sync::{Semaphore, SemaphorePermit},
     time::{Instant, timeout_at},
 };
 
 use super::refusal::Refusal;
+use crate::message::BodyError;
 
 const BUDGET_BYTES: usize = 128 << 20;
 /// This much of each body doesn't count, so small requests pass even while large ones have used the budget up.
@@ -45,7 +46,7 @@ impl Default for BodyBudget {
 impl BodyBudget {
     pub(crate) async fn read(
         &self,
-        body: impl Body<Data = Bytes>,
+        body: impl Body<Data = Bytes, Error: Into<BodyError>>,
         max_bytes: usize,
     ) -> Result<BufferedBody<'_>, Refusal> {
         if body.size_hint().lower() > max_bytes as u64 {
@@ -59,7 +60,7 @@ impl BodyBudget {
         let mut deadline = started + PROGRESS_TIMEOUT;
         let mut length_at_last_progress = 0;
         while let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(|_| too_slow())? {
-            let frame = frame.map_err(|_| Refusal::new(StatusCode::BAD_REQUEST, "the body was cut short"))?;
+            let frame = frame.map_err(|error| unreadable(&error.into()))?;
             let data = frame.into_data().unwrap_or_default();
             let length = bytes.len() + data.len();
             if length > max_bytes {
@@ -88,6 +89,16 @@ fn too_large(max_bytes: usize) -> Refusal {
     Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than {} MiB", max_bytes >> 20))
 }
 
+fn unreadable(error: &BodyError) -> Refusal {
+    if error.is::<LengthLimitError>() {
+        return Refusal::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "the body is larger than the route's policy allows",
+        );
+    }
+    Refusal::new(StatusCode::BAD_REQUEST, "the body was cut short")
+}
+
 fn too_slow() -> Refusal {
     Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body arrived too slowly")
 }
@@ -105,7 +116,7 @@ mod tests {
     const MAX_BYTES: usize = 16 << 20;
 
     /// Sends `first` bytes at once, and `each_second` more for ever.
-    fn endless(first: usize, each_second: usize) -> impl Body<Data = Bytes> {
+    fn endless(first: usize, each_second: usize) -> impl Body<Data = Bytes, Error = Infallible> {
         let later = stream::repeat(each_second).then(async |length| {
             tokio::time::sleep(Duration::from_secs(1)).await;
             length
@@ -114,7 +125,7 @@ mod tests {
         StreamBody::new(lengths.map(|length| Ok::<_, Infallible>(Frame::data(Bytes::from(vec![0; length])))))
     }
 
-    async fn status_of(budget: &BodyBudget, body: impl Body<Data = Bytes>) -> u16 {
+    async fn status_of(budget: &BodyBudget, body: impl Body<Data = Bytes, Error = Infallible>) -> u16 {
         budget
             .read(body, MAX_BYTES)
             .await

@@ -2,6 +2,8 @@
 
 use std::{collections::HashMap, fmt};
 
+use fissile_egress::EgressRules;
+
 use super::{
     broker::Driver,
     drivers::{self, UnknownBroker},
@@ -11,6 +13,7 @@ use super::{
 #[derive(Clone, Default)]
 pub struct PlatformBrokers {
     by_driver: HashMap<&'static str, PlatformBroker>,
+    egress: EgressRules,
 }
 
 /// The platform's broker of one kind.
@@ -18,6 +21,8 @@ pub struct PlatformBrokers {
 pub(super) struct PlatformBroker {
     pub(super) address: Option<String>,
     pub(super) secret: Option<SecretRef>,
+    /// Where a trigger may have a broker of its own in place of this one.
+    pub(super) egress: EgressRules,
 }
 
 #[derive(Clone)]
@@ -35,12 +40,15 @@ impl SecretRef {
 impl PlatformBrokers {
     /// The address for a `messageQueueType`, in the form that a trigger's metadata has it.
     pub fn at(type_: &str, address: &str) -> Result<Self, UnknownBroker> {
-        Self::single(type_, PlatformBroker { address: Some(address.to_owned()), secret: None })
+        Self::single(type_, PlatformBroker { address: Some(address.to_owned()), ..Default::default() })
     }
 
     /// The secret that holds the other settings for a `messageQueueType`, or all of them.
     pub fn in_secret(type_: &str, namespace: &str, name: &str) -> Result<Self, UnknownBroker> {
-        Self::single(type_, PlatformBroker { address: None, secret: Some(SecretRef::new(namespace, name)) })
+        Self::single(
+            type_,
+            PlatformBroker { secret: Some(SecretRef::new(namespace, name)), ..Default::default() },
+        )
     }
 
     /// Both together. Where they differ, `other` wins.
@@ -50,18 +58,25 @@ impl PlatformBrokers {
             let old = self.by_driver.remove(driver_name).unwrap_or_default();
             let address = new.address.or(old.address);
             let secret = new.secret.or(old.secret);
-            self.by_driver.insert(driver_name, PlatformBroker { address, secret });
+            self.by_driver.insert(driver_name, PlatformBroker { address, secret, ..old });
         }
         self
     }
 
+    /// Limits where triggers may have brokers of their own. The platform's may be anywhere.
+    #[must_use]
+    pub fn with_egress(self, egress: EgressRules) -> Self {
+        Self { egress, ..self }
+    }
+
     pub(super) fn for_driver(&self, driver: &Driver) -> PlatformBroker {
-        self.by_driver.get(driver.name()).cloned().unwrap_or_default()
+        let broker = self.by_driver.get(driver.name()).cloned().unwrap_or_default();
+        PlatformBroker { egress: self.egress.clone(), ..broker }
     }
 
     fn single(type_: &str, broker: PlatformBroker) -> Result<Self, UnknownBroker> {
         let driver = drivers::find(type_)?;
-        Ok(Self { by_driver: HashMap::from([(driver.name(), broker)]) })
+        Ok(Self { by_driver: HashMap::from([(driver.name(), broker)]), ..Self::default() })
     }
 }
 

@@ -40,6 +40,7 @@ impl SettingsResolver<'_> {
 
     pub(super) async fn resolve(&self) -> Result<Settings, ResolveError> {
         let mut settings = Settings::default();
+        settings.egress = self.platform.egress.clone();
         for (key, value) in &self.trigger.spec.metadata {
             settings.set(key, value);
         }

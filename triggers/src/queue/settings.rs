@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 
+use fissile_egress::EgressRules;
 use fissile_resources::{Secret, parse_duration};
 
 use super::error::BrokerError;
@@ -16,6 +17,8 @@ const LEASE_SECONDS: RangeInclusive<u64> = 6..=1800;
 pub(super) struct Settings {
     /// By canonical key.
     values: BTreeMap<String, String>,
+    /// The addresses at which the broker may be.
+    pub(super) egress: EgressRules,
 }
 
 fn canonical_key(key: &str) -> String {
@@ -47,6 +50,7 @@ impl Settings {
         self.values.retain(|key, _| !key.ends_with("fromenv"));
 
         self.values.extend(platform.values);
+        self.egress = EgressRules::unrestricted();
     }
 
     /// A setting, or the one that KEDA's `<key>FromEnv` points to.

@@ -338,8 +338,11 @@ async fn a_secret_is_awaited_and_followed() {
 
 #[tokio::test(start_paused = true)]
 async fn the_platforms_credentials_go_only_to_its_own_broker() {
-    let platform =
-        PlatformBroker { address: Some("ours".into()), secret: Some(SecretRef::new("default", "s")) };
+    let platform = PlatformBroker {
+        address: Some("ours".into()),
+        secret: Some(SecretRef::new("default", "s")),
+        ..Default::default()
+    };
     for metadata in
         [&[("server", "theirs")][..], &[("serverFromEnv", "password"), ("groupFromEnv", "password")]]
     {

@@ -86,7 +86,7 @@ impl<'a> Journal<'a> {
         let mut template = lane::invocation_of(trigger);
         template.set_header("content-type", "application/json");
         template.set_header("x-kubernetes-object-type", kind.name);
-        let mut quota = work.settings().quota(MAX_EVENTS);
+        let mut quota = work.quota(trigger.namespace(), MAX_EVENTS);
         quota.bytes = quota.bytes.min(MAX_BYTES);
         Ok(Self { lane, kind, template, quota, reporter, record, batch: Batch::default() })
     }

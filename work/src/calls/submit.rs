@@ -43,7 +43,7 @@ async fn accept(work: &Work, submission: Submission) -> Result<Response, Refusal
         ticket,
         ..Envelope::for_function(&invocation, &function)
     };
-    let mut quota = work.settings().quota(MAX_CALLS_PER_FUNCTION);
+    let mut quota = work.quota(&invocation.namespace, MAX_CALLS_PER_FUNCTION);
     if is_public {
         options.check_public_delay(Duration::from_millis(envelope.max_age_ms))?;
         quota = public_share(quota);

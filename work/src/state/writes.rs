@@ -56,7 +56,7 @@ pub(super) fn check_key(key: String) -> Result<String, StateError> {
 
 async fn to_write(scope: &Scope, operation: Operation) -> Result<Write, StateError> {
     let keyspace = scope.keyspace.stored_name();
-    let quota = |limits: &Limits| Some(scope.work().settings().quota(limits.max_keys.into()));
+    let quota = |limits: &Limits| Some(scope.work().quota(&scope.keyspace.namespace, limits.max_keys.into()));
     Ok(match operation {
         Operation::Put { key, value, expect_version, ttl } => {
             let limits = scope.limits().await?;

@@ -75,6 +75,6 @@ pub fn append(work: &Work, namespace: &str, topic: &str, header: &EventHeader, p
         log: log_of(namespace, topic),
         header: serde_json::to_vec(header).expect("a header has only text keys").into(),
         body: payload,
-        quota: Some(work.settings().quota(MAX_EVENTS)),
+        quota: Some(work.quota(namespace, MAX_EVENTS)),
     })
 }

@@ -82,5 +82,5 @@ pub fn dead_letter(
         (!topic.is_empty()).then(|| ResponseTopic { topic: topic.clone(), key: EventHeader::of(event).key });
     let request = invocation(trigger, event);
     let letter = calls::dead_letter(trigger.name(), &request, response_topic, reason, cause, attempts);
-    Write::Enqueue(Enqueue { quota: Some(work.settings().quota(MAX_QUEUED_JOBS)), ..letter })
+    Write::Enqueue(Enqueue { quota: Some(work.quota(trigger.namespace(), MAX_QUEUED_JOBS)), ..letter })
 }

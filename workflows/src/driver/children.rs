@@ -138,7 +138,7 @@ async fn start(workflows: &Workflows, parent: &Job, child: &StartChild) -> Resul
     }
     // The write has no quota, because its refusal would take the parent's results with it. So this checks the
     // quota beforehand, and may be passed by one batch.
-    let quota = workflows.quota();
+    let quota = workflows.quota(namespace);
     let used = store.collection(CollectionKind::Queue, &queue).await?;
     let namespace_bytes = store.namespace_bytes(CollectionKind::Queue, namespace).await?;
     if used.items >= quota.items || used.bytes >= quota.bytes || namespace_bytes >= quota.namespace_bytes {

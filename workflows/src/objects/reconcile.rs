@@ -151,7 +151,7 @@ async fn start(workflows: &Workflows, id: JobId, object: &WorkflowRun) -> Result
     let run =
         NewRun { id, input, object: Some(object.name().into()), ..NewRun::new(namespace, name, "object") };
     let now = workflows.store().clock().now();
-    let enqueue = Enqueue { quota: Some(workflows.quota()), ..run.into_enqueue(&workflow, now) };
+    let enqueue = Enqueue { quota: Some(workflows.quota(namespace)), ..run.into_enqueue(&workflow, now) };
     let link = Link { name: object.name().into(), cancel_applies_to: None };
     // If a deposed leader has started the run meanwhile, this is refused, and the next try finds the link.
     let put = Put { expected_version: Some(0), ..link.put(namespace, id) };

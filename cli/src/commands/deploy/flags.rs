@@ -26,6 +26,9 @@ pub(crate) struct ProjectFlags {
     /// Serve it only for this host
     #[arg(long, value_name = "HOST")]
     pub(super) host: Option<String>,
+    /// The access policy that says who may call it
+    #[arg(long = "access", value_name = "POLICY", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub(super) access_policy: Option<String>,
     /// Take over a function of this name that came from somewhere else
     #[arg(short, long)]
     pub(super) force: bool,
@@ -95,6 +98,6 @@ impl ProjectFlags {
     }
 
     pub(super) fn sets_route(&self) -> bool {
-        self.prefix.is_some() || self.host.is_some()
+        self.prefix.is_some() || self.host.is_some() || self.access_policy.is_some()
     }
 }

@@ -5,6 +5,7 @@ use fissile_resources::{FunctionReference, HttpTrigger, HttpTriggerSpec, Resourc
 
 use super::{flags::ProjectFlags, plan::Plan};
 use crate::{
+    arguments::flags::set_if_given,
     commands::{package::operations::generated_name, route::calls},
     objects::{self, route_conflicts::ConflictCheck},
     platform::Platform,
@@ -31,6 +32,7 @@ pub(super) fn edit(route: &mut HttpTrigger, flags: &ProjectFlags) {
     if let Some(host) = &flags.host {
         route.spec.host.clone_from(host);
     }
+    set_if_given(&mut route.spec.access_policy, &flags.access_policy);
 }
 
 pub(super) enum ChosenRoute<'a> {
@@ -100,6 +102,24 @@ async fn check_conflicts<'a>(platform: &'a Platform, route: &HttpTrigger) -> Res
 
 pub(super) async fn create(platform: &Platform, route: &HttpTrigger) -> Result<HttpTrigger> {
     platform.store.create(route).await.context("can't create the route")
+}
+
+/// Gives a stored route its policy ahead of the rest of a [`ChosenRoute::Deferred`], so that code that is meant
+/// to be behind the policy is never served without it.
+pub(super) async fn write_policy(
+    platform: &Platform,
+    flags: &ProjectFlags,
+    route: &HttpTrigger,
+) -> Result<()> {
+    if flags.access_policy.is_none() || route.uid().is_empty() {
+        return Ok(());
+    }
+    let set_policy = |route: &mut HttpTrigger| {
+        set_if_given(&mut route.spec.access_policy, &flags.access_policy);
+        Ok(())
+    };
+    objects::update(platform, route.name(), set_policy).await?;
+    Ok(())
 }
 
 /// Writes a [`ChosenRoute::Deferred`], and waits until the daemon has admitted it.

@@ -22,6 +22,13 @@ pub(crate) async fn public_url(
     let mut url = if spec.create_ingress && !platform.is_local() && !["", "*"].contains(&&**ingress_host) {
         let scheme = if ingress.tls.is_empty() { "http" } else { "https" };
         Url::parse(&format!("{scheme}://{ingress_host}"))?
+    } else if !platform.knows_router_url() {
+        note!(
+            "It is served at {}{}; with FISSION_ROUTER_URL set, the whole URL is printed",
+            spec.host,
+            spec.path()
+        );
+        return Ok(None);
     } else {
         let mut url = Url::parse(&platform.lasting_router_url().await?)?;
         if !spec.host.is_empty() {
@@ -35,13 +42,15 @@ pub(crate) async fn public_url(
     Ok(Some(url.into()))
 }
 
-/// A warning for each reason why a request for the route's URL may not get the function's present code.
+/// A warning for each reason why a request for the route's URL may not get the function's present code, and for
+/// each way around the route's policy.
 pub(super) async fn warnings(
     platform: &Platform,
     function: &str,
     route: &HttpTrigger,
 ) -> Result<Vec<String>> {
     let mut warnings = Vec::from_iter(target_warning(function, route));
+    warnings.extend(open_route_warnings(platform, function, route).await?);
     let conflict_check = ConflictCheck::begin(platform, vec![route.clone()]).await?;
     for (winner, message) in conflict_check.winners_of_own_paths() {
         let serves_same_code = winner.namespace() == route.namespace()
@@ -55,6 +64,27 @@ pub(super) async fn warnings(
         }
     }
     Ok(warnings)
+}
+
+/// A policy guards a route, and not the function behind it.
+async fn open_route_warnings(
+    platform: &Platform,
+    function: &str,
+    route: &HttpTrigger,
+) -> Result<Vec<String>> {
+    if route.spec.access_policy.is_empty() {
+        return Ok(Vec::new());
+    }
+    let routes: Vec<HttpTrigger> = platform.store.list(&platform.namespace_query()).await?;
+    let open = routes.iter().filter(|other| calls(other, function) && other.spec.access_policy.is_empty());
+    let warning = |other: &HttpTrigger| {
+        format!(
+            "route '{}' serves this function at {} with no access policy",
+            other.name(),
+            other.spec.path()
+        )
+    };
+    Ok(open.map(warning).collect())
 }
 
 /// `None` if the route sends all of its requests to the function's present code.

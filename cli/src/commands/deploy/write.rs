@@ -137,8 +137,10 @@ impl<'a> Deployer<'a> {
         let wrote_environment = environment.write(platform).await?;
         // A first route comes before the function, so that a deploy that is interrupted can't leave a function
         // whose route seems to have been deleted.
-        if let ChosenRoute::First(route, _) = &route {
-            route::create(platform, route).await?;
+        match &route {
+            ChosenRoute::First(route, _) => _ = route::create(platform, route).await?,
+            ChosenRoute::Deferred(route) => route::write_policy(platform, self.flags, route).await?,
+            ChosenRoute::Kept(_) => {}
         }
         let awaits_function = stored.is_some() && changes_function;
         let written_package =

@@ -131,6 +131,7 @@ impl CreateFlags {
     }
 
     async fn route(&self, context: &Context) -> Result<Option<HttpTrigger>> {
+        self.matching.check_for_new_route()?;
         if !self.matching.has_path() {
             return Ok(None);
         }

@@ -1,4 +1,4 @@
-//! The subcommands of timers, message queue triggers, watches, canaries and recorders.
+//! The subcommands of timers, message queue triggers, watches, canaries, recorders and access policies.
 
 use anyhow::Result;
 use clap::{Args, Command, Subcommand};

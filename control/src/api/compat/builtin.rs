@@ -11,21 +11,20 @@ use super::pods::{PodSource, pod_objects};
 use super::storage_proxy::STORAGE_SERVICE;
 use crate::api::request::ResourceRequest;
 
-pub(in crate::api) const NAMESPACE: Kind = Kind::new("v1", "Namespace", "namespaces");
 const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");
 
 /// The kinds that are served but not stored.
 pub(in crate::api) const KINDS: [Kind; 5] = [
     Kind::POD,
     Kind::SERVICE,
-    NAMESPACE,
+    Kind::NAMESPACE,
     DEPLOYMENT,
     // There are never any, but `kubectl describe` lists them.
     Kind::new("v1", "Event", "events"),
 ];
 
 /// Where Fission's CLI looks for the platform.
-const PLATFORM_NAMESPACE: &str = "fission";
+pub(in crate::api) const PLATFORM_NAMESPACE: &str = "fission";
 const INTERNAL_AUTH_SECRET: &str = "fission-internal-auth";
 
 /// One of Fission's components, whose role the local platform fills.
@@ -81,7 +80,9 @@ impl BuiltinObjects {
             },
             Kind::SERVICE => COMPONENTS.iter().map(Component::service_object).collect(),
             DEPLOYMENT => COMPONENTS.iter().map(Component::deployment_object).collect(),
-            NAMESPACE => self.namespaces_in_use().await?.iter().map(|name| namespace_object(name)).collect(),
+            Kind::NAMESPACE => {
+                self.namespaces_in_use().await?.iter().map(|name| namespace_object(name)).collect()
+            }
             _ => Vec::new(),
         })
     }
@@ -90,7 +91,7 @@ impl BuiltinObjects {
         let namespace = request.namespace.as_str();
         let name = request.name.as_str();
         // Every namespace exists, although only those in use are listed.
-        if request.kind == NAMESPACE {
+        if request.kind == Kind::NAMESPACE {
             return Ok(Some(namespace_object(name)));
         }
         if request.kind == Kind::SECRET && namespace == PLATFORM_NAMESPACE && name == INTERNAL_AUTH_SECRET {

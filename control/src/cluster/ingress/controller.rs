@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fissile_executor::Name;
-use fissile_resources::{Event as StoreEvent, HttpTrigger, Store};
+use fissile_resources::{Event as StoreEvent, HttpTrigger, Store, Tenancy};
 use futures_util::StreamExt;
 use k8s_openapi::api::networking::v1::Ingress;
 use kube::ResourceExt;
@@ -14,7 +14,7 @@ use kube::runtime::events::EventType;
 use kube::runtime::watcher;
 use tracing::{Instrument, Span};
 
-use super::manifest::{asks_for_ingress, ingress_for, owning_trigger};
+use super::manifest::{asks_for_ingress, claims_reserved, ingress_for, owning_trigger};
 use crate::cluster::events;
 use crate::cluster::reconcile_timer::ReconcileTimer;
 use crate::cluster::request::send;
@@ -29,7 +29,8 @@ pub(in crate::cluster) struct IngressController {
     client: kube::Client,
     api: Api<Ingress>,
     default_class: Option<String>,
-    /// The triggers that ask for an Ingress.
+    tenancy: Arc<Tenancy>,
+    /// The triggers that ask for an Ingress, and may have one.
     wanted: BTreeMap<Name, WantedIngress>,
     /// Every Ingress of the namespace, by name.
     ///
@@ -69,6 +70,7 @@ impl IngressController {
             client: client.clone(),
             api: Api::namespaced(client.clone(), namespace),
             default_class,
+            tenancy: Arc::default(),
             wanted: BTreeMap::new(),
             existing: HashMap::new(),
             partial_listing: HashMap::new(),
@@ -76,6 +78,8 @@ impl IngressController {
     }
 
     pub(in crate::cluster) async fn run(mut self, store: Store) {
+        let mut tenancy_events = store.follow_tenancy();
+        self.tenancy = tenancy_events.next().await.unwrap_or_default();
         let mut trigger_events = store.subscribe::<HttpTrigger>();
         let mut ingress_events = watch(self.api.clone(), watcher::Config::default(), "watching ingresses");
 
@@ -98,6 +102,17 @@ impl IngressController {
             tokio::select! {
                 Some(event) = trigger_events.next() => {
                     self.on_trigger_event(event);
+                    timer.schedule_within(DEBOUNCE);
+                }
+                Some(tenancy) = tenancy_events.next() => {
+                    // A new subscription begins with a listing, in which every trigger is judged again.
+                    self.tenancy = tenancy;
+                    let earlier = std::mem::replace(&mut trigger_events, store.subscribe());
+                    if let Some(listing) = trigger_events.next().await {
+                        self.on_trigger_event(listing);
+                    }
+                    // It has kept the store's cache running meanwhile.
+                    drop(earlier);
                     timer.schedule_within(DEBOUNCE);
                 }
                 Some(event) = ingress_events.next() => {
@@ -133,6 +148,11 @@ impl IngressController {
     fn put_trigger(&mut self, trigger: Arc<HttpTrigger>) {
         let name = Name::of(&*trigger);
         if !asks_for_ingress(&trigger) {
+            self.wanted.remove(&name);
+            return;
+        }
+        if claims_reserved(&trigger, &self.tenancy) {
+            tracing::warn!(trigger = %name, "no Ingress is made for a host or path that another namespace has reserved");
             self.wanted.remove(&name);
             return;
         }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use fissile_executor::Name;
-use fissile_resources::{HttpTrigger, Resource, Validate};
+use fissile_resources::{HttpTrigger, Resource, Tenancy, Validate};
 use k8s_openapi::api::networking::v1::{
     HTTPIngressPath, HTTPIngressRuleValue, Ingress, IngressBackend, IngressRule, IngressServiceBackend,
     IngressSpec, IngressTLS, ServiceBackendPort,
@@ -35,6 +35,20 @@ struct IngressSettings {
 pub(super) fn asks_for_ingress(trigger: &HttpTrigger) -> bool {
     let asks = trigger.spec.create_ingress || !provider(trigger).is_empty();
     asks && trigger.validate().is_ok()
+}
+
+/// Whether the trigger's route, or its Ingress, names a host and path that are reserved for another namespace.
+/// An Ingress's annotations could send that traffic anywhere.
+pub(super) fn claims_reserved(trigger: &HttpTrigger, tenancy: &Tenancy) -> bool {
+    let is_reserved = |host: &str, path: &str| {
+        tenancy.owner_of(host, path).is_some_and(|owner| owner != trigger.namespace())
+    };
+    let rules = ingress_for(trigger, None).ok().and_then(|ingress| ingress.spec?.rules).unwrap_or_default();
+    let has_reserved_rule = rules.iter().any(|rule| {
+        let mut paths = rule.http.iter().flat_map(|http| &http.paths).flat_map(|path| &path.path);
+        paths.any(|path| is_reserved(rule.host.as_deref().unwrap_or_default(), path))
+    });
+    has_reserved_rule || is_reserved(&trigger.spec.host, trigger.spec.path())
 }
 
 /// The trigger that an Ingress was made for. Other Ingresses have none.

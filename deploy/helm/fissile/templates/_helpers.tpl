@@ -126,3 +126,9 @@ env:
   {{- toYaml . | nindent 2 }}
   {{- end }}
 {{- end }}
+
+{{/* The namespaces of tenancy.mode=static, with commas between them. */}}
+{{- define "fissile.listedNamespaces" -}}
+{{- $all := prepend (.Values.additionalFissionNamespaces | default list) .Values.defaultNamespace | compact | uniq }}
+{{- required "tenancy.mode=static needs defaultNamespace or additionalFissionNamespaces" (join "," $all) }}
+{{- end }}

@@ -85,6 +85,26 @@ spec:
             {{- if and $shared (not $database) }}
             - --no-durable-store
             {{- end }}
+            {{- with (.Values.tenancy).mode }}
+            - --tenancy={{ . }}
+            {{- end }}
+            {{- if eq ((.Values.tenancy).mode | default "") "static" }}
+            - --namespaces={{ include "fissile.listedNamespaces" . }}
+            {{- else if .Values.additionalFissionNamespaces }}
+            {{- fail "additionalFissionNamespaces needs tenancy.mode=static" }}
+            {{- end }}
+            {{- with .Values.functionNamespace }}
+            - --function-namespace={{ . }}
+            {{- end }}
+            {{- with .Values.builderNamespace }}
+            - --builder-namespace={{ . }}
+            {{- end }}
+            {{- range (.Values.egress).allow }}
+            - {{ printf "--egress-allow=%s" . | quote }}
+            {{- end }}
+            {{- range (.Values.egress).deny }}
+            - {{ printf "--egress-deny=%s" . | quote }}
+            {{- end }}
             {{- with .Values.ingress.className }}
             - --ingress-class={{ . }}
             {{- end }}

@@ -1,3 +1,4 @@
+{{- $mode := (.Values.tenancy).mode | default "cluster" -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -14,83 +15,30 @@ metadata:
   labels:
     {{- include "fissile.labels" (list . "control") | nindent 4 }}
 rules:
-  {{- $kinds := list "environments" "packages" "functions" "functionversions" "functionaliases" "functionrevisions" "httptriggers" "timetriggers" "messagequeuetriggers" "kuberneteswatchtriggers" "canaryconfigs" "recorders" "workflows" "workflowruns" }}
-  - apiGroups: [fission.io]
-    resources:
-      {{- toYaml $kinds | nindent 6 }}
-    verbs: [get, list, watch]
-  - apiGroups: [fission.io]
-    resources:
-      {{- range $kinds }}
-      - {{ . }}/status
-      {{- end }}
-    verbs: [update]
-  # A build records its archive, and a canary moves the weights of its route or alias.
-  - apiGroups: [fission.io]
-    resources: [packages, httptriggers, functionaliases, functionrevisions]
-    verbs: [update]
-  # The daemon records revisions, and publishes and collects versions, each with a copy of its package.
-  - apiGroups: [fission.io]
-    resources: [packages, functionversions, functionrevisions]
-    verbs: [create, delete]
-  # The daemon makes a function the owner of its aliases. With the admission plugin
-  # OwnerReferencesPermissionEnforcement, only someone who may delete an object can change its owners.
-  - apiGroups: [fission.io]
-    resources: [functionaliases]
-    verbs: [delete]
-  # The daemon annotates a WorkflowRun that has started, and deletes it when its run expires.
-  - apiGroups: [fission.io]
-    resources: [workflowruns]
-    verbs: [update, delete]
   # Archives are tied to the UID of this CRD, so that they outlast its deletion.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames: [packages.fission.io]
     verbs: [get]
-  # What functions and message queue triggers refer to.
-  - apiGroups: [""]
-    resources: [secrets, configmaps]
+  - apiGroups: [fission.io]
+    resources: [fissiontenants]
     verbs: [get, list, watch]
-  # The token of a container function that calls others. It is never changed, and goes with its function.
-  - apiGroups: [""]
-    resources: [secrets]
+  - apiGroups: [fission.io]
+    resources: [fissiontenants/status]
+    verbs: [update]
+  {{- if eq $mode "dynamic" }}
+  # A namespace that is labelled fission.io/enabled=true gets a tenant.
+  - apiGroups: [fission.io]
+    resources: [fissiontenants]
     verbs: [create]
-  # Functions' workloads.
+  {{- end }}
+  {{- if ne $mode "static" }}
   - apiGroups: [""]
-    resources: [pods]
-    verbs: [list, watch, patch, delete]
-  - apiGroups: [""]
-    resources: [services]
-    verbs: [list, watch, create, patch, delete]
-  - apiGroups: [apps]
-    resources: [deployments]
-    verbs: [list, watch, create, patch, delete]
-  - apiGroups: [autoscaling]
-    resources: [horizontalpodautoscalers]
-    verbs: [list, watch, create, patch, delete]
-  # One policy in each namespace that has function pods. A server-side apply creates it by name.
-  - apiGroups: [networking.k8s.io]
-    resources: [networkpolicies]
-    resourceNames: [fissile-functions]
-    verbs: [list, watch, create, patch, delete]
-  # Each build runs in a pod of its own.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [get, create]
-  # The output of builds and functions.
-  - apiGroups: [""]
-    resources: [pods/log]
-    verbs: [get]
-  # Watch triggers, which also take pods and services.
-  - apiGroups: [""]
-    resources: [replicationcontrollers]
+    resources: [namespaces]
     verbs: [list, watch]
-  - apiGroups: [batch]
-    resources: [jobs]
-    verbs: [list, watch]
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create]
+  {{- include "fissile.objectRules" . | trim | nindent 2 }}
+  {{- include "fissile.podRules" . | nindent 2 }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -115,10 +63,10 @@ rules:
     resources: [leases]
     resourceNames: [fissile-control]
     verbs: [get, update]
-  # Records of the NATS consumers to delete with their triggers.
+  # Records of the NATS consumers to delete with their triggers, and the secrets of the platform's brokers.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [create, update, delete]
+    verbs: [get, list, watch, create, update, delete]
   - apiGroups: [networking.k8s.io]
     resources: [ingresses]
     verbs: [list, watch, create, patch, delete]
@@ -130,3 +78,32 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: fissile-control}
 subjects:
   - {kind: ServiceAccount, name: fissile-control, namespace: {{ .Release.Namespace }}}
+{{- if eq $mode "static" }}
+{{- $served := include "fissile.listedNamespaces" . | splitList "," }}
+{{- range concat $served (list .Values.functionNamespace .Values.builderNamespace) | compact | uniq }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fissile-control-tenant
+  namespace: {{ quote . }}
+  labels:
+    {{- include "fissile.labels" (list $ "control") | nindent 4 }}
+rules:
+  {{- if has . $served }}
+  {{- include "fissile.objectRules" $ | trim | nindent 2 }}
+  {{- end }}
+  {{- include "fissile.podRules" $ | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: fissile-control-tenant
+  namespace: {{ quote . }}
+  labels:
+    {{- include "fissile.labels" (list $ "control") | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: fissile-control-tenant}
+subjects:
+  - {kind: ServiceAccount, name: fissile-control, namespace: {{ $.Release.Namespace }}}
+{{- end }}
+{{- end }}

@@ -6,15 +6,18 @@
 //! neighbours, none of its requests would ever end.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, HashSet};
+use std::sync::Arc;
 
 use super::manager::Pools;
+use super::quotas::{Quotas, Shortage};
 use crate::Name;
 
 /// The most hosts that are kept free.
 const MAX_RESERVE: usize = 16;
 
 /// One function's request for more hosts.
+#[derive(Clone)]
 pub(crate) struct HostRequest {
     pub(crate) pool: Name,
     pub(crate) hosts: u32,
@@ -34,6 +37,8 @@ struct Candidate<'a> {
 
 #[derive(Default)]
 pub(crate) struct FairShare {
+    /// A request from a namespace that has a quota passes through here first.
+    quotas: Quotas,
     /// The request of each function that wants a host.
     requests: BTreeMap<Name, HostRequest>,
     /// The sum of the requests' `hosts`.
@@ -52,7 +57,27 @@ impl FairShare {
     /// Replaces a function's request. Its pool hears of it in the next [`admit`](Self::admit), or at once
     /// if it is for no hosts.
     pub(crate) fn set_request(&mut self, function: &Name, request: HostRequest, pools: &mut Pools) {
-        self.remove_function(function);
+        if request.hosts > 0 && self.quotas.applies_to(function) {
+            self.quotas.add_request(function, request);
+            return;
+        }
+        self.quotas.remove_request(function);
+        self.set_request_within_quota(function, request, pools);
+    }
+
+    /// Returns the functions that are waiting for hosts. They must ask again.
+    pub(crate) fn set_quotas(&mut self, limits: HashMap<Arc<str>, u32>) -> Vec<Name> {
+        self.quotas.set_limits(limits);
+        self.requests.keys().chain(self.quotas.functions()).cloned().collect()
+    }
+
+    /// The namespaces whose quotas are short.
+    pub(crate) fn quota_shortages(&self) -> &BTreeMap<Arc<str>, Shortage> {
+        self.quotas.shortages()
+    }
+
+    fn set_request_within_quota(&mut self, function: &Name, request: HostRequest, pools: &mut Pools) {
+        self.remove_request(function);
         if request.hosts == 0 {
             pools.set_wanted(&request.pool, function, 0);
             if request.current_size == 0 {
@@ -68,6 +93,11 @@ impl FairShare {
     }
 
     pub(crate) fn remove_function(&mut self, function: &Name) {
+        self.quotas.remove_request(function);
+        self.remove_request(function);
+    }
+
+    fn remove_request(&mut self, function: &Name) {
         self.scaled_to_zero.remove(function);
         self.changed.remove(function);
         if let Some(request) = self.requests.remove(function) {
@@ -101,6 +131,10 @@ impl FairShare {
 
     /// Tells the pools how many hosts each function may wait for.
     pub(crate) fn admit(&mut self, pools: &mut Pools) {
+        for (function, request) in self.quotas.admit(&pools.hosts) {
+            self.set_request_within_quota(&function, request, pools);
+        }
+
         let changed = std::mem::take(&mut self.changed);
         let reserve = self.reserve(pools.hosts.capacity);
         let was_throttling = self.smallest_throttled_size.is_some();

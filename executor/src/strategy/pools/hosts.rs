@@ -145,6 +145,11 @@ impl Hosts {
         !self.evicted.is_empty()
     }
 
+    pub(crate) fn is_evicting_in(&self, namespace: &str) -> bool {
+        let evicted = self.evicted.keys().filter_map(|host| self.live.get(host));
+        evicted.flat_map(|host| host.instances.values()).any(|function| *function.namespace == *namespace)
+    }
+
     /// How many evicted hosts will stop at once. A busy one may take as long as its request.
     pub(crate) fn idle_evictions(&self) -> usize {
         self.evicted.values().filter(|host| host.was_idle).count()

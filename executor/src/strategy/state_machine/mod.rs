@@ -88,6 +88,10 @@ impl Strategy {
             Event::RemoveFunction(name) => self.update_function(&name, FunctionController::remove_plan),
             Event::PutAlias(plan) => self.put_alias(*plan),
             Event::RemoveAlias(name) => self.remove_alias(&name),
+            Event::InstanceQuotas(limits) => {
+                // The functions that wait for hosts ask again, under the new quotas.
+                self.dirty.extend(self.cx.fair_share.set_quotas(limits));
+            }
             Event::Loaded { host, function, instance, result } => {
                 self.on_loaded(host, &function, instance, result);
             }

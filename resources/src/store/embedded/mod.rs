@@ -210,7 +210,7 @@ fn unavailable(error: impl std::fmt::Display) -> Error {
 #[async_trait]
 impl Backend for Embedded {
     async fn get(&self, kind: Kind, namespace: &str, name: &str) -> Result<Value, Error> {
-        let namespace = namespace.to_owned();
+        let namespace = stored_namespace(kind, namespace);
         let name = name.to_owned();
         self.run(move |store| {
             let key = (kind.plural, namespace.as_str(), name.as_str());
@@ -284,7 +284,7 @@ impl Backend for Embedded {
     }
 
     async fn delete(&self, kind: Kind, namespace: &str, name: &str, options: &Deletion) -> Result<(), Error> {
-        let namespace = namespace.to_owned();
+        let namespace = stored_namespace(kind, namespace);
         let name = name.to_owned();
         let options = options.clone();
         self.run(move |store| {
@@ -294,4 +294,8 @@ impl Backend for Embedded {
         })
         .await
     }
+}
+
+fn stored_namespace(kind: Kind, namespace: &str) -> String {
+    if kind.is_namespaced() { namespace.to_owned() } else { String::new() }
 }

@@ -28,7 +28,8 @@ pub(super) fn normalize(kind: Kind, mut object: Value) -> Result<Value, Error> {
     }
     object["apiVersion"] = kind.api_version.into();
     object["kind"] = kind.name.into();
-    object["metadata"]["namespace"] = namespace_of(&object).into();
+    // A `null` is removed below.
+    object["metadata"]["namespace"] = kind.is_namespaced().then(|| namespace_of(&object)).into();
     for key in ["deletionTimestamp", "deletionGracePeriodSeconds", "managedFields", "selfLink"] {
         set(&mut object["metadata"], key, Value::Null);
     }

@@ -88,7 +88,7 @@ impl Http1Exchange {
             Poll::Pending => {}
             Poll::Ready(Ok(())) => self.upload_state = UploadState::Sent,
             Poll::Ready(Err(UploadError::Instance)) => self.upload_state = UploadState::Refused,
-            Poll::Ready(Err(UploadError::Caller(error))) => return Err(ForwardError::Caller(error)),
+            Poll::Ready(Err(UploadError::Caller(error))) => return Err(ForwardError::of_request_body(error)),
         }
         // Most requests go out in their first write, and are spared a look at the clock.
         if written_before == 0 && self.upload_state == UploadState::Sent {

@@ -17,13 +17,13 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::{task::JoinSet, time::Instant};
 
 use crate::{
-    edits::reserved,
     forward::{
         deadline::Deadline,
         error::{BoxError, ForwardError},
         request_body::RequestBody,
         upload::NextFrame,
     },
+    shared::reserved,
 };
 
 /// A set of the one task. Dropping it stops the upload.
@@ -55,7 +55,7 @@ impl SharedProgress {
     /// instance's doing.
     pub(super) fn attribute_error(&self, error: h2::Error) -> ForwardError {
         match self.lock().caller_error.take() {
-            Some(cause) => ForwardError::Caller(cause),
+            Some(cause) => ForwardError::of_request_body(cause),
             None => ForwardError::Broken(error.into()),
         }
     }
@@ -153,6 +153,6 @@ impl<B> Drop for Upload<B> {
 }
 
 fn allowed_trailers(trailers: &HeaderMap) -> HeaderMap {
-    let allowed = trailers.iter().filter(|(name, _)| reserved::is_allowed_in_trailers(name.as_str()));
+    let allowed = trailers.iter().filter(|(name, _)| reserved::is_callers_own(name.as_str()));
     allowed.map(|(name, value)| (name.clone(), value.clone())).collect()
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use fissile_egress::GuardedClient;
 use hmac::{Hmac, KeyInit, Mac};
 use http::Method;
 use reqwest::{Client, Response, Url};
@@ -14,7 +15,7 @@ const API_VERSION: &str = "2021-12-02";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(super) struct StorageAccount {
-    client: Client,
+    client: GuardedClient,
     service_url: Url,
     credential: AccountCredential,
 }
@@ -40,12 +41,13 @@ impl StorageAccount {
         let service_url = service_url(&fields)?;
         let credential = credential(&fields)?;
 
-        let builder = Client::builder().timeout(REQUEST_TIMEOUT).redirect(reqwest::redirect::Policy::none());
+        let builder = Client::builder().timeout(REQUEST_TIMEOUT);
         let builder = match service_url.scheme() {
             "https" => builder.tls_backend_preconfigured(tls::client_config(settings)?),
             _ => builder.tls_certs_only([]).no_proxy(),
         };
-        let client = builder.build().map_err(BrokerError::unavailable)?;
+        let client =
+            GuardedClient::new(builder, settings.egress.clone(), 0).map_err(BrokerError::unavailable)?;
         Ok(Self { client, service_url, credential })
     }
 
@@ -60,7 +62,8 @@ impl StorageAccount {
         let url = self.url(path, query);
         let date = jiff::Timestamp::now().strftime("%a, %d %b %Y %T GMT").to_string();
 
-        let mut request = self.client.request(method.clone(), url.clone());
+        let mut request =
+            self.client.request(method.clone(), url.clone()).map_err(BrokerError::unavailable)?;
         if let AccountCredential::SharedKey(key) = &self.credential {
             let authorization = key.authorization(&method, url.path(), query, body.len(), &date);
             request = request.header("authorization", authorization);

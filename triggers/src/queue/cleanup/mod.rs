@@ -166,16 +166,27 @@ impl ConsumerCleanup {
             }
             records.retain(|_, record| !state.task_counts.contains_key(&record.uid));
         }
-        if records.is_empty() {
-            return Ok(records);
-        }
 
         // The triggers are listed after the records, so the trigger of a new record can't be missing.
         // The list is raw, because the typed one leaves out a trigger that doesn't parse.
-        let triggers = self.store.raw().list(MessageQueueTrigger::KIND, &Query::all()).await?.items;
-        let live_uids: HashSet<_> =
-            triggers.iter().filter_map(|trigger| trigger["metadata"]["uid"].as_str()).collect();
-        records.retain(|_, record| !live_uids.contains(record.uid.as_str()));
+        let namespaces: HashSet<_> = records.values().map(|record| record.namespace.clone()).collect();
+        for namespace in namespaces {
+            match self.store.raw().list(MessageQueueTrigger::KIND, &Query::namespace(&namespace)).await {
+                Ok(triggers) => {
+                    let live_uids: HashSet<_> = triggers
+                        .items
+                        .iter()
+                        .filter_map(|trigger| trigger["metadata"]["uid"].as_str())
+                        .collect();
+                    records.retain(|_, record| !live_uids.contains(record.uid.as_str()));
+                }
+                // The operator has taken the namespace away from us, and its triggers may well exist.
+                Err(Error::Refused { status: 403, .. }) => {
+                    records.retain(|_, record| record.namespace != namespace)
+                }
+                Err(error) => return Err(error),
+            }
+        }
         Ok(records)
     }
 

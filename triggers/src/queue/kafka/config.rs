@@ -58,6 +58,23 @@ pub(super) fn producer(settings: &Settings) -> Result<ClientConfig, BrokerError>
     Ok(config)
 }
 
+/// The hosts in a list such as `a:9092, SSL://[::1]:9093`.
+pub(super) fn bootstrap_hosts(settings: &Settings) -> Vec<&str> {
+    let servers = settings.first_of(ADDRESS_KEYS).unwrap_or_default().split([',', ' ']);
+    servers.filter(|server| !server.is_empty()).map(host_of).collect()
+}
+
+/// It reads a server as librdkafka does.
+fn host_of(server: &str) -> &str {
+    let address = server.split_once("://").map_or(server, |(_protocol, address)| address);
+    let address = address.split('/').next().unwrap_or_default();
+    let host = match address.rsplit_once(':') {
+        Some((host, _port)) if !host.contains(':') || host.ends_with(']') => host,
+        _ => address,
+    };
+    if host.is_empty() { "localhost" } else { host }
+}
+
 /// The address, credentials and TLS, which every client needs.
 pub(super) fn common(settings: &Settings) -> Result<ClientConfig, BrokerError> {
     let mut config = ClientConfig::new();
@@ -125,5 +142,17 @@ pub(super) fn redacted_message(error: KafkaError) -> String {
     match error {
         KafkaError::ClientConfig(_, cause, property, _value) => format!("{property}: {cause}"),
         error => error.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_bootstrap_server_gives_its_host() {
+        let mut settings = Settings::default();
+        settings.set("bootstrapServers", "a:9092, SSL://b:1/x,c [::1]:9093,::2,:9092");
+        assert_eq!(bootstrap_hosts(&settings), ["a", "b", "c", "[::1]", "::2", "localhost"]);
     }
 }

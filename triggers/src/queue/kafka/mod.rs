@@ -49,6 +49,9 @@ struct KafkaBroker {
 }
 
 async fn connect(trigger: &MessageQueueTrigger, settings: &Settings) -> Result<Arc<dyn Broker>, BrokerError> {
+    for host in config::bootstrap_hosts(settings) {
+        settings.egress.check_host(host).await.map_err(BrokerError::unavailable)?;
+    }
     let default_error_topic = poison_topic(&trigger.spec.topic);
     let topic_to_create = trigger.spec.error_topic.is_empty().then(|| default_error_topic.clone());
     let producer = KafkaProducer::new(settings, topic_to_create)?;

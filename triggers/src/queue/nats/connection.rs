@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use async_nats::{Client, ConnectOptions, ServerAddr};
+use fissile_egress::EgressRules;
 use percent_encoding::percent_decode_str;
 
 use crate::queue::{error::BrokerError, settings::Settings, tls};
@@ -13,8 +14,15 @@ const PING_INTERVAL: Duration = Duration::from_secs(10);
 /// Connects and logs in. The server's monitoring shows the connection under `name`.
 pub(super) async fn connect(settings: &Settings, name: String) -> Result<Client, BrokerError> {
     let servers = server_addresses(settings)?;
+    for server in &servers {
+        settings.egress.check_host(server.host()).await.map_err(BrokerError::unavailable)?;
+    }
 
     let mut options = ConnectOptions::new().name(name).ping_interval(PING_INTERVAL);
+    // A server names the others of its cluster, and the client would connect to them unchecked.
+    if ![EgressRules::default(), EgressRules::unrestricted()].contains(&settings.egress) {
+        options = options.ignore_discovered_servers();
+    }
     if tls::is_enabled(settings)? {
         options = options.require_tls(true).tls_client_config(tls::client_config(settings)?);
     }

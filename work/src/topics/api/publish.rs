@@ -44,7 +44,7 @@ pub(super) async fn publish(
     }
 
     let job = calls::publication(&namespace, broker_type, topic, &header, payload);
-    let job = Enqueue { quota: Some(work.settings().quota(MAX_QUEUED_JOBS)), ..job };
+    let job = Enqueue { quota: Some(work.quota(&namespace, MAX_QUEUED_JOBS)), ..job };
     let queue = format!("the queue for the {broker_type} topic {topic:?}");
     let written = work.store().write(Write::Enqueue(job)).await;
     written.map_err(|error| Refusal::of_write(error, &queue, "events", "queues"))?;

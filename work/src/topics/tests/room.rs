@@ -112,7 +112,7 @@ async fn a_full_queue_in_the_same_transaction_is_refused_and_costs_the_topic_not
     fixture.publish("a", 10).await;
     let event = append(&fixture.work, "shop", "a", &EventHeader::default(), Bytes::new());
     let mut job = Enqueue::new(&Lane::Function("f".into()).queue("shop"), "", "");
-    job.quota = Some(fixture.work.settings().quota(0));
+    job.quota = Some(fixture.work.quota("default", 0));
 
     assert!(commit(&fixture.work, vec![event, Write::Enqueue(job)]).await.is_err());
     assert_eq!(fixture.bounds("a").await, (0, 10));

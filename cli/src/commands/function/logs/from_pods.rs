@@ -24,6 +24,7 @@ const DISCOVERY_INTERVAL: Duration = Duration::from_millis(500);
 /// The log of a container that runs the function.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct ContainerLog {
+    namespace: String,
     pod: String,
     container: String,
     /// A restart ends a log and begins another.
@@ -45,6 +46,7 @@ impl ContainerLog {
         let is_shared = pod["metadata"]["labels"][Environment::SANDBOXED] == "true";
         let line_owner = is_shared.then(|| format!("{}/{}", function.namespace(), function.name()));
         Self {
+            namespace: json::text(&pod["metadata"]["namespace"]),
             pod: json::text(&pod["metadata"]["name"]),
             container,
             restart_count,
@@ -56,7 +58,7 @@ impl ContainerLog {
     /// The function's lines in it.
     async fn open(&self, platform: &Platform, params: LogParams) -> Result<LocalBoxStream<'static, LogLine>> {
         let params = LogParams { container: Some(self.container.clone()), timestamps: true, ..params };
-        let pods = Api::<Pod>::namespaced(platform.kube.clone(), &platform.namespace);
+        let pods = Api::<Pod>::namespaced(platform.kube.clone(), &self.namespace);
         let reader = match pods.log_stream(&self.pod, &params).await {
             // The pod or its container has gone since it was listed.
             Err(kube::Error::Api(status)) if matches!(status.code, 400 | 404) => {

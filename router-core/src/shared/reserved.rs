@@ -3,6 +3,8 @@
 //! Servers that turn headers into variables fold several spellings into one: WSGI and CGI read `_`
 //! as `-`, and PHP does the same with `.`. Here any punctuation counts as `-`.
 
+use super::identity::{CLAIMS_HEADER, METHOD_HEADER, SUBJECT_HEADER};
+
 /// Who may set a reserved header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum AllowedSender {
@@ -14,10 +16,11 @@ pub(crate) enum AllowedSender {
     Proxy,
 }
 
-const ROUTER_PREFIXES: [&str; 8] = [
+const ROUTER_PREFIXES: [&str; 9] = [
     "x-fissile-caller",
     "x-fissile-may-decline",
     "x-fissile-token",
+    "x-fissile-verified-subject",
     "x-fission-auth-",
     "x-fission-full-url",
     "x-fission-function-",
@@ -88,19 +91,20 @@ pub(crate) fn allowed_sender(name: &str) -> Option<AllowedSender> {
     }
 }
 
-/// Some servers merge trailers into the headers, so none may have a name that the router controls.
-#[cfg(feature = "forward")]
-pub(crate) fn is_allowed_in_trailers(name: &str) -> bool {
+/// Whether a header is neither reserved nor hop-by-hop.
+#[cfg(any(feature = "access", feature = "forward"))]
+pub(crate) fn is_callers_own(name: &str) -> bool {
     allowed_sender(name).is_none() && !crate::shared::headers::is_hop_by_hop(name)
 }
 
 /// Whether this is one of the router's own headers that describe a request, and so are stored with a queued one.
-pub(super) fn describes_request(name: &str) -> bool {
-    matches!(name, "x-fissile-caller" | "x-fission-full-url") || name.starts_with("x-fission-params-")
+pub(crate) fn describes_request(name: &str) -> bool {
+    matches!(name, "x-fissile-caller" | "x-fission-full-url" | SUBJECT_HEADER | METHOD_HEADER | CLAIMS_HEADER)
+        || name.starts_with("x-fission-params-")
 }
 
 /// Whether a name has no punctuation but `-`.
-pub(super) fn is_plainly_spelled(name: &str) -> bool {
+pub(crate) fn is_plainly_spelled(name: &str) -> bool {
     name.bytes().all(|byte| fold_punctuation(byte) == byte)
 }
 
