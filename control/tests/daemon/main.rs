@@ -5,5 +5,6 @@ mod harness;
 mod metrics;
 mod oci;
 mod pod_list;
+mod policies;
 mod processes;
 mod routes;

@@ -38,11 +38,12 @@ impl Group {
 
     fn api(&self, kind: Kind) -> Api<DynamicObject> {
         let name = GroupVersionKind::gvk(&self.name, "v1", kind.name);
-        Api::namespaced_with(
-            self.client.clone(),
-            "default",
-            &ApiResource::from_gvk_with_plural(&name, kind.plural),
-        )
+        let resource = ApiResource::from_gvk_with_plural(&name, kind.plural);
+        if kind.is_namespaced() {
+            Api::namespaced_with(self.client.clone(), "default", &resource)
+        } else {
+            Api::all_with(self.client.clone(), &resource)
+        }
     }
 
     /// Installs or replaces the CRDs with the schemas that `schema_of` gives, and waits until they are in

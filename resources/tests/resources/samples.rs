@@ -75,6 +75,8 @@ pub(crate) fn all() -> Vec<Sample> {
         http_triggers,
         triggers,
         topic_triggers,
+        access_policies,
+        tenants,
         others,
     ];
     sets.into_iter().flat_map(|set| set()).collect()
@@ -393,6 +395,39 @@ fn workflows() -> Vec<Sample> {
     let mut samples = variants(Kind::WORKFLOW, workflow, workflows);
     samples.extend(variants(Kind::WORKFLOW_RUN, json!({"spec": {"workflowRef": "order"}}), runs));
     samples
+}
+
+fn access_policies() -> Vec<Sample> {
+    let changes = json!({
+        "good": [
+            ["spec", {}], ["spec.allowAddresses", ["10.0.0.0/8", "::1"]], ["spec.maxBodySize", "1Mi"],
+            ["spec.rateLimit", {"rate": "5/10s", "burst": 1, "per": "address"}], ["spec.apiKeys.secret", "keys"],
+        ],
+        "bad": [
+            ["spec.tokens.issuer", ""], ["spec.apiKeys", {}, ".secret"], ["spec.rateLimit.rate", ""],
+            ["spec.rateLimit.per", "user"],
+        ],
+        "bad to Fissile": [
+            ["spec.tokens.audiences", []], ["spec.tokens.audiences", ["*"]], ["spec.tokens.issuer", "id.example.com"],
+            ["spec.tokens.requiredClaims", [{"name": "groups"}], "[0].values"], ["spec.rateLimit.rate", "20"],
+            ["spec.denyAddresses", ["10.0.0.0/33"], "[0]"], ["spec.authUrl", "ftp://a"], ["spec.maxBodySize", "big"],
+            ["spec.apiKey", {"secret": "keys"}], ["spec.tokens.requireClaims", ["a"]],
+        ],
+    });
+    let tokens = json!({"issuer": "https://id.example.com", "audiences": ["shop"]});
+    variants(Kind::ACCESS_POLICY, json!({"spec": {"tokens": tokens, "rateLimit": {"rate": "20/m"}}}), changes)
+}
+
+fn tenants() -> Vec<Sample> {
+    let changes = json!({
+        "good": [
+            ["spec.reservations", ["*.example.com", "/shop"]], ["spec.functionNamespace", "pods"],
+            ["spec.quota", {"instances": 1, "heldRequests": 10, "durableStorage": "500Mi"}],
+        ],
+        "bad": [["spec.namespace", "Shop"], ["spec.builderNamespace", "a.b"], ["spec.quota.instances", 0]],
+        "bad to Fissile": [["spec.reservations", ["/"], "[0]"], ["spec.quota.durableStorage", "much"]],
+    });
+    variants(Kind::TENANT, json!({"metadata": {"name": "x"}, "spec": {"namespace": "shop"}}), changes)
 }
 
 fn others() -> Vec<Sample> {

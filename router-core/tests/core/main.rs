@@ -1,5 +1,7 @@
-//! The crate's public API. Only `forwarding` opens sockets; the router's own tests cover the rest of that.
+//! The crate's public API. Only `forwarding` and `tokens` open sockets; the router's own tests cover the rest.
 
+#[cfg(feature = "access")]
+mod access;
 mod aliases;
 mod conflicts;
 mod edits;
@@ -8,9 +10,12 @@ mod forwarding;
 mod holding;
 mod matching;
 mod matching_model;
+mod namespaces;
 mod queue_model;
 mod reports;
 mod sticky;
+#[cfg(feature = "access")]
+mod tokens;
 
 use std::net::SocketAddr;
 

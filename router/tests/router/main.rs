@@ -1,6 +1,7 @@
 //! The real `fissile-router` binary between raw sockets: a scripted feed, mock instances and callers.
 
 mod abandoned;
+mod access;
 mod aliases;
 mod asynchronous;
 mod blame;

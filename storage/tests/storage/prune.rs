@@ -160,3 +160,28 @@ async fn a_revision_keeps_its_source_and_its_deployment() {
     platform.age_files();
     assert_eq!(platform.prune().await.len(), 2);
 }
+
+#[tokio::test]
+async fn a_namespace_that_is_taken_off_the_list_keeps_its_archives() {
+    let mut platform = Platform::start().await;
+    let whole = platform.resources.clone();
+    let listing =
+        |namespaces: &[&str]| whole.clone().within(namespaces.iter().map(|&it| it.into()).collect());
+    platform.resources = listing(&["default", "other"]);
+    let digest = put(&platform.archives, "code").await;
+    platform.refer("p", digest).await;
+    platform.prune().await;
+
+    platform.resources = listing(&["other"]);
+    let unused = put(&platform.archives, "unused").await;
+    platform.prune().await;
+    platform.age_files();
+    assert_eq!(platform.prune().await, [unused]);
+    assert_eq!(platform.prune().await, []);
+
+    platform.resources = listing(&["default"]);
+    platform.delete("p").await;
+    platform.prune().await;
+    platform.age_files();
+    assert_eq!(platform.prune().await, [digest]);
+}

@@ -71,6 +71,8 @@ async fn values_that_cannot_work_are_refused() {
         ("control.replicas=2 storage.type=ephemeral", "needs shared archives"),
         ("storage.type=s3", "storage.s3.url"),
         ("database.url=postgres://db/a database.existingSecret=b", "not both"),
+        ("additionalFissionNamespaces={shop}", "tenancy.mode=static"),
+        ("tenancy.mode=static defaultNamespace=", "additionalFissionNamespaces"),
         ("router.replica=3", "replica"),
         ("router.service.type=Nodeport", "NodePort"),
     ] {

@@ -1,16 +1,14 @@
 //! Durable work as an installation grows: with no store, on the daemon's volume, and on PostgreSQL.
 
-use std::process::Command;
-
 use fissile_test_postgres::Postgres;
-use fissile_tests::{Cluster, Output, Reply, assert_has, until};
+use fissile_tests::{Cluster, Reply, assert_has, until};
 use futures_util::{StreamExt, stream};
 use reqwest::Method;
 
 use crate::availability::{kill_leader, settled};
+use crate::release::Release;
 use crate::workflows;
 
-const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/helm/fissile");
 const CALLS: usize = 500;
 
 /// It notes each call in its state, and announces it on a topic.
@@ -40,43 +38,6 @@ def main():
     urllib.request.urlopen(urllib.request.Request(url, flask.request.get_data(), headers, method='PUT'))
     return ''
 ";
-
-/// Changes the installed chart's values. Dropping it puts the first ones back.
-struct Release {
-    first_revision: String,
-}
-
-impl Release {
-    async fn current() -> Self {
-        let status = helm(&["status", "fissile", "-o", "json"]).await;
-        Self {
-            first_revision: serde_json::from_str::<serde_json::Value>(&status).unwrap()["version"]
-                .to_string(),
-        }
-    }
-
-    async fn set(&self, cluster: &Cluster, values: &str) {
-        helm(&["upgrade", "fissile", CHART, "--reuse-values", "--force-conflicts", "--set", values]).await;
-        settled(cluster, "control").await;
-    }
-}
-
-impl Drop for Release {
-    fn drop(&mut self) {
-        let rollback =
-            ["rollback", "fissile", &self.first_revision, "-n", "fission", "--force-conflicts", "--wait"];
-        let output = Command::new("helm").args(rollback).output().unwrap();
-        assert!(output.status.success() || std::thread::panicking(), "{output:?}");
-    }
-}
-
-async fn helm(arguments: &[&str]) -> String {
-    let mut command = Command::new("helm");
-    command.args(arguments).args(["-n", "fission"]);
-    let output = Output::of(command).await;
-    assert!(output.status.success(), "{output:#?}");
-    output.stdout
-}
 
 async fn try_to_submit(cluster: &Cluster, call: &str, delay: &str) -> Reply {
     let request = cluster.request(Method::POST, "job").body(call.to_owned());

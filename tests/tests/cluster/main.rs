@@ -10,6 +10,8 @@ mod durable;
 mod executors;
 mod ingress;
 mod observability;
+mod release;
+mod teams;
 mod triggers;
 mod tutorial;
 mod wasm;

@@ -1,5 +1,6 @@
 //! Whole-system tests: the real programs, driven as a user drives them.
 
+mod access;
 mod builds;
 mod calls;
 mod cli;
@@ -20,6 +21,7 @@ mod rollback;
 mod runtimes;
 mod sandbox;
 mod server_apps;
+mod teams;
 mod triggers;
 mod tutorial;
 mod updates;

@@ -270,6 +270,11 @@ spec:
                 enum:
                 - ""
                 - async
+              accessPolicy:
+                type: string
+                description: The AccessPolicy, in the route's namespace, that callers must pass.
+                maxLength: 253
+                pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$
             description: What the user asks for.
             required:
             - functionref

@@ -8,6 +8,7 @@ mod lifecycle;
 mod limits;
 mod logging;
 mod provisioned;
+mod quotas;
 mod router;
 mod scaling;
 mod subscriptions;

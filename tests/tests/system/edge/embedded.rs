@@ -24,5 +24,10 @@ async fn the_axum_example_serves_cold_and_warm_requests_beside_its_own_page() {
     for expected in ["1 127.0.0.1", "2 127.0.0.1"] {
         assert_eq!(Reply::of(http().post(format!("http://{address}/count"))).await.body, expected);
     }
+    fleet.project.ok("access create --name office --allow-address 192.0.2.0/24").await;
+    fleet.project.ok("route create --url /office --function count --access office").await;
+    until("the policy", async || (get("/office").await.status == 403).then_some(()).ok_or("none")).await;
+    fleet.project.ok("access update --name office --allow-address 127.0.0.1").await;
+    until("its change", async || (get("/office").await.status == 200).then_some(()).ok_or("none")).await;
     assert_eq!(get("/status").await.body, "ready: true, held: 0\n");
 }
