@@ -38,6 +38,7 @@ class Router(Proxy):
 
 @dataclass
 class LocalPlatform(Proxy):
+    commands: Platform
     backend: int
     grpc_backend: int
 
@@ -82,7 +83,7 @@ def fissile_up(stage: Stage) -> LocalPlatform:
         return int(get(platform.port, f"{prefix}/address")[1].split(b":")[1])
 
     backends = instance_port("/bench"), instance_port("/rpc")
-    return LocalPlatform("Fissile", platform.pid, platform.port, tls_port, platform.port, *backends)
+    return LocalPlatform("Fissile", platform.pid, platform.port, tls_port, platform.port, platform, *backends)
 
 
 def fissile(
@@ -131,6 +132,7 @@ def nginx(stage: Stage, backends: list[int], grpc_backend: int | None = None) ->
     body = f"""
         upstream function {{ {servers} {pool} }}
         upstream grpc {{ server 127.0.0.1:{grpc_backend or backends[0]}; {pool} }}
+        limit_req_zone $binary_remote_addr zone=callers:10m rate=1000000r/s;
         server {{
             listen 127.0.0.1:{port} backlog=4096; listen 127.0.0.1:{tls_port} ssl; listen 127.0.0.1:{http2_port} http2;
             ssl_certificate tls.crt; ssl_certificate_key tls.key; ssl_protocols TLSv1.3;
@@ -138,6 +140,7 @@ def nginx(stage: Stage, backends: list[int], grpc_backend: int | None = None) ->
             client_max_body_size 0; client_body_buffer_size 16k;
             proxy_max_temp_file_size 0; proxy_buffers 4 256k; proxy_busy_buffers_size 512k;
             location /bench {{ {forward} {keep_alive} }}
+            location /bench/limited {{ {forward} {keep_alive} limit_req zone=callers burst=1000000 nodelay; }}
             location /bench/upload {{
                 {forward} {keep_alive} proxy_request_buffering off; client_body_buffer_size 256k;
             }}

@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
+import access
 import applications
 import bursts
 import cold
@@ -35,6 +36,7 @@ def build() -> Path:
 def main() -> None:
     groups: dict[str, Callable[[Stage], None]] = {
         "peers": lambda stage: warm.peers(stage, args.rounds, args.only, args.chart),
+        "access": lambda stage: access.run(stage, args.rounds),
         "workers": lambda stage: warm.workers(stage, args.rounds),
         "embedders": lambda stage: embedders.run(stage, args.rounds),
         "latency": lambda stage: warm.latency(stage, args.rounds),

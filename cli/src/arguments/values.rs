@@ -38,6 +38,10 @@ fn is_plain_key(key: &str) -> bool {
     key.chars().all(|character| character.is_alphanumeric() || "-_./".contains(character))
 }
 
+pub(crate) fn not_blank(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() { Err("expected a value") } else { Ok(text.to_owned()) }
+}
+
 /// The items of a list as people type one, without spaces around them. `''` gives no items.
 pub(crate) fn trimmed_items(items: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
     let trimmed = items.into_iter().map(|item| item.as_ref().trim().to_owned());

@@ -126,9 +126,9 @@ impl StandardKind for AccessFlags {
     fn configure_create(create: Command) -> Command {
         // In a script, a variable that is unset must not make a policy that lacks a rule.
         let rules = ["issuer", "api_keys", "auth_url", "required_claims", "allow_addresses"];
-        let create = rules.into_iter().fold(create, |create, rule| {
-            create.mut_arg(rule, |flag| flag.value_parser(clap::builder::NonEmptyStringValueParser::new()))
-        });
+        let create = rules
+            .into_iter()
+            .fold(create, |create, rule| create.mut_arg(rule, |flag| flag.value_parser(values::not_blank)));
         create.mut_arg("name", |flag| flag.required(true))
     }
 

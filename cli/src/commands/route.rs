@@ -15,7 +15,7 @@ use crate::{
         },
         values,
     },
-    objects::{self, conditions, route_conflicts::ConflictCheck},
+    objects::{self, conditions, policies, route_conflicts::ConflictCheck},
     platform::{Context, Platform},
 };
 
@@ -307,6 +307,9 @@ impl ObjectEdit for RouteFlags {
             objects::warn_if_missing(platform, Kind::FUNCTION, function).await;
         }
         self.target.warn_if_missing(platform, &route.spec.function_ref).await;
+        for warning in policies::open_route_warnings(platform, route).await? {
+            warn!("{warning}");
+        }
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Context as _, Result, bail, ensure};
 use clap::{Args, Subcommand};
-use fissile_resources::{FissionTenant, Kind, Query, Resource, TenantQuota};
+use fissile_resources::{FissionTenant, Kind, Query, Resource, Tenancy, TenantQuota};
 
 use crate::{
     arguments::{
@@ -126,6 +126,9 @@ async fn enable(platform: &Platform, flags: &EnableFlags) -> Result<()> {
     tenant.spec.namespace.clone_from(&platform.namespace);
     flags.apply(&mut tenant);
     objects::validate(&tenant)?;
+    if flags.reservations.is_some() {
+        refuse_takeovers(platform, &tenant).await?;
+    }
 
     let name = tenant.name();
     if stored.is_some() {
@@ -142,6 +145,20 @@ async fn enable(platform: &Platform, flags: &EnableFlags) -> Result<()> {
             if let Some(trouble) = conditions::first_trouble(&found) {
                 warn!("{}: {}", trouble.reason, trouble.message);
             }
+        }
+    }
+    Ok(())
+}
+
+/// The daemon gives a reservation to the older tenant, which may be the one that has only now asked for it.
+async fn refuse_takeovers(platform: &Platform, tenant: &FissionTenant) -> Result<()> {
+    let mut others = list(platform).await?;
+    others.retain(|other| other.spec.namespace != tenant.spec.namespace);
+    let own = Tenancy::of([tenant]);
+    let wanted: Vec<_> = own.tenants().flat_map(|(_, granted)| &granted.reservations).collect();
+    for (owner, granted) in Tenancy::of(&others).tenants() {
+        if let Some(taken) = granted.reservations.iter().find(|reservation| wanted.contains(reservation)) {
+            bail!("{taken} is reserved for namespace '{owner}'");
         }
     }
     Ok(())

@@ -1,7 +1,7 @@
 //! Makes sure that an access policy does what the user takes it to do.
 
 use anyhow::{Result, ensure};
-use fissile_resources::{AccessPolicy, Condition, Kind};
+use fissile_resources::{AccessPolicy, Condition, HttpTrigger, Kind, Resource};
 
 use super::conditions;
 use crate::platform::Platform;
@@ -35,4 +35,28 @@ pub(crate) async fn warn_of_trouble(platform: &Platform, name: &str) -> Result<(
         warn!("{}", doubt.message);
     }
     Ok(())
+}
+
+/// A policy guards a route, and not the function behind it. This names the other routes to that which have none.
+pub(crate) async fn open_route_warnings(platform: &Platform, guarded: &HttpTrigger) -> Result<Vec<String>> {
+    if guarded.spec.access_policy.is_empty() {
+        return Ok(Vec::new());
+    }
+    let functions: Vec<_> =
+        guarded.spec.function_ref.targets().into_iter().map(|(name, _weight)| name).collect();
+    let mut warnings = Vec::new();
+    for other in platform.store.list::<HttpTrigger>(&platform.namespace_query()).await? {
+        let spec = &other.spec;
+        let shares_function =
+            spec.function_ref.targets().iter().any(|(name, _weight)| functions.contains(name));
+        if shares_function && spec.access_policy.is_empty() && other.name() != guarded.name() {
+            warnings.push(format!(
+                "route '{}' serves the same function at {} {} with no access policy",
+                other.name(),
+                spec.describe_methods(),
+                spec.path()
+            ));
+        }
+    }
+    Ok(warnings)
 }

@@ -410,7 +410,10 @@ mod tests {
         store.create(&function("f", "old")).await.unwrap();
         let Following { initial, mut updates, serving_sources } = start(&store).await;
         let initial: Vec<_> = initial.iter().map(describe).collect();
-        assert_eq!(initial, ["environment", "package", "old=1", "function", "other", "other", "other"]);
+        assert_eq!(
+            initial,
+            ["other", "environment", "package", "old=1", "function", "other", "other", "other"]
+        );
 
         store.replace(&secret("unrelated", "2")).await.unwrap();
         store.replace(&secret("old", "2")).await.unwrap();

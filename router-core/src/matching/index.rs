@@ -18,6 +18,7 @@ use arc_swap::ArcSwap;
 use foldhash::quality::FixedState;
 
 use super::{
+    evasion::evades_policy,
     miss::{Miss, NameMiss},
     path,
     pattern::{Extent, Pattern, TrieStep},
@@ -53,9 +54,10 @@ pub(crate) trait IndexedRoute {
 pub(crate) struct Index<R> {
     table: Table<IndexEntry<R>>,
     seed: u64,
-    // These two counts let a search skip work while they are 0. They are `Relaxed` and pair with
+    // These counts let a search skip work while they are 0. They are `Relaxed` and pair with
     // nothing: a search that reads a stale 0 misses a route that is being added at that moment.
     routes_with_hostname: AtomicUsize,
+    routes_with_policy: AtomicUsize,
     patterns_in_trie: AtomicUsize,
     reservations: ArcSwap<Reservations>,
     /// Saves a search the load of empty reservations. It is `Relaxed`, as the counts are.
@@ -112,6 +114,7 @@ impl<R: IndexedRoute> Index<R> {
             table: Table::new(),
             seed: fastrand::u64(..),
             routes_with_hostname: AtomicUsize::new(0),
+            routes_with_policy: AtomicUsize::new(0),
             patterns_in_trie: AtomicUsize::new(0),
             reservations: ArcSwap::default(),
             has_reservations: AtomicBool::new(false),
@@ -124,6 +127,19 @@ impl<R: IndexedRoute> Index<R> {
     }
 
     pub(crate) fn find(&self, method: &str, host_header: &str, path: &str) -> Result<Arc<R>, Miss> {
+        let found = self.find_as_spelled(method, host_header, path)?;
+        // A function that is always given `/` can't misread the path.
+        let may_evade =
+            self.routes_with_policy.load(Relaxed) > 0 && found.route().rewrite_path(path).len() > 1;
+        if may_evade
+            && evades_policy(&*found, path, |other| self.find_as_spelled(method, host_header, other).ok())
+        {
+            return Err(Miss::NotFound);
+        }
+        Ok(found)
+    }
+
+    fn find_as_spelled(&self, method: &str, host_header: &str, path: &str) -> Result<Arc<R>, Miss> {
         let reservations = self.has_reservations.load(Relaxed).then(|| self.reservations.load());
         let owner = reservations.as_ref().and_then(|reservations| reservations.owner_of(host_header, path));
         let path = path::normalize(path);
@@ -222,6 +238,9 @@ impl<R: IndexedRoute> Index<R> {
         if !route.hostname.is_empty() {
             self.routes_with_hostname.fetch_add(1, Relaxed);
         }
+        if route.policy.is_some() {
+            self.routes_with_policy.fetch_add(1, Relaxed);
+        }
         for (pattern_index, pattern) in route.patterns.iter().enumerate() {
             if pattern.as_static().is_none() {
                 self.patterns_in_trie.fetch_add(1, Relaxed);
@@ -236,6 +255,9 @@ impl<R: IndexedRoute> Index<R> {
         let route = indexed.route();
         if !route.hostname.is_empty() {
             self.routes_with_hostname.fetch_sub(1, Relaxed);
+        }
+        if route.policy.is_some() {
+            self.routes_with_policy.fetch_sub(1, Relaxed);
         }
         for pattern in &route.patterns {
             if pattern.as_static().is_none() {

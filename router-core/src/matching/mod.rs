@@ -6,11 +6,12 @@
 //! - `index` finds a request's route among all routes, in a `table` that is read without locks.
 //!   When there is none, it gives a `miss`. Where `reservations` name a namespace, it takes only its routes.
 //! - `path` puts request paths in the form that patterns match. `runtime_api` recognises the paths
-//!   that callers must never reach.
+//!   that callers must never reach, and `evasion` those that are spelled to get around an access policy.
 //! - `conflicts` finds routes that lose their requests to other routes. Requests never use it.
 
 pub(crate) mod conflicts;
 pub(crate) mod cors;
+mod evasion;
 pub(crate) mod expression;
 pub(crate) mod index;
 pub(crate) mod miss;

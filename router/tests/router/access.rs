@@ -79,7 +79,10 @@ async fn no_spelling_of_a_guarded_path_reaches_the_open_route_around_it() {
         route.guard = None;
     });
     router.apply([around]).await;
-    assert_eq!(router.ask(get("/other")).await.status(), 200);
+    for path in ["/other", "/Other//a%2Fb/", "/guarded-not/", "/x/../other"] {
+        assert_eq!(router.ask(get(path)).await.status(), 200, "{path}");
+    }
+    assert_eq!(router.ask(request("GET", "/guarded/A//b%2Fc/", KEY, "")).await.status(), 200);
     for path in [
         "/%67uarded",
         "//guarded",
@@ -89,6 +92,9 @@ async fn no_spelling_of_a_guarded_path_reaches_the_open_route_around_it() {
         "/x/..%2fguarded",
         "/guarded%2Fx",
         "/guarded/",
+        "/GUARDED",
+        "/guarded;a=1/x",
+        "/f/..%5CGuarded",
         "http://test/guarded",
     ] {
         assert_ne!(router.ask(get(path)).await.status(), 200, "{path}");

@@ -107,12 +107,13 @@ async fn a_ticket_works_from_any_origin_and_stays_out_of_the_log() {
 }
 
 #[tokio::test]
-async fn a_login_guards_submissions_and_tickets_but_not_a_preflight() {
+async fn a_login_guards_submissions_and_a_ticket_is_its_own_credential() {
     let mut command = command(&["--auth"]);
     command.env("AUTH_PASSWORD", "password").env("JWT_SIGNING_KEY", "k".repeat(32));
-    let router = Router::cold(command).await;
+    let mut router = Router::cold(command).await;
     assert_eq!(router.ask(request("POST", "/f", ASYNC, "")).await.status(), 401);
-    assert_eq!(router.ask(get(LOCATION)).await.status(), 401);
+    // Whoever has called a route that has a policy has no login.
+    assert_eq!(router.relay("public", get(LOCATION)).await.0.caller, None);
 
     let preflight = "Origin: http://a.test\r\nAccess-Control-Request-Method: DELETE\r\n";
     let reply = router.ask(request("OPTIONS", LOCATION, preflight, "")).await;

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use crate::{
+    arguments::values,
     commands::function::ExecutionFlags,
     project::{Hints, Language, ProjectFiles},
 };
@@ -27,7 +28,7 @@ pub(crate) struct ProjectFlags {
     #[arg(long, value_name = "HOST")]
     pub(super) host: Option<String>,
     /// The access policy that says who may call it
-    #[arg(long = "access", value_name = "POLICY", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long = "access", value_name = "POLICY", value_parser = values::not_blank)]
     pub(super) access_policy: Option<String>,
     /// Take over a function of this name that came from somewhere else
     #[arg(short, long)]

@@ -4,7 +4,11 @@ use anyhow::Result;
 use fissile_resources::{FunctionReference, HttpTrigger, Resource};
 use reqwest::Url;
 
-use crate::{commands::route::calls, objects::route_conflicts::ConflictCheck, platform::Platform};
+use crate::{
+    commands::route::calls,
+    objects::{policies, route_conflicts::ConflictCheck},
+    platform::Platform,
+};
 
 /// Where callers reach a function. Says so if it has no route, or if the URL works only inside the cluster.
 pub(crate) async fn public_url(
@@ -50,7 +54,7 @@ pub(super) async fn warnings(
     route: &HttpTrigger,
 ) -> Result<Vec<String>> {
     let mut warnings = Vec::from_iter(target_warning(function, route));
-    warnings.extend(open_route_warnings(platform, function, route).await?);
+    warnings.extend(policies::open_route_warnings(platform, route).await?);
     let conflict_check = ConflictCheck::begin(platform, vec![route.clone()]).await?;
     for (winner, message) in conflict_check.winners_of_own_paths() {
         let serves_same_code = winner.namespace() == route.namespace()
@@ -64,27 +68,6 @@ pub(super) async fn warnings(
         }
     }
     Ok(warnings)
-}
-
-/// A policy guards a route, and not the function behind it.
-async fn open_route_warnings(
-    platform: &Platform,
-    function: &str,
-    route: &HttpTrigger,
-) -> Result<Vec<String>> {
-    if route.spec.access_policy.is_empty() {
-        return Ok(Vec::new());
-    }
-    let routes: Vec<HttpTrigger> = platform.store.list(&platform.namespace_query()).await?;
-    let open = routes.iter().filter(|other| calls(other, function) && other.spec.access_policy.is_empty());
-    let warning = |other: &HttpTrigger| {
-        format!(
-            "route '{}' serves this function at {} with no access policy",
-            other.name(),
-            other.spec.path()
-        )
-    };
-    Ok(open.map(warning).collect())
 }
 
 /// `None` if the route sends all of its requests to the function's present code.

@@ -17,6 +17,7 @@ use crate::{Endpoint, Fault, HostId, Name, Reason, Workload};
 
 /// The most instances of one function that load at once.
 pub(super) const MAX_CONCURRENT_LOADS: u32 = 32;
+const WAIT_FOR_QUOTA: Duration = Duration::from_millis(500);
 /// No function's name has this in it.
 const KEY_SUFFIX: &str = " (update)";
 
@@ -90,6 +91,16 @@ impl Rollout {
             return RolloutState::Ready;
         }
 
+        // In a namespace whose quota is used up, further hosts come only once the old instances have gone.
+        if loaded > 0
+            && loading == 0
+            && cx.fair_share.has_quota(&self.key)
+            && wakeup.is_due_else_schedule(self.last_progress + WAIT_FOR_QUOTA, cx.now)
+            && cx.fair_share.quota_shortages().contains_key(&self.key.namespace)
+        {
+            return RolloutState::Ready;
+        }
+
         // A load has a time limit of its own, but a wait for a host has none.
         if loading == 0 {
             let limit = if loaded == 0 { self.plan.policy.load_timeout } else { cx.wait_for_further_hosts() };
@@ -113,7 +124,7 @@ impl Rollout {
             cx.pools.set_wanted(pool, &self.key, 0);
         } else {
             let essential = u32::from(current_size == 0);
-            let request = HostRequest { pool: pool.clone(), hosts, essential, current_size };
+            let request = HostRequest { pool: pool.clone(), hosts, essential, current_size, is_update: true };
             cx.fair_share.set_request(&self.key, request, &mut cx.pools);
         }
         RolloutState::Loading

@@ -25,6 +25,8 @@ pub(crate) struct HostRequest {
     pub(crate) essential: u32,
     /// The instances that it has, serving or loading.
     pub(crate) current_size: u32,
+    /// Whether they are for an update, whose instances will replace others.
+    pub(crate) is_update: bool,
 }
 
 /// A function while room is shared out. These sort by size, and then by name.
@@ -69,6 +71,10 @@ impl FairShare {
     pub(crate) fn set_quotas(&mut self, limits: HashMap<Arc<str>, u32>) -> Vec<Name> {
         self.quotas.set_limits(limits);
         self.requests.keys().chain(self.quotas.functions()).cloned().collect()
+    }
+
+    pub(crate) fn has_quota(&self, function: &Name) -> bool {
+        self.quotas.applies_to(function)
     }
 
     /// The namespaces whose quotas are short.

@@ -2,6 +2,9 @@
 //!
 //! Every instance that has a host to itself counts, from the start of its load to the end of its drain. The room
 //! that is left goes out one instance at a time, to the function that then has the fewest.
+//!
+//! A namespace that has used up its quota could never update a function, so one update at a time may have its first
+//! instance beyond the quota. Another instance then makes way, as it does for a quota that has been lowered.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashMap};
@@ -16,7 +19,7 @@ pub(super) struct Quotas {
     limits: HashMap<Arc<str>, u32>,
     /// What the functions of those namespaces ask for, by namespace. None is for no hosts.
     requests: BTreeMap<Arc<str>, BTreeMap<Name, HostRequest>>,
-    /// Whether a quota has changed since each namespace was last found to be within its own.
+    /// Whether a quota has changed, or an update has got a host, since each namespace was last within its own.
     may_be_exceeded: bool,
     shortages: BTreeMap<Arc<str>, Shortage>,
 }
@@ -24,7 +27,7 @@ pub(super) struct Quotas {
 /// Why one of a namespace's instances should make way.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Shortage {
-    /// It has more instances than its quota, which has been lowered.
+    /// It has more instances than its quota, which has been lowered or has let an update in.
     Exceeded,
     /// A function waits for room. The smallest that does has this many instances.
     Waiting { size: u32 },
@@ -76,7 +79,8 @@ impl Quotas {
         let mut admitted = Vec::new();
         for (namespace, requests) in &self.requests {
             let limit = self.limits.get(namespace).copied().unwrap_or(u32::MAX);
-            let room = limit.saturating_sub(used.get(&**namespace).copied().unwrap_or(0));
+            let used = used.get(&**namespace).copied().unwrap_or(0);
+            let room = Room { instances: limit.saturating_sub(used), has_one_for_update: used <= limit };
             let Some(size) = share_out(room, requests, &mut admitted) else { continue };
             if !earlier.contains_key(namespace) {
                 tracing::info!(%namespace, limit, "a function waits, since its namespace's quota of instances is used up");
@@ -84,7 +88,8 @@ impl Quotas {
             self.shortages.insert(namespace.clone(), Shortage::Waiting { size });
         }
 
-        self.may_be_exceeded = false;
+        // An update's instance counts only from the next pass on.
+        self.may_be_exceeded = admitted.iter().any(|(_, request)| request.is_update);
         for (namespace, count) in used {
             if self.limits.get(namespace).is_some_and(|limit| count > *limit) {
                 self.may_be_exceeded = true;
@@ -95,9 +100,14 @@ impl Quotas {
     }
 }
 
+struct Room {
+    instances: u32,
+    has_one_for_update: bool,
+}
+
 /// Returns the size of the smallest function that gets less than it asks for, if any does.
 fn share_out(
-    mut room: u32,
+    mut room: Room,
     requests: &BTreeMap<Name, HostRequest>,
     admitted: &mut Vec<(Name, HostRequest)>,
 ) -> Option<u32> {
@@ -108,8 +118,10 @@ fn share_out(
         let request = &requests[function];
         let hosts = size - request.current_size;
         if hosts < request.hosts {
-            if room > 0 {
-                room -= 1;
+            let may_exceed = request.is_update && size == 0 && room.has_one_for_update;
+            if room.instances > 0 || may_exceed {
+                room.has_one_for_update &= room.instances > 0;
+                room.instances = room.instances.saturating_sub(1);
                 smallest_first.push(Reverse((size + 1, function)));
                 continue;
             }

@@ -63,14 +63,21 @@ fn a_lowered_quota_stops_instances_and_a_lifted_one_lets_them_return() {
 #[test]
 fn an_update_takes_effect_although_the_quota_is_full() {
     for quota in [1, 3] {
-        let mut world = with_quota(quota);
+        let mut world = World::new(|_| {});
+        set_quota(&mut world, "default", quota);
         world.send(8, &looping(sleeping(100)));
         world.run(ms(3000));
         world.package("second");
-        world.run(ms(10_000));
+        world.run(ms(4000));
         let last = world.answers.last().unwrap().outcome.clone().unwrap();
         assert_eq!(world.code_of(&last), "second", "quota {quota}");
-        assert!(world.peak_requests <= quota as usize);
+        assert!(world.peak_requests <= quota as usize + 1);
+        assert_eq!(world.serving("f"), quota);
+
+        world.package("broken");
+        world.run(ms(10_000));
+        let last = world.answers.last().unwrap().outcome.clone().unwrap();
+        assert_eq!((world.code_of(&last), world.serving("f")), ("second".into(), quota));
         assert_all_served(&world);
     }
 }
@@ -82,18 +89,22 @@ fn random_traffic_stays_within_the_quota_and_is_all_served() {
         let quota = random.u32(1..5);
         let mut world = with_quota(quota);
         let mut sent = 0;
+        let mut has_updated = false;
         for round in 0..30 {
             let count = random.usize(1..6);
             let function = ["f", "g", "h"][random.usize(..3)];
             world.send(count, &Request { function, ..sleeping(random.u64(..200)) });
             sent += count;
             world.run(ms(random.u64(1..300)));
-            assert!(serving(&world).iter().sum::<u32>() <= quota, "seed {seed}");
+            assert!(serving(&world).iter().sum::<u32>() <= quota + u32::from(has_updated), "seed {seed}");
             if random.u8(..15) == 0 {
                 world.package(&round.to_string());
+                has_updated = true;
             }
         }
         world.run_until_answered(sent);
+        world.run(ms(5000));
+        assert!(serving(&world).iter().sum::<u32>() <= quota, "seed {seed}");
         assert_all_served(&world);
     }
 }

@@ -27,11 +27,7 @@ async fn a_reservation_takes_a_prefix_from_a_squatter_and_keeps_it() {
             &["RouteReserved"],
         );
     }
-    assert_has(
-        &platform.run("tenant enable -n other --reserve /shop").await.stderr,
-        &["ReservationConflict"],
-    );
-    platform.ok("tenant disable -n other --force").await;
+    assert_has(&platform.fails("tenant enable -n other --reserve /shop/").await, &["for namespace 'shop'"]);
 
     platform.restart().await;
     platform.serves("/shopping", "other").await;
@@ -39,7 +35,10 @@ async fn a_reservation_takes_a_prefix_from_a_squatter_and_keeps_it() {
         [platform.get("/shop/cart").await.body, platform.get("/shop/pay").await.status.to_string()],
         ["shop", "404"]
     );
-    assert_eq!(Reply::of(platform.request(Method::GET, "/").header("host", "shop.test")).await.status, 404);
+    assert_eq!(
+        Reply::of(platform.request(Method::GET, "/any").header("host", "shop.test")).await.status,
+        404
+    );
 
     assert_has(&platform.ok("tenant list").await, &["FUNCTION-NS", "shop", "True", "user"]);
     assert_has(&platform.fails("tenant disable -n shop").await, &["1 function", "--force"]);

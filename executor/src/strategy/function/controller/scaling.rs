@@ -155,7 +155,7 @@ impl FunctionController {
         cx.pools.set_cold_requests(pool, &self.name, cold_requests);
 
         let essential = policy.min.max(1).saturating_sub(current_size).min(hosts);
-        let request = HostRequest { pool: pool.clone(), hosts, essential, current_size };
+        let request = HostRequest { pool: pool.clone(), hosts, essential, current_size, is_update: false };
         cx.fair_share.set_request(&self.name, request, &mut cx.pools);
     }
 }
