@@ -22,6 +22,7 @@ mod runtimes;
 mod sandbox;
 mod server_apps;
 mod teams;
+mod threat_model;
 mod triggers;
 mod tutorial;
 mod updates;
