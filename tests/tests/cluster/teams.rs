@@ -76,7 +76,7 @@ async fn a_tenants_pods_run_in_namespaces_of_their_own_and_go_with_their_objects
         &["Started", "fissile-functions"],
     );
     assert_has(&cluster.ok("fn pods --name app").await, &[&pods]);
-    for source in ["daemon", "pods"] {
+    for source in ["daemon", "kubernetes"] {
         until(source, async || {
             let output = cluster.run(&format!("fn logs --name own --dbtype {source}")).await;
             if output.stdout.contains("called") { Ok(()) } else { Err(output) }
@@ -122,7 +122,7 @@ async fn an_installation_serves_listed_namespaces_with_rights_in_no_other() {
     let logs = cluster.kubectl("-n fission logs -l svc=executor --tail -1").await;
     assert!(!logs.to_lowercase().contains("forbidden"), "{logs}");
 
-    release.set(&cluster, "tenancy.mode=dynamic,additionalFissionNamespaces=null").await;
+    release.set(&cluster, "tenancy.mode=dynamic,additionalFissionNamespaces={}").await;
     answers(&cluster, "app", 404).await;
     cluster.kubectl(&format!("label namespace {namespace} fission.io/enabled=true")).await;
     cluster.serves("app", "built").await;

@@ -90,7 +90,7 @@ spec:
             {{- end }}
             {{- if eq ((.Values.tenancy).mode | default "") "static" }}
             - --namespaces={{ include "fissile.listedNamespaces" . }}
-            {{- else if .Values.additionalFissionNamespaces }}
+            {{- else if compact (.Values.additionalFissionNamespaces | default list) }}
             {{- fail "additionalFissionNamespaces needs tenancy.mode=static" }}
             {{- end }}
             {{- with .Values.functionNamespace }}
