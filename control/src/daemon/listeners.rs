@@ -40,7 +40,7 @@ pub(super) struct Listeners {
 /// How the HTTP port serves archives, and the queries for logs, recordings and live figures.
 pub(super) enum HttpService {
     /// Beside the resource API, over TLS. Queries need the API's token.
-    ResourceApi { tls: Arc<ServerConfig>, api: Api },
+    ResourceApi { tls: Arc<ServerConfig>, api: Box<Api> },
     /// By themselves, because the cluster has the resource API. Queries are signed with one of these.
     Storage { signing_secrets: Vec<String> },
 }

@@ -73,7 +73,7 @@ pub(crate) async fn local_parts(config: Config, credentials: &Credentials) -> Re
             feed: feed_listener,
             feed_server,
             http: api_listener,
-            http_service: HttpService::ResourceApi { tls, api },
+            http_service: HttpService::ResourceApi { tls, api: Box::new(api) },
             archive_routes: fissile_storage::routes(archives.clone(), archive_access),
             probes: probe_listener,
         },

@@ -36,7 +36,7 @@ pub(super) fn read(secret: &Secret) -> Result<(ApiKeys, Vec<String>), String> {
                 if key.len() < ADVISED_KEY_BYTES {
                     short.push(name.as_str());
                 }
-                keys.push(ApiKey { name: name.clone(), sha256: Sha256::digest(key).to_vec().into() });
+                keys.push(ApiKey { name: name.clone(), sha256: Sha256::digest(key).to_vec() });
             }
         }
     }

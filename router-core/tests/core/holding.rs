@@ -18,7 +18,7 @@ use tokio::{
 use crate::*;
 
 /// Starts a request, and lets it run until it is held.
-async fn spawn_waiter(matched: &Match) -> JoinHandle<Result<Lease, AcquireError>> {
+pub(crate) async fn spawn_waiter(matched: &Match) -> JoinHandle<Result<Lease, AcquireError>> {
     let matched = matched.clone();
     let waiter = tokio::spawn(async move { matched.acquire().await });
     yield_now().await;

@@ -1,9 +1,9 @@
 //! A namespace's reservations, and its limit on held requests.
 
-use router_core::{AcquireError, NamespaceSpec};
-use tokio::task::yield_now;
+use router_core::{AcquireError, Lease, NamespaceSpec};
+use tokio::task::JoinHandle;
 
-use crate::*;
+use crate::{holding::spawn_waiter, *};
 
 fn namespace(name: &str, edit: impl FnOnce(&mut NamespaceSpec)) -> Change {
     let mut spec = NamespaceSpec::new(name);
@@ -18,6 +18,10 @@ fn served(namespace: &str, host: &str, path: &str, prefix: bool) -> [Change; 2] 
     route.host = host.into();
     route.prefix = prefix;
     [Change::PutFunction(FunctionSpec::new(function)), Change::PutRoute(route)]
+}
+
+async fn hold(router: &Router, path: &str) -> JoinHandle<Result<Lease, AcquireError>> {
+    spawn_waiter(&router.route("GET", "", path).unwrap()).await
 }
 
 #[test]
@@ -62,20 +66,14 @@ async fn a_namespaces_functions_share_its_limit_and_other_namespaces_are_not_cou
     apply(&router, served("other", "", "/other", false));
     apply(&router, [namespace("default", |spec| spec.max_held = Some(2))]);
 
-    let hold = async |path| {
-        let matched = router.route("GET", "", path).unwrap();
-        let waiter = tokio::spawn(async move { matched.acquire().await });
-        yield_now().await;
-        waiter
-    };
-    let first = hold("/f").await;
-    let _others = [hold("/g").await, hold("/other").await];
-    assert_eq!(hold("/g").await.await.unwrap().unwrap_err(), AcquireError::QueueFull);
+    let first = hold(&router, "/f").await;
+    let _others = [hold(&router, "/g").await, hold(&router, "/other").await];
+    assert_eq!(hold(&router, "/g").await.await.unwrap().unwrap_err(), AcquireError::QueueFull);
     assert_eq!(router.held(), 3);
 
     first.abort();
     first.await.unwrap_err();
-    assert!(!hold("/g").await.is_finished());
+    assert!(!hold(&router, "/g").await.is_finished());
     apply(&router, [Change::RemoveNamespace("default".into())]);
-    assert!(!hold("/g").await.is_finished());
+    assert!(!hold(&router, "/g").await.is_finished());
 }

@@ -19,7 +19,7 @@ fn policy(edit: impl FnOnce(&mut feed::Policy)) -> Kind {
 }
 
 fn take_key(policy: &mut feed::Policy) {
-    let key = feed::ApiKey { name: "acme".into(), sha256: signing::digest(b"the-key").to_vec().into() };
+    let key = feed::ApiKey { name: "acme".into(), sha256: signing::digest(b"the-key").to_vec() };
     policy.api_keys = Some(feed::ApiKeys { keys: vec![key] });
 }
 
