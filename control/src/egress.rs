@@ -8,10 +8,12 @@ use fissile_egress::{EgressRules, IpNet, parse_range};
 pub struct EgressOptions {
     /// Let the URLs and brokers that users name be only in these addresses and CIDR ranges [default: all but
     /// link-local ones]
-    #[arg(long, value_name = "RANGE,...", env = "FISSILE_EGRESS_ALLOW", value_delimiter = ',', value_parser = parse_range)]
+    #[arg(long, value_name = "RANGE,...", env = "FISSILE_EGRESS_ALLOW")]
+    #[arg(value_delimiter = ',', value_parser = parse_range)]
     pub egress_allow: Vec<IpNet>,
     /// Keep them out of these. The narrowest range of the two lists decides
-    #[arg(long, value_name = "RANGE,...", env = "FISSILE_EGRESS_DENY", value_delimiter = ',', value_parser = parse_range)]
+    #[arg(long, value_name = "RANGE,...", env = "FISSILE_EGRESS_DENY")]
+    #[arg(value_delimiter = ',', value_parser = parse_range)]
     pub egress_deny: Vec<IpNet>,
 }
 

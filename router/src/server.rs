@@ -63,7 +63,8 @@ impl Server {
         secrets: &[String],
         metrics: Metrics,
     ) -> Result<Self, Error> {
-        // The span exporter, the feed and access policies use the default provider. If the process has one already, it stays.
+        // The span exporter, the feed and access policies use the default provider. If the process has one
+        // already, it stays.
         _ = tls::crypto_provider().install_default();
 
         let health = Health::default();

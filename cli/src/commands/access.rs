@@ -2,7 +2,7 @@
 
 use anyhow::{Context as _, Result};
 use clap::{Args, Command};
-use fissile_resources::{AccessPolicy, AccessPolicySpec, ApiKeys, Condition, RequiredClaim};
+use fissile_resources::{AccessPolicy, AccessPolicySpec, ApiKeys, Condition, RequiredClaim, Resource};
 
 use super::resource::{ObjectEdit, StandardHelp, StandardKind, TableRow};
 use crate::{
@@ -18,7 +18,6 @@ Examples:
   fissile access create --name public
   fissile route create --url /orders --function orders --access staff";
 
-/// In `update`, a list that is given replaces the stored one, and `''` removes a rule.
 #[derive(Args)]
 pub(crate) struct AccessFlags {
     /// Take bearer tokens from this OpenID Connect provider
@@ -30,7 +29,7 @@ pub(crate) struct AccessFlags {
     /// A token must be for one of these
     #[arg(long = "audience", value_name = "NAME,...", value_delimiter = ',')]
     audiences: Option<Vec<String>>,
-    /// A token's claim must have one of these values. Repeat the flag to require more claims
+    /// A token's claim must have one of these values. Repeat the flag for each claim
     #[arg(long = "require-claim", value_name = "CLAIM=VALUE,...")]
     required_claims: Option<Vec<String>>,
     /// Take the keys in this secret, in X-Api-Key. Each entry's name is its caller's
@@ -115,7 +114,7 @@ impl StandardKind for AccessFlags {
     const HELP: StandardHelp = StandardHelp {
         create: "Create an access policy. With no rules, it lets everyone in",
         get: "Show an access policy",
-        update: "Change the rules that are given. '' removes one",
+        update: "Change the rules that are given. A list replaces the stored one, and '' removes a rule",
         delete: "Delete an access policy. The routes that name it then let nobody in",
         list: "List access policies",
         wait: "Wait until an access policy meets a condition",
@@ -146,9 +145,13 @@ impl ObjectEdit for AccessFlags {
             spec.api_keys =
                 (!secret.is_empty()).then(|| ApiKeys { secret: secret.clone(), ..ApiKeys::default() });
         }
-        set_list_if_given(&mut spec.allow_addresses, self.allow_addresses.as_deref());
+        if let Some(ranges) = &self.allow_addresses {
+            spec.allow_addresses = Some(values::trimmed_items(ranges)).filter(|ranges| !ranges.is_empty());
+        }
+        if let Some(url) = &self.auth_url {
+            spec.auth_url = (!url.is_empty()).then(|| url.clone());
+        }
         set_list_if_given(&mut spec.deny_addresses, self.deny_addresses.as_deref());
-        set_if_given(&mut spec.auth_url, &self.auth_url);
         set_if_given(&mut spec.max_body_size, &self.max_body_size);
         self.apply_to_tokens(spec)?;
         self.apply_to_rate_limit(spec)
@@ -156,24 +159,45 @@ impl ObjectEdit for AccessFlags {
 
     async fn check(&self, platform: &Platform, policy: &AccessPolicy) -> Result<()> {
         objects::validate(policy)?;
-        policies::require_support(platform).await
+        policies::require_support(platform).await?;
+        if requirements(&policy.spec).is_empty() {
+            note!("This policy asks nothing of callers, so it lets everyone in");
+        }
+        Ok(())
+    }
+
+    async fn write_update(
+        &self,
+        platform: &Platform,
+        stored: &AccessPolicy,
+        preview: &AccessPolicy,
+    ) -> Result<AccessPolicy> {
+        let kept: Vec<_> = claim_names(preview).collect();
+        for dropped in claim_names(stored).filter(|name| !kept.contains(name)) {
+            warn!("the claim {dropped:?} is no longer required");
+        }
+        objects::update(platform, stored.name(), |policy| self.apply(policy)).await
     }
 }
 
+fn claim_names(policy: &AccessPolicy) -> impl Iterator<Item = &String> {
+    policy.spec.tokens.iter().flat_map(|rules| &rules.required_claims).map(|claim| &claim.name)
+}
+
 /// What a caller must show, or where it must be.
-fn requirements(spec: &AccessPolicySpec) -> String {
+fn requirements(spec: &AccessPolicySpec) -> Vec<String> {
     let mut credentials = Vec::new();
     credentials.extend(spec.tokens.as_ref().map(|_| "token"));
     credentials.extend(spec.api_keys.as_ref().map(|_| "key"));
 
     let mut all = Vec::from_iter((!credentials.is_empty()).then(|| credentials.join("|")));
-    if !spec.allow_addresses.is_empty() || !spec.deny_addresses.is_empty() {
+    if spec.allow_addresses.is_some() || !spec.deny_addresses.is_empty() {
         all.push("address".into());
     }
-    if !spec.auth_url.is_empty() {
+    if spec.auth_url.is_some() {
         all.push("auth-url".into());
     }
-    if all.is_empty() { "nothing".into() } else { all.join(",") }
+    all
 }
 
 impl TableRow for AccessPolicy {
@@ -182,7 +206,7 @@ impl TableRow for AccessPolicy {
 
     fn cells(&self) -> Vec<String> {
         vec![
-            requirements(&self.spec),
+            requirements(&self.spec).join(","),
             self.spec.rate_limit.as_ref().map(|limit| limit.rate.clone()).unwrap_or_default(),
             self.spec.max_body_size.clone(),
             conditions::readiness_with_reason(&self.status.conditions),
@@ -202,9 +226,9 @@ impl TableRow for AccessPolicy {
             ("Audiences", tokens.audiences.join(", ")),
             ("Claims", claims.collect::<Vec<_>>().join(" and ")),
             ("API keys", spec.api_keys.unwrap_or_default().secret),
-            ("Allowed", spec.allow_addresses.join(", ")),
+            ("Allowed", spec.allow_addresses.unwrap_or_default().join(", ")),
             ("Denied", spec.deny_addresses.join(", ")),
-            ("Auth URL", spec.auth_url),
+            ("Auth URL", spec.auth_url.unwrap_or_default()),
             ("Burst", if limit.burst > 0 { limit.burst.to_string() } else { String::new() }),
             ("Rate by", limit.per),
             ("Problem", message_of("Ready").unwrap_or_default()),

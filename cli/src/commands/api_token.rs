@@ -113,10 +113,14 @@ async fn list(platform: &Platform, output: &OutputFlag) -> Result<()> {
         platform.store.list(&Query::namespace(PLATFORM_NAMESPACE).labels(NamedToken::LABEL)).await?;
     let tokens: Vec<_> = secrets.iter().filter_map(NamedToken::from_secret).collect();
 
-    let to_json = |token: &NamedToken| json!({"name": token.name, "readOnly": token.read_only, "namespaces": token.namespaces, "expires": token.expires});
     output.format.print(tokens.iter().map(to_json).collect(), || {
         output::print_table(&["NAME", "ACCESS", "NAMESPACES", "EXPIRES"], tokens.iter().map(row));
     })
+}
+
+fn to_json(token: &NamedToken) -> Value {
+    let NamedToken { name, read_only, namespaces, expires, .. } = token;
+    json!({"name": name, "readOnly": read_only, "namespaces": namespaces, "expires": expires})
 }
 
 fn row(token: &NamedToken) -> Vec<String> {

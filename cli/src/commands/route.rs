@@ -1,6 +1,6 @@
 //! `fissile httptrigger`.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context as _, Result, anyhow, ensure};
 use clap::{Args, Subcommand};
 use fissile_resources::{FunctionReference, HttpTrigger, HttpTriggerSpec, Kind, Resource};
 
@@ -322,7 +322,9 @@ impl ObjectEdit for RouteFlags {
         let conflict_check = ConflictCheck::begin_without_conflicts(platform, route).await?;
         platform.store.create(route).await?;
         if let Err(error) = conflict_check.confirm_and_warn().await {
-            platform.store.delete::<HttpTrigger>(route.namespace(), route.name()).await?;
+            let deleted = platform.store.delete::<HttpTrigger>(route.namespace(), route.name()).await;
+            deleted
+                .with_context(|| format!("{error:#}; the route was created, and can't be deleted again"))?;
             return Err(error.context("the route was not created"));
         }
         Ok(())

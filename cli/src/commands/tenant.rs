@@ -2,7 +2,7 @@
 
 use anyhow::{Context as _, Result, bail, ensure};
 use clap::{Args, Subcommand};
-use fissile_resources::{FissionTenant, Kind, Query, Resource, Tenancy, TenantQuota};
+use fissile_resources::{FissionTenant, Kind, Query, Resource, Tenancy, TenantQuota, parse_size};
 
 use crate::{
     arguments::{
@@ -49,7 +49,7 @@ pub(crate) struct EnableFlags {
     /// The most requests that each router holds for them; 0 lifts the quota
     #[arg(long, value_name = "N")]
     max_held_requests: Option<u32>,
-    /// The most that it keeps in each of queues, topics and state, such as 500Mi; '' lifts the quota
+    /// The most that it keeps in each of queues, topics and state, such as 500Mi; 0 lifts the quota
     #[arg(long, value_name = "SIZE")]
     max_durable_storage: Option<String>,
     /// In a cluster, run its functions' pods in this namespace
@@ -72,7 +72,10 @@ impl EnableFlags {
         let unless_zero = |count: u32| (count > 0).then_some(i64::from(count));
         set_if_given(&mut spec.quota.instances, &self.max_instances.map(unless_zero));
         set_if_given(&mut spec.quota.held_requests, &self.max_held_requests.map(unless_zero));
-        set_if_given(&mut spec.quota.durable_storage, &self.max_durable_storage);
+        if let Some(size) = &self.max_durable_storage {
+            spec.quota.durable_storage =
+                if parse_size(size) == Some(0) { String::new() } else { size.clone() };
+        }
     }
 }
 
@@ -193,14 +196,14 @@ fn row(tenant: &FissionTenant) -> Vec<String> {
 
 fn details(tenant: &FissionTenant) -> Vec<(&'static str, String)> {
     let TenantQuota { instances, held_requests, durable_storage, .. } = &tenant.spec.quota;
-    let count = |count: &Option<i64>| count.map(|count| count.to_string()).unwrap_or_default();
+    let count = |count: &Option<i64>| count.map(|count| format!("at most {count}")).unwrap_or_default();
     let trouble = conditions::first_trouble(&tenant.status.conditions);
     vec![
         ("Builds in", tenant.spec.builder_namespace.clone()),
         ("Reserved", tenant.spec.reservations.join(", ")),
-        ("Max instances", count(instances)),
-        ("Max held requests", count(held_requests)),
-        ("Max durable storage", durable_storage.clone()),
+        ("Instances", count(instances)),
+        ("Held requests", count(held_requests)),
+        ("Storage", durable_storage.clone()),
         ("Problem", trouble.map(|trouble| trouble.message.clone()).unwrap_or_default()),
     ]
 }

@@ -37,26 +37,32 @@ pub(crate) async fn warn_of_trouble(platform: &Platform, name: &str) -> Result<(
     Ok(())
 }
 
-/// A policy guards a route, and not the function behind it. This names the other routes to that which have none.
-pub(crate) async fn open_route_warnings(platform: &Platform, guarded: &HttpTrigger) -> Result<Vec<String>> {
-    if guarded.spec.access_policy.is_empty() {
-        return Ok(Vec::new());
-    }
+/// A policy guards a route, and not the function behind it. This names each pair of this route and another that
+/// lead to one function, and of which only one has a policy.
+pub(crate) async fn open_route_warnings(platform: &Platform, route: &HttpTrigger) -> Result<Vec<String>> {
     let functions: Vec<_> =
-        guarded.spec.function_ref.targets().into_iter().map(|(name, _weight)| name).collect();
+        route.spec.function_ref.targets().into_iter().map(|(name, _weight)| name).collect();
     let mut warnings = Vec::new();
     for other in platform.store.list::<HttpTrigger>(&platform.namespace_query()).await? {
-        let spec = &other.spec;
         let shares_function =
-            spec.function_ref.targets().iter().any(|(name, _weight)| functions.contains(name));
-        if shares_function && spec.access_policy.is_empty() && other.name() != guarded.name() {
-            warnings.push(format!(
-                "route '{}' serves the same function at {} {} with no access policy",
-                other.name(),
-                spec.describe_methods(),
-                spec.path()
-            ));
+            other.spec.function_ref.targets().iter().any(|(name, _weight)| functions.contains(name));
+        if !shares_function || other.name() == route.name() {
+            continue;
         }
+        let (open, guarded) = match (route.spec.access_policy.is_empty(), other.spec.access_policy.is_empty())
+        {
+            (true, false) => (route, &other),
+            (false, true) => (&other, route),
+            _ => continue,
+        };
+        warnings.push(format!(
+            "route '{}' guards this function, but route '{}' serves it at {} {}{} with no access policy",
+            guarded.name(),
+            open.name(),
+            open.spec.describe_methods(),
+            open.spec.host,
+            open.spec.path()
+        ));
     }
     Ok(warnings)
 }

@@ -47,6 +47,7 @@ pub(crate) struct ConflictCheck<'a> {
     platform: &'a Platform,
     own_routes: RoutesById,
     existing_routes: RoutesById,
+    tenancy: Tenancy,
 }
 
 impl<'a> ConflictCheck<'a> {
@@ -57,7 +58,10 @@ impl<'a> ConflictCheck<'a> {
             policies::require_support(platform).await?;
         }
         let mut existing_routes = list_visible(platform, &own_routes).await?;
-        forget_outsiders(platform, &own_routes, &mut existing_routes).await;
+        // A user who may not read the tenants hears of a reservation from the daemon, after the write.
+        let tenants: Vec<FissionTenant> = platform.store.list(&Query::all()).await.unwrap_or_default();
+        let tenancy = Tenancy::of(&tenants);
+        forget_outsiders(&tenancy, &own_routes, &mut existing_routes);
 
         // The older route wins a conflict, and one that is yet to be created is the newest.
         for (id, route) in &mut own_routes {
@@ -65,13 +69,14 @@ impl<'a> ConflictCheck<'a> {
                 existing_routes.get(id).and_then(|stored| stored.metadata.creation_timestamp.clone());
             route.metadata.creation_timestamp = Some(created.unwrap_or(Timestamp::MAX.into()));
         }
-        Ok(Self { platform, own_routes, existing_routes })
+        Ok(Self { platform, own_routes, existing_routes, tenancy })
     }
 
     /// [`Self::begin`] for one route. Fails if it would conflict with another in any way, and
     /// [avoids a tie](Self::avoid_tie).
     pub(crate) async fn begin_without_conflicts(platform: &'a Platform, route: &HttpTrigger) -> Result<Self> {
         let conflict_check = Self::begin(platform, vec![route.clone()]).await?;
+        conflict_check.refuse_reserved()?;
         conflict_check.refuse_duplicates()?;
         conflict_check.refuse_losers()?;
         conflict_check.refuse_takeovers()?;
@@ -124,6 +129,18 @@ impl<'a> ConflictCheck<'a> {
             }
         }
         winners
+    }
+
+    fn refuse_reserved(&self) -> Result<()> {
+        for route in self.own_routes.values() {
+            let HttpTriggerSpec { host, .. } = &route.spec;
+            let path = route.spec.path();
+            if let Some(owner) = self.tenancy.owner_of(host, path).filter(|owner| *owner != route.namespace())
+            {
+                bail!("{ROUTE_RESERVED}: {host}{path} is reserved for namespace '{owner}'");
+            }
+        }
+        Ok(())
     }
 
     /// Fails if another route has the same host, path and method, even one that is not served.
@@ -276,24 +293,17 @@ async fn list_visible(platform: &Platform, own_routes: &RoutesById) -> Result<Ro
     Ok(by_id(routes))
 }
 
-/// Drops the other namespaces' routes that a reservation keeps from being rivals. If the user may not read the
-/// tenants, it drops only those that the daemon has refused.
-async fn forget_outsiders(platform: &Platform, own_routes: &RoutesById, existing_routes: &mut RoutesById) {
+/// Drops the other namespaces' routes that a reservation keeps from being rivals.
+fn forget_outsiders(tenancy: &Tenancy, own_routes: &RoutesById, existing_routes: &mut RoutesById) {
     let own_namespaces: BTreeSet<_> = own_routes.values().map(Resource::namespace).collect();
-    let is_foreign = |route: &HttpTrigger| !own_namespaces.contains(route.namespace());
-    if !existing_routes.values().any(is_foreign) {
-        return;
-    }
-
-    let tenants: Vec<FissionTenant> = platform.store.list(&Query::all()).await.unwrap_or_default();
-    let tenancy = Tenancy::of(&tenants);
-    let is_reserved = |route: &HttpTrigger| tenancy.owner_of(&route.spec.host, route.spec.path()).is_some();
     // There, a route either wins against all other namespaces, or is refused by the daemon.
+    let is_reserved = |route: &HttpTrigger| {
+        tenancy.owner_of(&route.spec.host, route.spec.path()).is_some()
+            || admitted_condition(route).is_some_and(|condition| condition.reason == ROUTE_RESERVED)
+    };
     let all_are_reserved = own_routes.values().all(is_reserved);
     existing_routes.retain(|_, route| {
-        let is_refused =
-            admitted_condition(route).is_some_and(|condition| condition.reason == ROUTE_RESERVED);
-        !(is_foreign(route) && (all_are_reserved || is_refused))
+        own_namespaces.contains(route.namespace()) || !(all_are_reserved || is_reserved(route))
     });
 }
 

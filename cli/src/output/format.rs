@@ -76,7 +76,7 @@ pub(crate) fn print_fields_table(columns: &[(&str, &str)], objects: &[Value]) {
 pub(crate) fn print_fields(fields: impl IntoIterator<Item = (&'static str, String)>) {
     for (label, value) in fields {
         if !value.is_empty() {
-            print_line(&format!("{label:14}{value}"));
+            print_line(&format!("{label:13} {value}"));
         }
     }
 }

@@ -13,7 +13,7 @@ use super::{
     document::{Document, SubstitutedText, WHOLE_DOCUMENT},
     field_types::{self, is_any_json, kubernetes_field_schema},
     findings::Findings,
-    kinds::{DISCARD, is_misspelling},
+    kinds::DISCARD,
     template::OPENING,
     variables::{BadReference, Variables},
     workflow,
@@ -199,9 +199,8 @@ impl SchemaConverter<'_, '_> {
         // Validation refuses an unknown field in a workflow's spec, and in an access policy.
         let is_refused_later = (self.document.is_workflow() && path.starts_with("spec."))
             || (self.document.kind == Kind::ACCESS_POLICY.name && !path.starts_with("metadata."));
-        let is_meant_as_policy = is_misspelling(&key, "accessPolicy") || key == "access";
-        if is_unknown && is_meant_as_policy && self.document.kind == Kind::HTTP_TRIGGER.name {
-            self.findings.error(self.document, &path, "would leave the route open; write spec.accessPolicy");
+        if is_lax_if_blank(&self.document.kind, &path) && is_blank(&value) && !self.is_incomplete {
+            self.findings.error(self.document, &path, "is empty; give it a value, or leave it out");
         } else if (is_unknown || is_unsupported) && !is_blank(&value) && !is_refused_later {
             let problem = if is_unknown { "is not a field that Fissile knows" } else { "is not supported" };
             self.findings.warn(self.document, &path, format!("{problem}, and has no effect"));
@@ -219,6 +218,13 @@ impl SchemaConverter<'_, '_> {
             converted.insert(key, value);
         }
     }
+}
+
+/// An empty value counts as none. In these fields, that would let in callers who are meant to be kept out.
+fn is_lax_if_blank(kind: &str, path: &str) -> bool {
+    let is_rule =
+        kind == Kind::ACCESS_POLICY.name && path.starts_with("spec.") && path != "spec.denyAddresses";
+    is_rule || (kind == Kind::HTTP_TRIGGER.name && path == "spec.accessPolicy")
 }
 
 /// What a map's schema says of one key.

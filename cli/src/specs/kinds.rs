@@ -128,7 +128,7 @@ fn group_of(api_version: &str) -> &str {
     }
 }
 
-pub(super) fn is_misspelling(written: &str, proper: &str) -> bool {
+fn is_misspelling(written: &str, proper: &str) -> bool {
     const MAX_EDITS: usize = 2;
 
     // The lengths are compared first, so that a huge name costs nothing.

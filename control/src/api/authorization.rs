@@ -64,7 +64,9 @@ impl User {
         };
         match request.kind {
             Kind::NAMESPACE => token.check(access, &request.name),
-            Kind::TENANT if access == Access::Write => Err(token.owner_only()),
+            Kind::TENANT if access == Access::Write || !token.namespaces.is_empty() => {
+                Err(token.owner_only())
+            }
             Kind::TENANT => token.check(access, ""),
             _ => token.check(access, &request.namespace),
         }

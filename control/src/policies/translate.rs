@@ -37,11 +37,11 @@ pub(super) fn to_message(
 
     let mut message = feed::Policy {
         id: Name::of(policy).to_string(),
-        allow_addresses: in_cidr_notation(&spec.allow_addresses),
+        allow_addresses: in_cidr_notation(spec.allow_addresses.as_deref().unwrap_or_default()),
         deny_addresses: in_cidr_notation(&spec.deny_addresses),
         api_keys: None,
         tokens: spec.tokens.as_ref().map(token_rules),
-        auth_url: spec.auth_url.clone(),
+        auth_url: spec.auth_url.clone().unwrap_or_default(),
         rate_limit: spec.rate_limit.as_ref().and_then(rate_limit),
         max_body_bytes: parse_size(&spec.max_body_size),
         egress_allow: egress.allow.iter().map(IpNet::to_string).collect(),

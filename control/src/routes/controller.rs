@@ -15,7 +15,8 @@ use super::targets::TargetEvent;
 use super::translate::RouteStatus;
 
 const MAX_EVENTS_PER_BATCH: usize = 256;
-/// How long the statuses of routes that name versions, aliases, workflows or policies wait for the first listings of those kinds.
+/// How long the statuses of routes that name versions, aliases, workflows or policies wait for the first
+/// listings of those kinds.
 const LISTING_TIMEOUT: Duration = Duration::from_secs(3);
 
 enum StoreEvent {

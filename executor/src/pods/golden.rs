@@ -156,12 +156,14 @@ async fn plans_call_for_the_same_objects_as_before() {
     let sandboxed = EnvironmentPlan { shared: true, sandboxed: true, ..plan(&plain, None) };
     let chart_podspec = json!({"nodeSelector": {"pool": "functions"}, "securityContext": {"runAsUser": 7}});
 
+    let owner = super::labels::owner_reference(&newdeploy_function());
+
     let mut actual = json!({
         "pool": objects(plan(&plain, None), Value::Null, false),
         "restricted sandboxed pool": objects(sandboxed, chart_podspec.clone(), true),
         "newdeploy": objects(plan(&customized, Some(newdeploy_function())), chart_podspec, false),
         "restricted container": objects(plan(&plain, Some(container_function())), Value::Null, true),
-        "detach patch": detach_patch(&newdeploy_function(), None, "10.0.0.1:8888", Some(super::labels::owner_reference(&newdeploy_function()))),
+        "detach patch": detach_patch(&newdeploy_function(), None, "10.0.0.1:8888", Some(owner)),
     });
     replace_pem_with_digests(&mut actual);
 

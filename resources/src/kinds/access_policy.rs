@@ -33,17 +33,17 @@ pub struct AccessPolicySpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub api_keys: Option<ApiKeys>,
 
-    /// The addresses and CIDR ranges that callers must be in. Empty means any.
-    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
-    pub allow_addresses: Vec<String>,
+    /// The addresses and CIDR ranges that callers must be in. It can't be empty; leave it out to allow any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allow_addresses: Option<Vec<String>>,
 
     /// Those that they must not be in.
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
     pub deny_addresses: Vec<String>,
 
     /// A service that is asked about each request.
-    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
-    pub auth_url: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auth_url: Option<String>,
 
     /// A limit on each caller's rate.
     #[serde(skip_serializing_if = "Option::is_none")]

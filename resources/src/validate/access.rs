@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 use super::check::Check;
 use crate::{AccessPolicy, FissionTenant, RateLimit, TokenRules, parse_rate, parse_size};
 
+const EMPTY_RULE: &str = "is empty; give it a value, or leave it out";
 const MAX_RANGES: usize = 1000;
 const MAX_RESERVATIONS: usize = 1000;
 /// For a policy's audiences, its required claims, and the values of each.
@@ -26,9 +27,16 @@ pub(super) fn policy(check: &mut Check<'_>, policy: &AccessPolicy) {
         no_unknown_fields(check, "spec.apiKeys", &keys.extra);
         check.subdomain("spec.apiKeys.secret", &keys.secret);
     }
-    ranges(check, "spec.allowAddresses", &spec.allow_addresses);
+    // A template whose variable is unset gives an empty rule, which must not be taken for no rule.
+    if let Some(allowed) = &spec.allow_addresses {
+        check.that(!allowed.is_empty(), "spec.allowAddresses", EMPTY_RULE);
+        ranges(check, "spec.allowAddresses", allowed);
+    }
+    if let Some(service) = &spec.auth_url {
+        check.that(!service.is_empty(), "spec.authUrl", EMPTY_RULE);
+        url(check, "spec.authUrl", service);
+    }
     ranges(check, "spec.denyAddresses", &spec.deny_addresses);
-    url(check, "spec.authUrl", &spec.auth_url);
     if let Some(limit) = &spec.rate_limit {
         rate_limit(check, limit);
     }
@@ -149,6 +157,7 @@ pub(super) fn tenant(check: &mut Check<'_>, tenant: &FissionTenant) {
     }
 
     let quota = &spec.quota;
+    no_unknown_fields(check, "spec.quota", &quota.extra);
     for (field, count) in
         [("spec.quota.instances", quota.instances), ("spec.quota.heldRequests", quota.held_requests)]
     {

@@ -32,6 +32,22 @@ pub(super) fn http_trigger(check: &mut Check<'_>, trigger: &HttpTrigger) {
     if !spec.access_policy.is_empty() {
         check.subdomain("spec.accessPolicy", &spec.access_policy);
     }
+    no_misplaced_policy(check, trigger);
+}
+
+/// Other unknown fields are kept and ignored, but this one would leave the route open.
+fn no_misplaced_policy(check: &mut Check<'_>, trigger: &HttpTrigger) {
+    let spec = &trigger.spec;
+    for (object, unknown) in
+        [("", &trigger.extra), ("spec.", &spec.extra), ("spec.functionref.", &spec.function_ref.extra)]
+    {
+        for key in unknown.keys() {
+            let name = key.to_ascii_lowercase();
+            if name.starts_with("acces") || ["auth", "policy"].contains(&name.as_str()) {
+                check.fail(&format!("{object}{key}"), "would leave the route open; write spec.accessPolicy");
+            }
+        }
+    }
 }
 
 fn path(check: &mut Check<'_>, field: &str, path: &str) {

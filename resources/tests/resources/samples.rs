@@ -411,7 +411,7 @@ fn access_policies() -> Vec<Sample> {
             ["spec.tokens.audiences", []], ["spec.tokens.audiences", ["*"]], ["spec.tokens.issuer", "id.example.com"],
             ["spec.tokens.requiredClaims", [{"name": "groups"}], "[0].values"], ["spec.rateLimit.rate", "20"],
             ["spec.denyAddresses", ["10.0.0.0/33"], "[0]"], ["spec.authUrl", "ftp://a"], ["spec.maxBodySize", "big"],
-            ["spec.apiKey", {"secret": "keys"}], ["spec.tokens.requireClaims", ["a"]],
+            ["spec.allowAddresses", []], ["spec.authUrl", ""], ["spec.apiKey", {"secret": "keys"}], ["spec.tokens.requireClaims", ["a"]],
         ],
     });
     let tokens = json!({"issuer": "https://id.example.com", "audiences": ["shop"]});
@@ -425,7 +425,7 @@ fn tenants() -> Vec<Sample> {
             ["spec.quota", {"instances": 1, "heldRequests": 10, "durableStorage": "500Mi"}],
         ],
         "bad": [["spec.namespace", "Shop"], ["spec.builderNamespace", "a.b"], ["spec.quota.instances", 0]],
-        "bad to Fissile": [["spec.reservations", ["/"], "[0]"], ["spec.quota.durableStorage", "much"]],
+        "bad to Fissile": [["spec.reservations", ["/"], "[0]"], ["spec.quota.durableStorage", "much"], ["spec.quota.maxInstances", 1]],
     });
     variants(Kind::TENANT, json!({"metadata": {"name": "x"}, "spec": {"namespace": "shop"}}), changes)
 }

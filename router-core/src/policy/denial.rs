@@ -44,7 +44,7 @@ pub enum Denial {
     #[error("the authorization service has refused the request")]
     Service(Box<ServiceRefusal>),
     /// The policy's service has given no verdict. The cause is logged.
-    #[error("the authorization service is not answering")]
+    #[error("the authorization service has given no verdict")]
     ServiceUnavailable,
 }
 

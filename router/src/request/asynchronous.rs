@@ -113,11 +113,23 @@ async fn try_submit(
         target: edits.uri().to_string(),
         headers: stored_headers(&request.method, &edits.headers()),
         body: body.bytes.clone(),
-        options: options.map(work::to_work_header).collect(),
+        options: options.map(|option| scoped_to_caller(matched, option)).collect(),
         request_digest: if is_public { digest(matched, request, &body.bytes) } else { Bytes::new() },
         ..Submission::default()
     };
     connection.worker.work_client.submit(submission).await
+}
+
+/// Gives a verified caller deduplication keys of its own, so that another's `order-1` doesn't drop its call.
+pub(super) fn scoped_to_caller(matched: &Match, option: (&HeaderName, &HeaderValue)) -> WorkHeader {
+    let mut option = work::to_work_header(option);
+    let is_key = matches!(option.name.as_str(), "x-fission-dedup-key" | "idempotency-key");
+    if let Some(identity) = matched.identity().filter(|_| is_key && !option.value.is_empty()) {
+        // Neither a method nor a subject has a space.
+        let caller = format!("{} {} ", identity.method(), identity.subject());
+        option.value = [caller.as_bytes(), &option.value].concat().into();
+    }
+    option
 }
 
 pub(super) fn is_public(connection: &ConnectionContext) -> bool {

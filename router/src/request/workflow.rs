@@ -14,7 +14,7 @@ use super::asynchronous;
 use crate::{
     context::{ConnectionContext, Worker},
     message::{IncomingBody, reply},
-    work::{self, Refusal},
+    work::Refusal,
 };
 
 /// How many callers may wait at one router. Further ones get their 202 at once.
@@ -74,7 +74,7 @@ async fn start(
         }),
         route: matched.route_id().into(),
         body: body.bytes.clone(),
-        options: options.map(work::to_work_header).collect(),
+        options: options.map(|option| asynchronous::scoped_to_caller(matched, option)).collect(),
         request_digest: asynchronous::digest(matched, request, &body.bytes),
         ..Submission::default()
     };

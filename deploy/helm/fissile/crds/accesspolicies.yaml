@@ -111,7 +111,9 @@ spec:
                 type: array
                 items:
                   type: string
-                description: The addresses and CIDR ranges that callers must be in. Empty means any.
+                description: >-
+                  The addresses and CIDR ranges that callers must be in. It can't be empty; leave
+                  it out to allow any.
               denyAddresses:
                 type: array
                 items:

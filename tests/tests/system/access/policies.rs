@@ -87,9 +87,25 @@ async fn a_slip_never_makes_a_laxer_policy_or_an_open_route() {
     let policies = "/apis/fission.io/v1/namespaces/default/accesspolicies";
     assert_eq!(Reply::of(platform.api(Method::POST, policies).json(&misspelled)).await.status, 422);
 
+    let spec =
+        json!({"relativeurl": "/r", "accesspolicy": "p", "functionref": {"type": "name", "name": "whoami"}});
+    let create_route = platform.api(Method::POST, "/apis/fission.io/v1/namespaces/default/httptriggers");
+    let reply = Reply::of(create_route.json(&json!({"metadata": {"name": "r"}, "spec": spec}))).await;
+    assert_has(&reply.body, &["422", "leave the route open"]);
+
     platform.ok("spec init").await;
     for (document, cause) in [
         ("kind: AccessPolicy\nmetadata: {name: p}\nspec:\napiKeys: {secret: keys}", "belong under spec"),
+        ("kind: AccessPolicy\nmetadata: {name: p}\nspec:\n  apiKeys:\n", "spec.apiKeys: is empty"),
+        (
+            "kind: AccessPolicy\nmetadata: {name: p}\nspec: {allowAddresses: []}",
+            "spec.allowAddresses: is empty",
+        ),
+        (
+            "kind: HTTPTrigger\nmetadata: {name: r}\nspec: {relativeurl: /r, method: GET, accessPolicy: '', \
+             functionref: {type: name, name: whoami}}",
+            "spec.accessPolicy: is empty",
+        ),
         ("kind: AccessPolicy\nmetadata: {name: p}\nspec: {allowAddress: [10.0.0.1]}", "allowAddress"),
         (
             "kind: HTTPTrigger\nmetadata: {name: r}\nspec: {relativeurl: /r, method: GET, accesPolicy: p, \
@@ -127,9 +143,28 @@ async fn a_deploy_keeps_its_policy_and_sets_it_before_new_code_can_serve() {
     platform.fails("deploy app --access partners").await;
     answers(&platform, "/app", ZED, 401).await;
 
-    platform.ok("route create --name side-door --url /side --function app").await;
+    let side_door = platform.run("route create --name side-door --url /side --function app").await;
+    assert_has(&side_door.stderr, &["no access policy"]);
     platform.write("app/main.py", "def main():\n    return 'two'\n");
     assert_has(&platform.run("deploy app").await.stderr, &["side-door", "no access policy"]);
     assert_eq!(platform.get("/app").await.status, 401);
     assert_eq!(answers(&platform, "/app", ACME, 200).await.body, "two");
+}
+
+#[tokio::test]
+async fn each_caller_has_its_own_deduplication_keys_and_a_queued_call_keeps_its_caller() {
+    let platform = with_whoami().await;
+    create_partners(&platform).await;
+    platform.ok(&format!("secret update --name keys --from-literal zed={}", ZED.1)).await;
+    platform.ok("route create --url /orders --function whoami --access partners").await;
+    answers(&platform, "/orders", ZED, 200).await;
+
+    for (key, caller, is_duplicate) in [(ACME, "acme ", false), (ZED, "zed ", false), (ZED, "zed ", true)] {
+        let request = platform.request(Method::GET, "/orders").header(key.0, key.1);
+        let request =
+            request.header("x-fission-invoke-mode", "async").header("x-fission-dedup-key", "order-1");
+        let reply = Reply::of(request).await;
+        assert_eq!(reply.headers.contains_key("x-fissile-duplicate"), is_duplicate);
+        platform.serves(&format!("{}/result", reply.headers["location"].to_str().unwrap()), caller).await;
+    }
 }

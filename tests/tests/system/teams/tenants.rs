@@ -20,6 +20,7 @@ async fn a_reservation_takes_a_prefix_from_a_squatter_and_keeps_it() {
     platform.ok("tenant enable -n shop --reserve '/shop, shop.test'").await;
     platform.ok("route create -n shop --url /shop/cart --function name").await;
     platform.serves("/shop/cart", "shop").await;
+    platform.ok("route create -n other --url '/{any}/cart' --function name").await;
     assert_has(&platform.json("route get -n other --name squat").await.to_string(), &["RouteReserved"]);
     for flags in ["--url /shop/pay", "--url /pay --host shop.test"] {
         assert_has(
@@ -82,7 +83,7 @@ async fn a_namespace_stays_within_its_instances_and_held_requests_while_another_
     );
 
     platform.ok("tenant enable -n shop --max-held-requests 0").await;
-    assert_has(&platform.ok("tenant status -n shop").await, &["Max instances"]);
+    assert_has(&platform.ok("tenant status -n shop").await, &["at most 2"]);
     platform.write(
         "wait.py",
         "import os, time\ndef main():\n    time.sleep(0.3)\n    return f'new {os.getpid()}'\n",
