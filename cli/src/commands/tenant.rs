@@ -112,25 +112,28 @@ async fn list(platform: &Platform) -> Result<Vec<FissionTenant>> {
     }
 }
 
-/// The tenant of the command's namespace. If there are several, the oldest is the one in effect.
-async fn find_tenant(platform: &Platform) -> Result<Option<FissionTenant>> {
-    let own = list(platform).await?.into_iter().filter(|tenant| tenant.spec.namespace == platform.namespace);
-    Ok(own.min_by_key(Resource::created))
+/// If a namespace has several tenants, the oldest is the one in effect.
+fn tenant_of<'a>(tenants: &'a [FissionTenant], namespace: &str) -> Option<&'a FissionTenant> {
+    let own = tenants.iter().filter(|tenant| tenant.spec.namespace == namespace);
+    own.min_by_key(|tenant| tenant.created())
 }
 
 async fn require_tenant(platform: &Platform) -> Result<FissionTenant> {
-    find_tenant(platform).await?.with_context(|| format!("namespace '{}' has no tenant", platform.namespace))
+    let tenants = list(platform).await?;
+    let tenant = tenant_of(&tenants, &platform.namespace).cloned();
+    tenant.with_context(|| format!("namespace '{}' has no tenant", platform.namespace))
 }
 
 async fn enable(platform: &Platform, flags: &EnableFlags) -> Result<()> {
-    let stored = find_tenant(platform).await?;
-    let mut tenant = stored.clone().unwrap_or_else(|| FissionTenant::named("", &platform.namespace));
+    let tenants = list(platform).await?;
+    let stored = tenant_of(&tenants, &platform.namespace);
+    let mut tenant = stored.cloned().unwrap_or_else(|| FissionTenant::named("", &platform.namespace));
     tenant.metadata.namespace = None;
     tenant.spec.namespace.clone_from(&platform.namespace);
     flags.apply(&mut tenant);
     objects::validate(&tenant)?;
     if flags.reservations.is_some() {
-        refuse_takeovers(platform, &tenant).await?;
+        refuse_takeovers(&tenants, &tenant)?;
     }
 
     let name = tenant.name();
@@ -154,12 +157,11 @@ async fn enable(platform: &Platform, flags: &EnableFlags) -> Result<()> {
 }
 
 /// The daemon gives a reservation to the older tenant, which may be the one that has only now asked for it.
-async fn refuse_takeovers(platform: &Platform, tenant: &FissionTenant) -> Result<()> {
-    let mut others = list(platform).await?;
-    others.retain(|other| other.spec.namespace != tenant.spec.namespace);
+fn refuse_takeovers(stored: &[FissionTenant], tenant: &FissionTenant) -> Result<()> {
+    let others = stored.iter().filter(|other| other.spec.namespace != tenant.spec.namespace);
     let own = Tenancy::of([tenant]);
     let wanted: Vec<_> = own.tenants().flat_map(|(_, granted)| &granted.reservations).collect();
-    for (owner, granted) in Tenancy::of(&others).tenants() {
+    for (owner, granted) in Tenancy::of(others).tenants() {
         if let Some(taken) = granted.reservations.iter().find(|reservation| wanted.contains(reservation)) {
             bail!("{taken} is reserved for namespace '{owner}'");
         }

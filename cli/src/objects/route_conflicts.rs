@@ -58,9 +58,8 @@ impl<'a> ConflictCheck<'a> {
             policies::require_support(platform).await?;
         }
         let mut existing_routes = list_visible(platform, &own_routes).await?;
-        // A user who may not read the tenants hears of a reservation from the daemon, after the write.
-        let tenants: Vec<FissionTenant> = platform.store.list(&Query::all()).await.unwrap_or_default();
-        let tenancy = Tenancy::of(&tenants);
+        let tenancy =
+            if own_routes.is_empty() { Tenancy::default() } else { visible_tenancy(platform).await };
         forget_outsiders(&tenancy, &own_routes, &mut existing_routes);
 
         // The older route wins a conflict, and one that is yet to be created is the newest.
@@ -291,6 +290,12 @@ async fn list_visible(platform: &Platform, own_routes: &RoutesById) -> Result<Ro
         routes.extend(platform.store.list::<HttpTrigger>(&Query::namespace(namespace)).await?);
     }
     Ok(by_id(routes))
+}
+
+/// It is empty for a user who may not read the tenants. They hear of a reservation from the daemon, after the write.
+async fn visible_tenancy(platform: &Platform) -> Tenancy {
+    let tenants: Vec<FissionTenant> = platform.store.list(&Query::all()).await.unwrap_or_default();
+    Tenancy::of(&tenants)
 }
 
 /// Drops the other namespaces' routes that a reservation keeps from being rivals.
